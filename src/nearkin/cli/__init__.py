@@ -1,0 +1,64 @@
+"""The command line. Each command's file adds its arguments, calls one function and prints.
+
+Nothing here imports PyTorch until a command runs.
+"""
+
+import argparse
+import json
+import os
+import signal
+import sys
+from collections.abc import Sequence
+from contextlib import redirect_stdout
+
+from nearkin.cli import demo, embed, evaluate, report, search, train
+from nearkin.cli.common import Parser
+from nearkin.errors import InputError, NearkinError, Stopped
+from nearkin.progress import printable
+from nearkin.version import __version__
+
+_COMMANDS = {
+    "demo": demo,
+    "train": train,
+    "eval": evaluate,
+    "embed": embed,
+    "search": search,
+    "report": report,
+}
+
+
+def build_parser() -> argparse.ArgumentParser:
+    parser = Parser(prog="nearkin", description="Train models that find the same thing again.")
+    parser.add_argument("--version", action="version", version=f"nearkin {__version__}")
+    commands = parser.add_subparsers(dest="command", metavar="COMMAND", required=True)
+    for name, module in _COMMANDS.items():
+        command = commands.add_parser(name, help=module.__doc__, description=module.__doc__)
+        command.add_argument("--json", action="store_true", help="Print one JSON object.")
+        module.add_arguments(command)
+    return parser
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    """Run a command, and return its exit status."""
+    arguments = vars(build_parser().parse_args(argv))
+    command, as_json = _COMMANDS[arguments.pop("command")], arguments.pop("json", False)
+    try:
+        with redirect_stdout(sys.stderr):  # libraries' chatter must not break the JSON
+            result = command.run(**arguments)
+    except KeyboardInterrupt:
+        return _fail("Interrupted.", 128 + signal.SIGINT)
+    except Stopped as stop:
+        return _fail(str(stop), 128 + stop.signal_number)
+    except InputError as error:
+        return _fail(f"Error: {error}", 2)
+    except (NearkinError, OSError) as error:
+        return _fail(f"Error: {error}", 1)
+    if os.environ.get("RANK", "0") == "0":
+        print(json.dumps(result) if as_json else printable(command.describe(result)))
+    return 0
+
+
+def _fail(message: str, status: int) -> int:
+    rank = f"[rank {os.environ['RANK']}] " if "RANK" in os.environ else ""
+    print(rank + printable(message), file=sys.stderr)
+    return status

@@ -1,0 +1,23 @@
+"""Store a vector for each image."""
+
+import argparse
+from typing import Any
+
+import nearkin
+from nearkin.cli.common import DATA_HELP, add_dim, add_model, add_processes
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add_model(parser)
+    parser.add_argument("data", metavar="DATA", help=DATA_HELP)
+    parser.add_argument("--out", metavar="DIR", required=True, help="The folder to write.")
+    add_dim(parser)
+    add_processes(parser)
+
+
+def run(**arguments: Any) -> dict[str, Any]:
+    return {**nearkin.embed(**arguments), "out": arguments["out"]}
+
+
+def describe(manifest: dict[str, Any]) -> str:
+    return f"Wrote {manifest['count']:,} vectors of width {manifest['dim']} to {manifest['out']}."

@@ -1,0 +1,41 @@
+"""Find the gallery images that are nearest to a query."""
+
+import argparse
+from typing import Any
+
+import nearkin
+from nearkin.cli.common import add_model
+
+_MARKS = {True: "match  ", False: "unknown", None: ""}
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add_model(parser)
+    parser.add_argument(
+        "gallery", metavar="GALLERY", help="Images, or a folder that `embed` wrote."
+    )
+    parser.add_argument("query", metavar="QUERY", help="An image, or a folder or table of them.")
+    parser.add_argument("-k", type=int, metavar="N", help="Results for each query. Default: 5.")
+    parser.add_argument("--html", metavar="FILE", help="Also write a page with thumbnails.")
+    parser.add_argument(
+        "--threshold", type=float, help="The cosine from which it is a match. Default: the model's."
+    )
+
+
+def run(**arguments: Any) -> dict[str, Any]:
+    return nearkin.search(**arguments)
+
+
+def describe(found: dict[str, Any]) -> str:
+    lines = []
+    for query in found["queries"]:
+        lines.append(query["path"])
+        for result in query["results"]:
+            cells = (
+                f"{result['score']:8.3f}",
+                _MARKS[result["match"]],
+                result["label"],
+                result["path"],
+            )
+            lines.append("  ".join(filter(None, cells)))
+    return "\n".join(lines)

@@ -1,0 +1,147 @@
+"""Columns of text that hold millions of values without a Python object for each."""
+
+from array import array
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+TEXT = np.dtypes.StringDType()
+MISSING = -1
+
+Indices = NDArray[np.integer[Any]]
+
+_VALUES_PER_CHUNK = 1 << 16
+
+
+@dataclass(frozen=True)
+class TextColumn:
+    """Strings packed in one buffer, which selections share."""
+
+    buffer: bytearray
+    starts: NDArray[np.int64]
+    stops: NDArray[np.int64]
+
+    def __len__(self) -> int:
+        return len(self.starts)
+
+    def __getitem__(self, index: int) -> str:
+        return self.buffer[self.starts[index] : self.stops[index]].decode()
+
+    def __iter__(self) -> Iterator[str]:
+        return (self[index] for index in range(len(self)))
+
+    def take(self, indices: Indices) -> "TextColumn":
+        return TextColumn(self.buffer, self.starts[indices], self.stops[indices])
+
+    @staticmethod
+    def concatenate(columns: Sequence["TextColumn"]) -> "TextColumn":
+        offsets = np.cumsum([0, *(len(column.buffer) for column in columns)])
+        return TextColumn(
+            bytearray().join(column.buffer for column in columns),
+            np.concatenate([c.starts + o for c, o in zip(columns, offsets, strict=False)]),
+            np.concatenate([c.stops + o for c, o in zip(columns, offsets, strict=False)]),
+        )
+
+
+class TextColumnBuilder:
+    def __init__(self) -> None:
+        self._buffer, self._ends = bytearray(), array("q", [0])
+
+    def append(self, text: str) -> None:
+        self._buffer += text.encode()
+        self._ends.append(len(self._buffer))
+
+    def build(self) -> TextColumn:
+        ends = np.frombuffer(self._ends, np.int64)
+        return TextColumn(self._buffer, ends[:-1], ends[1:])
+
+
+@dataclass(frozen=True)
+class Category:
+    """Repeating text: `codes` index `names`, and `MISSING` stands for an empty value."""
+
+    codes: NDArray[np.int32]
+    names: NDArray[Any]
+
+    def __getitem__(self, index: int) -> str:
+        code = self.codes[index]
+        return "" if code == MISSING else str(self.names[code])
+
+    def counts(self) -> NDArray[np.int64]:
+        """Records for each name."""
+        return np.bincount(self.codes[self.codes != MISSING], minlength=len(self.names))
+
+    def shuffled_places(self, random: np.random.Generator) -> NDArray[np.int64]:
+        """Each record's place, from 0, in a random order of the records with its value."""
+        order = np.lexsort((random.random(len(self.codes)), self.codes))
+        in_order = self.codes[order]
+        places = np.empty(len(order), np.int64)
+        places[order] = np.arange(len(order)) - np.searchsorted(in_order, in_order)
+        return places
+
+    def take(self, indices: Indices) -> "Category":
+        """These records, numbered again without the names that none of them has."""
+        codes = self.codes[indices]
+        used = Category(codes, self.names).counts() > 0
+        return Category(_renumber(codes, np.cumsum(used) - 1), self.names[used])
+
+    def codes_beside(self, other: "Category") -> tuple[NDArray[np.int32], NDArray[np.int32]]:
+        """Both columns' codes in one numbering, so that equal text has equal codes."""
+        _, shared = np.unique(np.concatenate([self.names, other.names]), return_inverse=True)
+        ours, theirs = np.split(shared, [len(self.names)])
+        return _renumber(self.codes, ours), _renumber(other.codes, theirs)
+
+    @staticmethod
+    def concatenate_apart(columns: Sequence["Category"]) -> "Category":
+        """Join columns, giving each one's names the prefix "1:", "2:" … so that none merge."""
+        codes, names, offset = [], [], 0
+        for number, column in enumerate(columns, start=1):
+            codes.append(_renumber(column.codes, offset + np.arange(len(column.names))))
+            names.append(np.strings.add(f"{number}:", column.names))
+            offset += len(column.names)
+        return Category(np.concatenate(codes), np.concatenate(names))
+
+
+class CategoryBuilder:
+    """Numbers names in sorted order, so that ids do not depend on the order of the records."""
+
+    def __init__(self) -> None:
+        self._codes = array("i")
+        self._chunks: list[NDArray[Any]] = []
+        self._chunked = 0
+        # A dictionary of all names could take gigabytes. Repeats across chunks merge in `build`.
+        self._recent: dict[str, int] = {}
+
+    def append(self, name: str) -> None:
+        recent = self._recent
+        self._codes.append(
+            recent.setdefault(name, self._chunked + len(recent)) if name else MISSING
+        )
+        if len(recent) == _VALUES_PER_CHUNK:
+            self._flush()
+
+    def build(self) -> Category:
+        self._flush()
+        seen = np.concatenate(self._chunks)
+        self._chunks.clear()
+        order = np.argsort(seen, kind="stable")
+        seen = seen[order]
+        is_new = np.ones(len(seen), bool)
+        is_new[1:] = seen[1:] != seen[:-1]
+        numbers = np.empty(len(seen), np.int32)
+        numbers[order] = np.cumsum(is_new, dtype=np.int32) - 1
+        names = seen if is_new.all() else seen[is_new]
+        return Category(_renumber(np.frombuffer(self._codes, np.int32), numbers), names)
+
+    def _flush(self) -> None:
+        self._chunks.append(np.array(list(self._recent), TEXT))
+        self._chunked += len(self._recent)
+        self._recent.clear()
+
+
+def _renumber(codes: Indices, numbers: Indices) -> NDArray[np.int32]:
+    # The appended entry is the one that MISSING, as an index, picks.
+    return np.append(numbers, MISSING).astype(np.int32)[codes]

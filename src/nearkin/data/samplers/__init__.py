@@ -1,0 +1,1 @@
+"""Batch samplers that are functions of a seed and a position."""

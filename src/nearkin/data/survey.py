@@ -1,0 +1,70 @@
+"""A look at a few images, to choose the settings that were left on "auto"."""
+
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+from PIL import ExifTags
+
+from nearkin.data.catalog import Catalog
+from nearkin.data.images import Size, load_pixels_quickly, open_image
+
+_SURVEYED_IMAGES = 96
+_SIDE = 96
+_TALL = 1.9  # height over width; phones' 16:9 portraits stay below it
+
+
+class Survey(NamedTuple):
+    typical_size: Size
+    augment: str
+    reason: str
+
+
+def survey(catalog: Catalog) -> Survey:
+    """The images' median size, and the augmentation preset that suits them."""
+    files = [catalog.file(index) for index in catalog.spread(_SURVEYED_IMAGES)]
+    sizes = []
+    for file in files:
+        with open_image(file) as image:
+            on_its_side = image.getexif().get(ExifTags.Base.Orientation) in (5, 6, 7, 8)
+            sizes.append(image.size if on_its_side else image.size[::-1])
+    height, width = (int(side) for side in np.median(sizes, axis=0))
+    images = np.stack([load_pixels_quickly(file, (_SIDE, _SIDE)) for file in files]) / 255
+
+    if np.median([_is_line_art(image) for image in images]) > 0.5:
+        augment, reason = "drawings", "they are strokes on a plain ground, so flips are off"
+    elif height >= _TALL * width:
+        augment, reason = "people", "they are tall crops, like those of people"
+    elif _lie_at_any_angle(images):
+        augment, reason = "any-rotation", "they show objects on a plain ground at every angle"
+    else:
+        augment, reason = "photos", "they look like ordinary photos"
+    return Survey((height, width), augment, reason)
+
+
+def _foreground(image: NDArray[np.float64]) -> NDArray[np.bool_]:
+    """(side, side): the pixels that differ from the border's colour."""
+    border = np.concatenate([image[0], image[-1], image[:, 0], image[:, -1]])
+    differs: NDArray[np.bool_] = np.abs(image - np.median(border, axis=0)).max(-1) > 0.2
+    return differs
+
+
+def _is_line_art(image: NDArray[np.float64]) -> bool:
+    """Little ink, and most of it near the edge of a stroke."""
+    ink = _foreground(image)
+    windows = np.lib.stride_tricks.sliding_window_view(ink, (9, 9))
+    return bool(0 < ink.mean() < 0.35 and windows.all((2, 3)).sum() < 0.2 * ink.sum())
+
+
+def _lie_at_any_angle(images: NDArray[np.float64]) -> bool:
+    """Whether most images show one long object, and its axis has no preferred direction."""
+    directions = []
+    for mask in map(_foreground, images):
+        if mask.mean() < 0.02 or mask[[0, -1]].mean() + mask[:, [0, -1]].mean() > 0.1:
+            continue
+        (short, long), axes = np.linalg.eigh(np.cov(np.nonzero(mask)))
+        if long > 1.5 * short:
+            directions.append(np.arctan2(*axes[:, 1]))
+    # Four times the angle makes upright and level objects point the same way.
+    agreement = abs(np.exp(4j * np.array(directions)).sum()) / max(1, len(directions))
+    return len(directions) >= max(24, len(images) / 2) and agreement < 0.3

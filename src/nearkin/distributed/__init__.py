@@ -1,0 +1,1 @@
+"""Ranks, row ranges and collectives. One process is simply a world of size 1."""

@@ -1,0 +1,131 @@
+"""Collectives that accept uneven shares, and cost nothing in a world of one.
+
+The differentiable ones follow DDP's convention. Every rank calls `backward` on the same global
+loss, so a local input receives world size × its true gradient, and DDP's mean cancels the factor.
+"""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any, TypeVar, cast
+
+import torch
+import torch.distributed as dist
+from torch import Tensor
+
+from nearkin.distributed.ranks import is_leader, rank, world_size
+from nearkin.errors import NearkinError
+
+T = TypeVar("T")
+
+
+def _on_wire(tensor: Tensor) -> Tensor:
+    """NCCL carries only tensors that are on the GPU."""
+    return tensor.cuda() if dist.get_backend() == "nccl" else tensor
+
+
+def _reduce(tensor: Tensor, operation: Any) -> Tensor:
+    if world_size() == 1:
+        return tensor
+    result = _on_wire(tensor).clone(memory_format=torch.contiguous_format)
+    dist.all_reduce(result, operation)
+    return result.to(tensor.device)
+
+
+def all_sum(tensor: Tensor) -> Tensor:
+    """The elementwise sum over ranks."""
+    return _reduce(tensor, dist.ReduceOp.SUM)
+
+
+def all_max(tensor: Tensor) -> Tensor:
+    """The elementwise maximum over ranks."""
+    return _reduce(tensor, dist.ReduceOp.MAX)
+
+
+def all_stack(tensor: Tensor) -> Tensor:
+    """Every rank's tensor, all of one shape, along a new first axis."""
+    if world_size() == 1:
+        return tensor[None]
+    local = _on_wire(tensor).contiguous()
+    stacked = local.new_empty((world_size(), *local.shape))
+    dist.all_gather(list(stacked), local)
+    return stacked.to(tensor.device)
+
+
+def all_objects(value: T) -> list[T]:
+    """Every rank's small Python value, in rank order."""
+    if world_size() == 1:
+        return [value]
+    values: list[Any] = [None] * world_size()
+    dist.all_gather_object(values, value)
+    return values
+
+
+class Shares:
+    """How the rows of a global array are divided among the ranks. Creating one is collective."""
+
+    def __init__(self, local_rows: int) -> None:
+        self.sizes: list[int] = all_stack(torch.tensor([local_rows]))[:, 0].tolist()
+        self.total = sum(self.sizes)
+        start = sum(self.sizes[: rank()])
+        self.own = range(start, start + local_rows)
+
+    def gather(self, local: Tensor) -> Tensor:
+        """All ranks' rows in rank order. Gradients flow back to the owners."""
+        if world_size() == 1:
+            return local
+        return cast(Tensor, _Gather.apply(local, self))
+
+
+class _Gather(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, local: Tensor, shares: Shares) -> Tensor:
+        ctx.own = shares.own
+        # gloo cannot gather uneven tensors, so all are padded to the longest.
+        padded = local.new_zeros((max(1, *shares.sizes), *local.shape[1:]))
+        padded[: len(local)] = local
+        parts = zip(all_stack(padded), shares.sizes, strict=True)
+        return torch.cat([part[:size] for part, size in parts])
+
+    @staticmethod
+    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, None]:
+        return all_sum(gradient)[ctx.own.start : ctx.own.stop], None
+
+
+class _Sum(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, local: Tensor) -> Tensor:
+        return all_sum(local)
+
+    @staticmethod
+    def backward(ctx: Any, gradient: Tensor) -> Tensor:
+        return gradient * world_size()
+
+
+def sum_of_losses(local: Tensor) -> Tensor:
+    """The differentiable sum of every rank's part of a loss."""
+    return local if world_size() == 1 else cast(Tensor, _Sum.apply(local))
+
+
+@contextmanager
+def failing_together() -> Iterator[None]:
+    """Raise on every rank if the block meets bad input or a disk error on any.
+
+    The block must hold no collective. Leaving it is a barrier.
+    """
+    failure: Exception | None = None
+    try:
+        yield
+    except (NearkinError, OSError) as error:
+        failure = error
+    for found in all_objects(failure):
+        if found is not None:
+            raise failure or found
+
+
+def on_leader(action: Callable[[], T]) -> T:
+    """Run an action on rank 0 alone; all ranks get its small result, or its error."""
+    result = None
+    with failing_together():
+        if is_leader():
+            result = action()
+    return cast(T, all_objects(result)[0])

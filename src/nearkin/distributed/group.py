@@ -1,0 +1,58 @@
+"""Choosing a device, and joining the process group that torchrun describes."""
+
+import atexit
+import os
+import threading
+import time
+
+import torch
+import torch.distributed as dist
+
+from nearkin.errors import require, require_choice
+
+
+def under_torchrun() -> bool:
+    """Whether a launcher started this process as one of several, or the user joined a group."""
+    return dist.is_initialized() or ("RANK" in os.environ and "MASTER_ADDR" in os.environ)
+
+
+def choose_device(name: str = "auto") -> torch.device:
+    """The device for this process: its own GPU if there is one to use, or the CPU."""
+    require_choice("device", name, ("auto", "cpu", "cuda"))
+    if name == "cpu" or (name == "auto" and not torch.cuda.is_available()):
+        return torch.device("cpu")
+    require(torch.cuda.is_available(), "PyTorch sees no CUDA device. Use --device cpu.")
+    index, count = int(os.environ.get("LOCAL_RANK", "0")), torch.cuda.device_count()
+    require(index < count, f"This machine has {count} GPUs. Use at most that many processes.")
+    return torch.device("cuda", index)
+
+
+def join(device_name: str = "auto") -> torch.device:
+    """Choose the device and, under torchrun, join the other processes until exit."""
+    device = choose_device(device_name)
+    if device.type == "cuda":
+        torch.cuda.set_device(device)
+    if under_torchrun() and not dist.is_initialized():
+        _exit_with_launcher()
+        dist.init_process_group("nccl" if device.type == "cuda" else "gloo")
+        atexit.register(_leave)
+    return device
+
+
+def _leave() -> None:
+    if dist.is_initialized():
+        dist.destroy_process_group()
+
+
+def _exit_with_launcher() -> None:
+    """torchrun's workers would outlive a killed agent, training on and holding the run's lock."""
+    if "TORCHELASTIC_RUN_ID" not in os.environ:
+        return
+    launcher = int(os.environ.get("NEARKIN_LAUNCHER_PID", os.getppid()))
+
+    def watch() -> None:
+        while os.getppid() == launcher:
+            time.sleep(0.1)
+        os._exit(1)
+
+    threading.Thread(target=watch, name="launcher-watch", daemon=True).start()

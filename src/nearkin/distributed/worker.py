@@ -1,0 +1,52 @@
+"""What each process that `run_on_processes` starts runs: `python -m … FOLDER LAUNCHER_PID COMMAND…`."""
+
+import os
+import pickle
+import signal
+import sys
+import time
+import traceback
+from pathlib import Path
+
+from nearkin.errors import NearkinError, Stopped
+from nearkin.files import replacing
+
+
+def usable_cores() -> int:
+    """The cores that this process may run on."""
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def _write(path: Path, value: object) -> None:
+    with replacing(path) as partial:
+        partial.write_bytes(pickle.dumps(value))
+
+
+def main() -> None:
+    folder, rank = Path(sys.argv[1]), os.environ["RANK"]
+    signal.signal(signal.SIGINT, signal.SIG_DFL)  # the launcher reports it, once
+    # Set before the job's imports start their thread pools.
+    threads = max(1, usable_cores() // int(os.environ["LOCAL_WORLD_SIZE"]))
+    os.environ.setdefault("OMP_NUM_THREADS", str(threads))
+    os.environ["NEARKIN_LAUNCHER_PID"] = sys.argv[2]
+    sys.argv = sys.argv[3:]  # a run records the command that the user typed
+    if sys.platform == "linux":
+        os.environ.setdefault("GLOO_SOCKET_IFNAME", "lo")
+    try:
+        function, args = pickle.loads((folder / "job").read_bytes())
+        result = function(*args)
+    except Exception as error:
+        expected = isinstance(error, NearkinError | OSError)
+        failure = (
+            error if expected else NearkinError(f"Rank {rank} failed:\n{traceback.format_exc()}")
+        )
+        _write(folder / f"failure-{time.time_ns()}-{rank}", failure)
+        if not isinstance(error, Stopped):
+            os._exit(1)  # at once: the other ranks may be waiting in a collective
+    else:
+        if rank == "0":
+            _write(folder / "result", result)
+
+
+if __name__ == "__main__":
+    main()

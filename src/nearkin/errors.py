@@ -1,0 +1,43 @@
+"""The errors that nearkin raises on purpose."""
+
+import difflib
+import signal
+from collections.abc import Collection, Iterable
+
+
+class NearkinError(Exception):
+    """Base of all nearkin errors. The message names the cause and the mend."""
+
+
+class InputError(NearkinError, ValueError):
+    """The data, a file or a setting cannot be used as given."""
+
+
+class Diverged(NearkinError):
+    """Training produced a loss or embeddings that are not finite."""
+
+
+class Stopped(NearkinError):
+    """A signal ended the job. Training saves a checkpoint first."""
+
+    def __init__(self, message: str, signal_number: int = signal.SIGTERM) -> None:
+        super().__init__(message)
+        self.signal_number = int(signal_number)
+
+
+def require(condition: object, message: str) -> None:
+    """Raise `InputError` unless the condition holds."""
+    if not condition:
+        raise InputError(message)
+
+
+def require_choice(name: str, value: object, choices: Collection[str]) -> None:
+    """Raise `InputError` unless the value is one of the choices."""
+    if not isinstance(value, str) or value not in choices:
+        raise InputError(f"{name} must be one of {', '.join(choices)}; got {value!r}.")
+
+
+def did_you_mean(word: str, known: Iterable[str]) -> str:
+    """A sentence, with a leading space, that suggests the closest known word; or nothing."""
+    closest = difflib.get_close_matches(word, list(known), n=1)
+    return f" Did you mean {closest[0]}?" if closest else ""

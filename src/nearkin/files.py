@@ -1,0 +1,97 @@
+"""Writes that a crash cannot leave half done, and checks on what is read back."""
+
+import json
+import os
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from nearkin.errors import InputError, require
+
+PathLike = str | os.PathLike[str]
+
+_PARTIAL = ".partial"
+
+
+def partial_path(path: Path) -> Path:
+    """Where `path` is built before it is renamed into place."""
+    return path.with_name(f".{path.name}{_PARTIAL}")
+
+
+def sync(path: Path) -> None:
+    """Push a file, or a folder's list of names, to the disk."""
+    if os.name == "nt" and path.is_dir():
+        return
+    descriptor = os.open(path, os.O_RDONLY if path.is_dir() else os.O_RDWR)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
+
+
+def publish(path: Path) -> None:
+    """Move the finished `partial_path(path)` into place."""
+    sync(partial_path(path))
+    partial_path(path).replace(path)
+    sync(path.parent)
+
+
+@contextmanager
+def replacing(path: Path) -> Iterator[Path]:
+    """Yield a path to write; it replaces `path` only if the block succeeds."""
+    try:
+        yield partial_path(path)
+        publish(path)
+    finally:
+        partial_path(path).unlink(missing_ok=True)
+
+
+def write_text(path: Path, text: str) -> None:
+    """Replace a UTF-8 text file atomically."""
+    with replacing(path) as partial:
+        partial.write_text(text, encoding="utf-8")
+
+
+def write_json(path: Path, value: Any) -> None:
+    """Replace a JSON file atomically."""
+    write_text(path, json.dumps(value, indent=2) + "\n")
+
+
+def check_output_folder(
+    folder: Path, kind: str, is_ours: bool, ignore: Collection[str] = ()
+) -> None:
+    """Refuse a folder whose contents someone else wrote."""
+    require(not folder.is_file(), f"{folder} is a file. Give --out a new or empty folder.")
+    if is_ours or not folder.exists():
+        return
+    names = (entry.name for entry in folder.iterdir())
+    require(
+        all(name in ignore or name.endswith(_PARTIAL) for name in names),
+        f"{folder} is not empty and is not {kind}. Give --out a new or empty folder.",
+    )
+
+
+def make_folder(folder: Path) -> None:
+    """Create an output folder, or say why it cannot be."""
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise InputError(f"Cannot create {folder}: {error.strerror}. Choose another.") from error
+
+
+def has_format(manifest: Path, name: str) -> bool:
+    """Whether a JSON file exists and declares the given nearkin format."""
+    try:
+        return bool(json.loads(manifest.read_text(encoding="utf-8"))["format"] == name)
+    except (OSError, ValueError, KeyError, TypeError):
+        return False
+
+
+def check_format_version(path: Path, found: object, supported: int) -> None:
+    """Refuse what a later release wrote."""
+    require(
+        isinstance(found, int) and found <= supported,
+        f"{path} has format version {found}, and this nearkin reads up to {supported}. "
+        "Upgrade nearkin.",
+    )

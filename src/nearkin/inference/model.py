@@ -1,0 +1,92 @@
+"""A model that is ready to embed images."""
+
+from collections.abc import Iterable
+from os import PathLike as AnyPath
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from PIL import Image
+
+from nearkin.data.images import ImageLike, Size, load_pixels
+from nearkin.data.loading import ImageCache
+from nearkin.distributed.group import choose_device
+from nearkin.errors import require
+from nearkin.files import PathLike
+from nearkin.inference.passes import embed_batches
+from nearkin.kernels.tiles import unit_rows
+from nearkin.models.backbones import describe_backbone
+from nearkin.models.embedder import Embedder, ModelSpec
+from nearkin.models.model_file import ModelFacts, load_model, space_id_of
+from nearkin.settings.values import parse_size
+
+_TIMM = "timm:"
+
+
+class Model:
+    """What `nearkin.load` returns.
+
+    Attributes:
+        module: a PyTorch module from float images (batch, 3, *size) in [0, 1] to unit rows.
+        size, dim: the input's (height, width) and the embeddings' width.
+        space_id: equal for models whose embeddings can be compared.
+        threshold: the cosine from which two images count as a match, or None.
+    """
+
+    def __init__(self, module: Embedder, facts: ModelFacts) -> None:
+        self.module, self.size, self.dim = module, module.spec.size, module.dim
+        self.space_id = facts.space_id
+        self.threshold = facts.calibration["threshold"] if facts.calibration else None
+
+    def embed(
+        self, images: ImageLike | Iterable[ImageLike], *, dim: int | None = None
+    ) -> NDArray[np.float32]:
+        """Unit rows for paths or PIL images. `dim` keeps that many first features."""
+        sources = [images] if isinstance(images, str | AnyPath | Image.Image) else list(images)
+        dim = prefix_width(dim, self.dim)
+        spec = self.module.spec
+        # PIL images decode lazily and not thread-safely, and one may be listed twice.
+        ready = {
+            index: load_pixels(source, spec.size, spec.resize)
+            for index, source in enumerate(sources)
+            if isinstance(source, Image.Image)
+        }
+        pixels = ImageCache(
+            lambda i: ready[i] if i in ready else load_pixels(sources[i], spec.size, spec.resize),
+            len(sources),
+            spec.size,
+        )
+        batches = embed_batches(self.module, pixels, range(len(sources)))
+        return prefix(torch.cat([torch.empty(0, self.dim), *batches]), dim).numpy()
+
+
+def prefix_width(dim: int | None, width: int) -> int:
+    """The width that `dim` asks for, out of a model's."""
+    require(dim is None or 1 <= dim <= width, f"--dim must be from 1 to {width}; got {dim}.")
+    return dim or width
+
+
+def prefix(embeddings: torch.Tensor, dim: int) -> torch.Tensor:
+    """The first `dim` features, as unit rows again."""
+    return embeddings if dim == embeddings.shape[1] else unit_rows(embeddings[:, :dim])
+
+
+def load(model: PathLike, *, size: int | str | Size | None = None, device: str = "auto") -> Model:
+    """Open a run folder, a model file, or "timm:NAME": a pretrained backbone as it is, at `size`."""
+    chosen, wanted = choose_device(device), None if size is None else parse_size(size)
+    if isinstance(model, str) and model.startswith(_TIMM):
+        name = model.removeprefix(_TIMM)
+        record = describe_backbone(name)
+        size = wanted or record["input_size"][1:]
+        spec = ModelSpec(name, parse_size(size), "stretch", record["mean"], record["std"])
+        embedder = Embedder(spec, pretrained=True)
+        facts = ModelFacts(space_id_of(embedder))
+    else:
+        with torch.random.fork_rng(devices=[]):  # building a backbone draws random numbers
+            embedder, facts = load_model(model)
+        height, width = embedder.spec.size
+        require(
+            wanted in (None, (height, width)),
+            f"{model} was trained at {height}x{width}. Leave out --size: it is for timm:NAME.",
+        )
+    return Model(embedder.to(chosen).eval(), facts)

@@ -1,0 +1,33 @@
+"""Which arithmetic is fast here. Capabilities decide, never timings, so that reruns agree."""
+
+from functools import cache
+
+import torch
+
+from nearkin.errors import require_choice
+
+FLOAT_TYPES = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
+
+
+def cpu_has(*features: str) -> bool:
+    """Whether the CPU has any of these features, as `torch.cpu.get_capabilities` names them."""
+    capabilities = torch.cpu.get_capabilities()
+    return any(capabilities.get(feature, False) for feature in features)
+
+
+@cache
+def has_fast_bf16(device: torch.device) -> bool:
+    """Whether bf16 products run in hardware. Emulated ones are far slower than float32."""
+    if device.type == "cuda":
+        return torch.cuda.get_device_capability(device) >= (8, 0)
+    return device.type == "cpu" and cpu_has("avx512_bf16", "amx_bf16")
+
+
+def choose_precision(precision: str, device: torch.device) -> str:
+    """Resolve "auto" to the fastest floating-point precision of the device."""
+    require_choice("precision", precision, ("auto", *FLOAT_TYPES))
+    if precision != "auto":
+        return precision
+    if has_fast_bf16(device):
+        return "bf16"
+    return "fp16" if device.type == "cuda" else "fp32"

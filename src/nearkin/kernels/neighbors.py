@@ -1,0 +1,48 @@
+"""The k rows of a table that are most similar to each query."""
+
+from collections.abc import Callable
+
+import torch
+from torch import Tensor
+
+from nearkin.kernels.products import row_products
+from nearkin.kernels.tiles import spans, tile_rows
+
+_TABLE_ROWS_PER_TILE = 16384
+_GROUP = 32
+
+
+def top_k(
+    queries: Tensor, table: Tensor, k: int, advance: Callable[[int], None] = lambda _: None
+) -> tuple[Tensor, Tensor]:
+    """The highest dot products, in falling order, and their rows; both (queries, min(k, rows))."""
+    k = min(k, len(table))
+    scores = queries.new_empty((len(queries), k))
+    rows = torch.empty_like(scores, dtype=torch.int64)
+    block = 2 * tile_rows(min(len(table), _TABLE_ROWS_PER_TILE), queries.device)
+    for asked in spans(len(queries), block):
+        best, best_rows = scores[asked, :0], rows[asked, :0]
+        for span in spans(len(table), _TABLE_ROWS_PER_TILE):
+            values, columns = _candidates(row_products(queries[asked], table[span]), k)
+            values = torch.cat([best, values], dim=1)
+            best, chosen = values.topk(min(k, values.shape[1]))
+            best_rows = torch.cat([best_rows, columns + span.start], dim=1).gather(1, chosen)
+        scores[asked], rows[asked] = best, best_rows
+        advance(asked.stop - asked.start)
+    return scores, rows
+
+
+def _candidates(products: Tensor, k: int) -> tuple[Tensor, Tensor]:
+    """Values that include each row's k best, and their columns.
+
+    `amax` is many times faster than `topk`, and the k best lie in the k groups with the best peaks.
+    """
+    count, width = products.shape
+    groups = width // _GROUP
+    columns = torch.arange(width, device=products.device)
+    if groups < 2 * k:
+        return products, columns.expand(count, -1)
+    peaks = products[:, : groups * _GROUP].unflatten(1, (_GROUP, groups)).amax(1)
+    chosen = peaks.topk(k, sorted=False).indices[..., None] + columns[:_GROUP] * groups
+    columns = torch.cat([chosen.flatten(1), columns[groups * _GROUP :].expand(count, -1)], dim=1)
+    return products.gather(1, columns), columns

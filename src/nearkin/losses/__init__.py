@@ -1,0 +1,1 @@
+"""Losses that work in any PyTorch loop, on any number of processes."""

@@ -1,0 +1,161 @@
+"""The class head: a margin softmax over a table of centres that is split by rows."""
+
+import dataclasses
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from nearkin.distributed.ranks import overlap, own_rows, within
+from nearkin.errors import InputError, require
+from nearkin.kernels.hardware import FLOAT_TYPES, choose_precision
+from nearkin.kernels.softmax import TiledSoftmax
+from nearkin.kernels.tiles import allocate, unit_rows
+from nearkin.losses.batches import IGNORED_LABEL, gather_batch
+from nearkin.losses.class_sampling import draw_classes, draw_feature_mask
+from nearkin.losses.margins import CosFace, Margin
+from nearkin.losses.sharded_softmax import ClassScores, score_classes
+from nearkin.seeds import derive_seed
+
+_ROWS_PER_SEED = 4096
+
+
+class MarginSoftmax(nn.Module):
+    """Cross-entropy over the cosines between embeddings and class centres.
+
+    Each rank holds the classes `rows`, passes its slice of the batch, and gets the mean loss of
+    the global batch. Create it after joining the process group and keep it outside DDP.
+
+    Args:
+        num_classes: classes on all ranks together.
+        dim: the embeddings' width.
+        margin: `CosFace()` by default.
+        sample_rate: the share of classes drawn as negatives for each batch, beside the batch's own
+            classes (Partial FC). Below 1 the centres' gradient is sparse.
+        label_smoothing: the share of the target that is spread over the sampled classes.
+        sub_centers: centres per class, of which the nearest counts.
+        filter_above: a negative with a higher cosine counts as cosine 0 and gets no gradient.
+        sampled_features: use only this many features, drawn anew for each batch (UNICOM).
+        precision: of the negatives' products: "auto", "fp32", "bf16" or "fp16".
+        seed: decides the first centres and every draw.
+
+    Attributes:
+        centers: (len(rows), dim), or (len(rows), sub_centers, dim).
+        top1, top5: the last batch's accuracy among the sampled classes, before the margin.
+
+    In evaluation mode every class and feature is used.
+    """
+
+    draws: Tensor
+
+    def __init__(
+        self,
+        num_classes: int,
+        dim: int,
+        margin: Margin | None = None,
+        *,
+        sample_rate: float = 1.0,
+        label_smoothing: float = 0.0,
+        sub_centers: int = 1,
+        filter_above: float | None = None,
+        sampled_features: int | None = None,
+        precision: str = "auto",
+        seed: int = 0,
+    ) -> None:
+        super().__init__()
+        for name, count in dict(num_classes=num_classes, dim=dim, sub_centers=sub_centers).items():
+            require(count >= 1, f"{name} must be at least 1; got {count}.")
+        require(0 < sample_rate <= 1, f"sample_rate must be in (0, 1]; got {sample_rate}.")
+        require(
+            0 <= label_smoothing < 1, f"label_smoothing must be in [0, 1); got {label_smoothing}."
+        )
+        require(
+            filter_above is None or 0 <= filter_above <= 1,
+            f"filter_above must be a cosine from 0 to 1; got {filter_above}.",
+        )
+        require(
+            sampled_features is None or 1 <= sampled_features <= dim,
+            f"sampled_features must be from 1 to the width, {dim}; got {sampled_features}.",
+        )
+        require(
+            margin is None or isinstance(margin, Margin),
+            f"margin must be a margin such as CosFace(scale=64, margin=0.4); got {margin!r}.",
+        )
+        choose_precision(precision, torch.device("cpu"))  # refuses an unknown name now
+        self.num_classes, self.dim = num_classes, dim
+        self.margin = CosFace() if margin is None else margin
+        self.sample_rate, self.label_smoothing = sample_rate, label_smoothing
+        self.filter_above, self.sampled_features = filter_above, sampled_features
+        self.precision, self.seed = precision, seed
+        self.rows = own_rows(num_classes)
+        row_shape = (dim,) if sub_centers == 1 else (sub_centers, dim)
+        self.centers = nn.Parameter(_random_centers(self.rows, row_shape, seed))
+        self.register_buffer("draws", torch.tensor(0))
+        self.top1 = self.top5 = torch.tensor(0.0)
+
+    def forward(self, embeddings: Tensor, labels: Tensor) -> Tensor:
+        """The loss of embeddings (n, dim), of any length, with class ids (n,). −100 is ignored."""
+        require(
+            self.centers.dtype == torch.float32,
+            "The centres must stay float32. Use precision= for faster products.",
+        )
+        embeddings, labels, _ = gather_batch(embeddings, labels, self.dim)
+        counted = labels != IGNORED_LABEL
+        embeddings, labels = embeddings[counted].float(), labels[counted]
+        self._check_range(labels)
+        count = max(1, len(labels))  # a batch with every label ignored gives a connected zero
+        with torch.autocast(embeddings.device.type, enabled=False):
+            scores = self._score(embeddings, labels)
+            self.top1, self.top5 = ((scores.rivals < k).sum() / count for k in (1, 5))
+            targets = self.margin(scores.target_cosines, embeddings.detach().norm(dim=1))
+            losses = F.softplus(scores.negative_log_sum_exp - targets)
+            if self.label_smoothing:
+                mean_logits = (scores.negative_logit_sum + targets) / scores.class_count
+                losses = losses + self.label_smoothing * (targets - mean_logits)
+            return losses.sum() / count
+
+    def _check_range(self, labels: Tensor) -> None:
+        outside = labels[(labels < 0) | (labels >= self.num_classes)]
+        if len(outside):
+            raise InputError(
+                f"Label {int(outside[0])} is outside 0 to {self.num_classes - 1}. "
+                f"Use {IGNORED_LABEL} for an image that should be ignored."
+            )
+
+    def _score(self, embeddings: Tensor, labels: Tensor) -> ClassScores:
+        device, key = embeddings.device, (self.seed, int(self.draws))
+        owned = (labels >= self.rows.start) & (labels < self.rows.stop)
+        rows, mask, positions = None, None, labels - self.rows.start
+        if self.training and self.sample_rate < 1:
+            drawn = draw_classes(self.num_classes, self.sample_rate, self.rows, *key).to(device)
+            needed = torch.cat([drawn, labels[owned]]) if len(labels) else labels
+            rows = needed.unique() - self.rows.start
+            positions = torch.searchsorted(rows, positions)
+        if self.training and self.sampled_features is not None:
+            mask = draw_feature_mask(self.dim, self.sampled_features, *key).to(device)
+            embeddings = embeddings * mask
+        if self.training and torch.is_grad_enabled():
+            self.draws += 1
+
+        targets = torch.where(owned, positions, -1)
+        rule = dataclasses.replace(self.margin._negative_rule(), filter_above=self.filter_above)
+        dtype = FLOAT_TYPES[choose_precision(self.precision, device)]
+        softmax = TiledSoftmax(rows, targets, rule, mask, dtype)
+        sums = self.label_smoothing > 0
+        return score_classes(unit_rows(embeddings), self.centers, softmax, targets, sums=sums)
+
+    def extra_repr(self) -> str:
+        return f"{self.num_classes}, {self.dim}, sample_rate={self.sample_rate}, rows={self.rows}"
+
+
+def _random_centers(rows: range, row_shape: tuple[int, ...], seed: int) -> Tensor:
+    """N(0, 0.01²), seeded by blocks of global ids so that any division gives the same table."""
+    centers = allocate((len(rows), *row_shape), torch.float32, torch.device("cpu"))
+    first_seed = derive_seed(seed, "centers")
+    for block in range(rows.start // _ROWS_PER_SEED, -(-rows.stop // _ROWS_PER_SEED)):
+        ids = range(block * _ROWS_PER_SEED, (block + 1) * _ROWS_PER_SEED)
+        source = torch.Generator().manual_seed(first_seed + block)
+        values = torch.empty(len(ids), *row_shape).normal_(0, 0.01, generator=source)
+        ours = overlap(ids, rows)
+        centers[within(ours, rows)] = values[within(ours, ids)]
+    return centers

@@ -1,0 +1,140 @@
+"""From a run's settings to the parts that methods are made of."""
+
+import dataclasses
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from nearkin.data.augment import PRESETS, Augmentation
+from nearkin.data.catalog import Catalog
+from nearkin.data.columns import MISSING
+from nearkin.data.samplers.base import PlannedSampler
+from nearkin.data.samplers.identities import CameraSampler, IdentitySampler, WeightedSetSampler
+from nearkin.data.samplers.images import ClassBalancedSampler, ShuffledSampler
+from nearkin.errors import require
+from nearkin.losses.margin_softmax import MarginSoftmax
+from nearkin.losses.margins import AdaFace, ArcFace, CircleSoftmax, CosFace
+from nearkin.losses.pairs import CircleLoss, MultiSimilarityLoss, NPairLoss, PairLoss, TripletLoss
+from nearkin.optim.rows import RowAdamW, RowSGD
+from nearkin.settings.train import TrainSettings
+from nearkin.training.memory_plan import HeadPlan, free_memory
+
+_MARGINS = {
+    "softmax": lambda scale, _: CosFace(scale, 0.0),
+    "cosface": CosFace,
+    "arcface": ArcFace,
+    "circle": CircleSoftmax,
+    "adaface": AdaFace,
+}
+_MOMENTUM, _BETAS = 0.9, (0.9, 0.99)
+_MINING_MARGIN = 0.1
+
+
+def create_augmentation(settings: TrainSettings) -> Augmentation:
+    return dataclasses.replace(PRESETS[settings.augment], **_given(erase=settings.erase))
+
+
+def create_sampler(settings: TrainSettings, catalog: Catalog) -> PlannedSampler:
+    kind, labels, size = settings.sampler, catalog.labels.codes, settings.batch_size or 0
+    options: dict[str, Any] = {"seed": settings.seed, "draws_per_epoch": settings.draws_per_epoch}
+    if kind in ("shuffled", "ordered"):
+        return ShuffledSampler(len(catalog), size, shuffle=kind == "shuffled", **options)
+    if kind == "balanced":
+        return ClassBalancedSampler(labels, size, **options)
+    options["images_per_identity"] = settings.images_per_identity
+    if kind == "camera":
+        return CameraSampler(labels, _complete_column(catalog, "camera"), size, **options)
+    options["remainder"] = settings.remainder
+    if kind == "identity":
+        return IdentitySampler(labels, size, **options)
+
+    name = "camera" if settings.cameras_as_domains else "domain"
+    names = getattr(catalog, f"{name}s").names
+    sets = names[_complete_column(catalog, name)]
+    weights = (settings.set_weights or ()) if kind == "sets" else (1,) * len(names)
+    require(
+        len(weights) == len(names),
+        f"--sampler sets needs --set-weights with one weight for each {name}, "
+        f"in this order: {', '.join(names)}.",
+    )
+    options["draws_per_epoch"] = settings.draws_per_epoch or len(catalog)
+    return WeightedSetSampler(labels, sets, dict(zip(names, weights, strict=True)), size, **options)
+
+
+def _complete_column(catalog: Catalog, name: str) -> NDArray[np.int32]:
+    codes: NDArray[np.int32] = getattr(catalog, f"{name}s").codes
+    other_way = ", or give several DATA arguments" if name == "domain" else ""
+    require(
+        (codes != MISSING).all(),
+        f"This sampler needs a {name} for every image. Add a `{name}` column to a table{other_way}.",
+    )
+    return codes
+
+
+def create_head(
+    settings: TrainSettings, num_classes: int, dim: int, device: torch.device
+) -> MarginSoftmax:
+    rate, tables = settings.sample_rate or 1.0, 1 if settings.optimizer == "sgd" else 2
+    plan = HeadPlan(num_classes, dim, settings.sub_centers, tables, rate, settings.accumulate)
+    plan.check(free_memory(device))
+    return MarginSoftmax(
+        num_classes,
+        dim,
+        _MARGINS[settings.loss](settings.scale, settings.margin),
+        sample_rate=rate,
+        label_smoothing=settings.label_smoothing,
+        sub_centers=settings.sub_centers,
+        filter_above=settings.filter_above,
+        sampled_features=settings.sampled_features,
+        precision=settings.precision,
+        seed=settings.seed,
+    )
+
+
+def create_pair_loss(settings: TrainSettings) -> PairLoss | None:
+    kind, mining = settings.pair_loss, settings.pair_mining
+    margin, scale = settings.pair_margin, settings.pair_scale
+    if kind == "none":
+        return None
+    allowed = {"triplet": ("hard", "soft"), "circle": ("none",)}.get(kind, ("none", "hard"))
+    require(mining in allowed, f"--pair-loss {kind} takes --pair-mining {' or '.join(allowed)}.")
+    if kind == "triplet":
+        return TripletLoss(
+            **({"margin": None} if margin == 0 else _given(margin=margin)), mining=mining
+        )
+    if kind == "circle":
+        return CircleLoss(**_given(scale=scale, margin=margin))
+    mining_margin = None if mining == "none" else _MINING_MARGIN if margin is None else margin
+    if kind == "npair":
+        return NPairLoss(**_given(scale=scale), mining_margin=mining_margin, seed=settings.seed)
+    return MultiSimilarityLoss(**_given(beta=scale), mining_margin=mining_margin)
+
+
+def create_optimizers(
+    settings: TrainSettings, replicated: Iterable[Tensor], tables: Iterable[Tensor]
+) -> list[torch.optim.Optimizer]:
+    """One optimiser for the network and one for the tables of rows."""
+    trained = [parameter for parameter in replicated if parameter.requires_grad]
+    groups = [
+        {"params": [p for p in trained if p.ndim > 1]},
+        {"params": [p for p in trained if p.ndim <= 1], "weight_decay": 0.0},  # norms and biases
+    ]
+    network = _given(lr=settings.lr, weight_decay=settings.weight_decay)
+    head = _given(lr=settings.head_lr, weight_decay=settings.weight_decay)
+    if settings.optimizer == "sgd":
+        return [
+            torch.optim.SGD(groups, momentum=_MOMENTUM, **network),
+            RowSGD(tables, momentum=_MOMENTUM, **head),
+        ]
+    return [
+        torch.optim.AdamW(groups, betas=_BETAS, fused=True, **network),
+        RowAdamW(tables, betas=_BETAS, **head),
+    ]
+
+
+def _given(**values: Any) -> dict[str, Any]:
+    return {name: value for name, value in values.items() if value is not None}

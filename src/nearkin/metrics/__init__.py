@@ -1,0 +1,1 @@
+"""Measures of how well embeddings find the same thing again."""

@@ -1,0 +1,141 @@
+"""Queries, a gallery, and the rules for which of their pairs count."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import ArrayLike, NDArray
+from torch import Tensor
+
+from nearkin.data.columns import MISSING, Indices
+from nearkin.errors import InputError, require
+from nearkin.kernels.products import row_products
+from nearkin.kernels.tiles import spans
+
+Codes = NDArray[np.int32]
+Scores = NDArray[np.float32]
+
+_SCORES_PER_BLOCK = 1 << 23  # 32 MB, which malloc reuses instead of mapping afresh
+_FEWEST_QUERIES_PER_BLOCK = 16
+
+
+@dataclass(frozen=True)
+class Comparison:
+    """Unit vectors, with labels and cameras as codes that both sides share.
+
+    If `gallery is queries`, each query meets all the others.
+    """
+
+    queries: Tensor
+    gallery: Tensor
+    labels: tuple[Codes, Codes]
+    cameras: tuple[Codes, Codes]
+
+    @staticmethod
+    def of(
+        queries: ArrayLike,
+        query_labels: ArrayLike,
+        gallery: ArrayLike | None = None,
+        gallery_labels: ArrayLike | None = None,
+        query_cameras: ArrayLike | None = None,
+        gallery_cameras: ArrayLike | None = None,
+    ) -> "Comparison":
+        """Check and convert what a user passes."""
+        asked = searched = unit_vectors("queries", queries)
+        if gallery is None:
+            require(
+                gallery_labels is None and gallery_cameras is None,
+                "Gallery labels or cameras were given without a gallery.",
+            )
+            gallery_labels, gallery_cameras = query_labels, query_cameras
+        else:
+            searched = unit_vectors("gallery", gallery)
+            require(gallery_labels is not None, "A gallery needs gallery_labels.")
+            require(
+                (query_cameras is None) == (gallery_cameras is None),
+                "Give cameras for both the queries and the gallery, or for neither.",
+            )
+            require(
+                asked.shape[1] == searched.shape[1],
+                f"Queries have width {asked.shape[1]}, but the gallery {searched.shape[1]}.",
+            )
+        sizes = len(asked), len(searched)
+        labels = _shared_codes("labels", (query_labels, gallery_labels), sizes)
+        cameras = _shared_codes("cameras", (query_cameras, gallery_cameras), sizes)
+        return Comparison(asked, searched, labels, cameras)
+
+    def blocks(self, queries: range) -> Iterator[slice]:
+        """Runs of queries whose scores against the whole gallery fit a fixed budget."""
+        length = max(_FEWEST_QUERIES_PER_BLOCK, _SCORES_PER_BLOCK // len(self.gallery) - 1)
+        for span in spans(len(queries), length):
+            yield slice(queries.start + span.start, queries.start + span.stop)
+
+    def cosines(self, block: slice) -> Scores:
+        """(queries in the block, gallery)."""
+        return row_products(self.queries[block], self.gallery).cpu().numpy()
+
+    def same_label(self, query: int) -> tuple[Indices, Indices]:
+        """The gallery items with a query's label: those that count as matches, and all of them."""
+        order, starts, stops = self._by_label
+        matches = related = order[starts[query] : stops[query]]
+        camera = self.cameras[0][query]
+        if camera != MISSING and self._has_several_cameras:
+            matches = related[self.cameras[1][related] != camera]
+        elif self.gallery is self.queries:
+            matches = related[related != query]
+        return matches, related
+
+    @cached_property
+    def _by_label(self) -> tuple[Indices, Indices, Indices]:
+        asked, searched = self.labels
+        order = np.argsort(searched, kind="stable")
+        starts = np.searchsorted(searched[order], asked, side="left")
+        stops = np.searchsorted(searched[order], asked, side="right")
+        return order, starts, np.where(asked == MISSING, starts, stops)
+
+    @cached_property
+    def _has_several_cameras(self) -> bool:
+        return len(np.setdiff1d(np.concatenate(self.cameras), [MISSING])) > 1
+
+
+def _as_array(values: Any) -> NDArray[Any]:
+    if isinstance(values, Tensor):
+        values = values.detach().cpu()
+        values = values.float() if values.dtype == torch.bfloat16 else values
+    return np.asarray(values)
+
+
+def unit_vectors(name: str, values: ArrayLike) -> Tensor:
+    """A float32 copy with unit rows. Raises for a wrong shape, or a row that is not finite."""
+    array = _as_array(values)
+    require(
+        array.ndim == 2 and array.size and array.dtype.kind in "fiub",
+        f"The {name} must be numbers of shape (count, width); got {array.dtype} {array.shape}.",
+    )
+    units = np.empty(array.shape, np.float32)
+    for span in spans(len(array), 4096):
+        rows = array[span].astype(np.float64)
+        norms = np.linalg.norm(rows, axis=1, keepdims=True)
+        if not np.isfinite(norms).all():
+            row = span.start + np.flatnonzero(~np.isfinite(norms))[0]
+            raise InputError(f"Row {row} of the {name} is not finite. Has the model diverged?")
+        units[span] = rows / np.where(norms > 0, norms, 1)
+    return torch.from_numpy(units)
+
+
+def _shared_codes(name: str, sides: tuple[Any, Any], sizes: tuple[int, int]) -> tuple[Codes, Codes]:
+    """Equal values get equal codes. None, NaN and the empty string are missing values."""
+    numbers: dict[Any, int] = {}
+    codes = []
+    for side, size in zip(sides, sizes, strict=True):
+        values = _as_array([None] * size if side is None else side)
+        require(values.shape == (size,), f"Expected {size} {name}; got shape {values.shape}.")
+        found = [
+            MISSING if v is None or v == "" or v != v else numbers.setdefault(v, len(numbers))
+            for v in values.tolist()
+        ]
+        codes.append(np.array(found, np.int32))
+    return codes[0], codes[1]

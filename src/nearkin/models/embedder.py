@@ -1,0 +1,112 @@
+"""Backbone, pooling and neck: from images to unit vectors."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from nearkin.data.images import Size
+from nearkin.errors import InputError, require
+from nearkin.kernels.tiles import unit_rows
+from nearkin.models.backbones import create_backbone, remove_last_stride
+from nearkin.models.pooling import GeM
+
+
+@dataclass(frozen=True)
+class ModelSpec:
+    """Everything that defines a model, apart from its weights.
+
+    Attributes:
+        resize: the rule that brings an image to `size`.
+        pooling: "backbone" for the backbone's own, "avg" or "gem".
+        stages: how many of the backbone's last stages are pooled and joined.
+        neck: "linear" (batch norm, projection to `dim`, batch norm), "bn" (BNNeck) or "none".
+        dim: None for the width of the pooled features.
+    """
+
+    backbone: str
+    size: Size
+    resize: str
+    mean: tuple[float, ...]
+    std: tuple[float, ...]
+    pooling: str = "backbone"
+    stages: int = 1
+    last_stride: int = 2
+    neck: str = "none"
+    dim: int | None = None
+
+
+class Embedder(nn.Module):
+    """Takes float images (batch, 3, height, width) in [0, 1] and returns unit rows."""
+
+    mean: Tensor
+    std: Tensor
+
+    def __init__(self, spec: ModelSpec, pretrained: bool = False) -> None:
+        super().__init__()
+        self.spec = spec
+        self.backbone: Any = create_backbone(spec.backbone, spec.size, pretrained)
+        if spec.last_stride == 1:
+            remove_last_stride(self.backbone)
+        self.pool = GeM() if spec.pooling == "gem" else nn.AdaptiveAvgPool2d(1)
+        for name, values in (("mean", spec.mean), ("std", spec.std)):
+            self.register_buffer(name, torch.tensor(values).view(-1, 1, 1), persistent=False)
+        width = self.width = self._measure_width()
+        self.dim = spec.dim or width
+        require(
+            spec.neck == "linear" or self.dim == width,
+            f"--neck {spec.neck} keeps the pooled width, {width}, so it cannot give --dim "
+            f"{self.dim}. Leave out --dim, or use --neck linear.",
+        )
+        self.neck = _create_neck(spec.neck, width, self.dim)
+        self.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+
+    @property
+    def neck_has_trained(self) -> bool:
+        return any(bool(getattr(layer, "num_batches_tracked", 0)) for layer in self.neck)
+
+    def forward(self, images: Tensor) -> Tensor:
+        return unit_rows(self.project(self.features(images)))
+
+    def features(self, images: Tensor) -> Tensor:
+        """The pooled features that the neck takes, (batch, width)."""
+        images = ((images - self.mean) / self.std).contiguous(memory_format=torch.channels_last)
+        own_pooling = self.spec.pooling == "backbone"
+        if own_pooling and self.spec.stages == 1:
+            features: Tensor = self.backbone(images).float()
+            return features
+        last, maps = self.backbone.forward_intermediates(images, indices=self.spec.stages)
+        pooled = [self.pool(cells).flatten(1) for cells in (maps[:-1] if own_pooling else maps)]
+        if own_pooling:
+            pooled.append(self.backbone.forward_head(last, pre_logits=True))
+        return torch.cat([part.float() for part in pooled], dim=1)
+
+    def project(self, features: Tensor) -> Tensor:
+        """Embeddings that are not yet unit, (batch, dim). The neck is small: it stays float32."""
+        with torch.autocast(features.device.type, enabled=False):
+            embeddings: Tensor = self.neck(features)
+        return embeddings
+
+    @torch.no_grad()
+    def _measure_width(self) -> int:
+        spec = self.spec
+        self.eval()
+        try:
+            return self.features(torch.zeros(1, 3, *spec.size)).shape[1]
+        except (AssertionError, AttributeError, RuntimeError, ValueError) as error:
+            raise InputError(
+                f"{spec.backbone} cannot run with --size {spec.size[0]}x{spec.size[1]}, --pooling "
+                f"{spec.pooling}, --stages {spec.stages} and --last-stride {spec.last_stride} "
+                f"({error}). Try a larger size, or --pooling backbone --stages 1."
+            ) from error
+
+
+def _create_neck(kind: str, width: int, dim: int) -> nn.Sequential:
+    if kind == "none":
+        return nn.Sequential()
+    last = nn.BatchNorm1d(dim)
+    last.bias.requires_grad_(False)  # cosines are measured from the origin
+    if kind == "bn":
+        return nn.Sequential(last)
+    return nn.Sequential(nn.BatchNorm1d(width), nn.Linear(width, dim, bias=False), last)

@@ -1,0 +1,119 @@
+"""A model as one safetensors file that describes itself."""
+
+import dataclasses
+import hashlib
+import json
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import safetensors.torch
+from safetensors import SafetensorError, safe_open
+from torch import Tensor
+
+from nearkin.data.images import RESIZE_RULES
+from nearkin.errors import InputError, require, require_choice
+from nearkin.files import PathLike, check_format_version, replacing
+from nearkin.models.embedder import Embedder, ModelSpec
+
+FORMAT, FORMAT_VERSION = "nearkin-model", 1
+MODEL_FILE = "model.safetensors"
+
+
+@dataclass(frozen=True)
+class ModelFacts:
+    """What a model file says beside its architecture and weights.
+
+    Attributes:
+        space_id: equal for models whose embeddings can be compared.
+        step: the training step that it was saved at.
+        validation: its metrics on held-out data, if that was measured.
+        calibration: the match `threshold`, with its error rates on held-out classes.
+    """
+
+    space_id: str
+    step: int = 0
+    validation: dict[str, float] | None = None
+    calibration: dict[str, float] | None = None
+
+
+def packed(tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:
+    """The tensors as safetensors wants them: on the CPU and contiguous."""
+    return {name: tensor.detach().cpu().contiguous() for name, tensor in tensors.items()}
+
+
+def space_id_of(embedder: Embedder) -> str:
+    """A digest of the model, so that any training step gives a new embedding space."""
+    digest = hashlib.sha256(_as_json(embedder.spec).encode())
+    digest.update(safetensors.torch.save(packed(embedder.state_dict())))
+    return digest.hexdigest()[:32]
+
+
+def save_model(path: Path, embedder: Embedder, facts: ModelFacts) -> None:
+    """Write the file atomically. Equal models give equal bytes."""
+    metadata = {
+        "format": FORMAT,
+        "format_version": str(FORMAT_VERSION),
+        "space_id": facts.space_id,
+        "spec": _as_json(embedder.spec),
+        "facts": _as_json(facts),
+    }
+    content = memoryview(safetensors.torch.save(packed(embedder.state_dict()), metadata))
+    length = int.from_bytes(content[:8], "little")
+    # safetensors writes the metadata in a different order every time.
+    header = json.loads(bytes(content[8 : 8 + length]))
+    ordered = json.dumps(header, sort_keys=True, separators=(",", ":")).encode().ljust(length)
+    with replacing(path) as partial, partial.open("wb") as file:
+        file.writelines([len(ordered).to_bytes(8, "little"), ordered, content[8 + length :]])
+
+
+def find_model_file(model: PathLike) -> Path:
+    """The file itself, or a run folder's model."""
+    path = Path(model)
+    mend = "Give a run folder, a .safetensors file that nearkin wrote, or timm:NAME."
+    require(path.exists(), f"{path} does not exist. {mend}")
+    path = path / MODEL_FILE if path.is_dir() else path
+    require(path.is_file(), f"{path.parent} holds no {MODEL_FILE}. {mend}")
+    return path
+
+
+def read_description(path: Path) -> tuple[ModelSpec, ModelFacts]:
+    """The file's metadata, without its weights."""
+    try:
+        with safe_open(path, "pt") as file:
+            metadata = file.metadata() or {}
+    except (OSError, SafetensorError) as error:
+        raise InputError(f"{path} is damaged, or is not a safetensors file ({error}).") from error
+    require(metadata.get("format") == FORMAT, f"{path} was not written by nearkin.")
+    try:
+        check_format_version(path, int(metadata["format_version"]), FORMAT_VERSION)
+        spec, facts = (json.loads(metadata[key]) for key in ("spec", "facts"))
+        return spec_from_json(spec), ModelFacts(**facts)
+    except InputError:
+        raise
+    except (KeyError, TypeError, ValueError) as error:
+        raise InputError(f"{path} is damaged: its description is unreadable ({error}).") from error
+
+
+def load_model(model: PathLike) -> tuple[Embedder, ModelFacts]:
+    """The saved embedder, in evaluation mode on the CPU."""
+    path = find_model_file(model)
+    spec, facts = read_description(path)
+    embedder = Embedder(spec)
+    try:
+        embedder.load_state_dict(safetensors.torch.load_file(path))
+    except (RuntimeError, SafetensorError) as error:
+        raise InputError(f"{path} is damaged: its weights do not fit {spec.backbone}.") from error
+    return embedder.eval(), facts
+
+
+def spec_from_json(values: dict[str, Any]) -> ModelSpec:
+    """The inverse of `dataclasses.asdict` after a trip through JSON."""
+    spec = ModelSpec(**{k: tuple(v) if isinstance(v, list) else v for k, v in dict(values).items()})  # type: ignore[arg-type]
+    require_choice("The model's resize rule", spec.resize, RESIZE_RULES)
+    return spec
+
+
+def _as_json(value: ModelSpec | ModelFacts) -> str:
+    return json.dumps(dataclasses.asdict(value), sort_keys=True)

@@ -1,0 +1,1 @@
+"""Optimisers for tables of rows, schedules, and gradient handling across ranks."""

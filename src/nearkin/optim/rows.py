@@ -1,0 +1,143 @@
+"""Optimisers that touch only the rows which have a gradient."""
+
+from collections.abc import Callable, Iterable
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.optim.sgd import sgd
+
+from nearkin.errors import require
+from nearkin.kernels.tiles import allocate, read_rows, spans, tile_rows, write_rows
+
+Parameters = Iterable[Tensor] | Iterable[dict[str, Any]]
+
+
+def gradient_rows(gradient: Tensor) -> tuple[Tensor | None, Tensor]:
+    """The distinct rows of a gradient (None if it is dense) and their values."""
+    if not gradient.is_sparse:
+        return None, gradient
+    require(gradient.sparse_dim() == 1, "A sparse gradient must be sparse in its rows only.")
+    rows = gradient._indices()[0]
+    # Autograd drops the coalesced flag, and coalescing again would copy every row.
+    if not bool((rows[1:] > rows[:-1]).all()):
+        gradient = gradient.coalesce()
+    return gradient._indices()[0], gradient._values()
+
+
+class RowOptimizer(torch.optim.Optimizer):
+    """Runs an update rule over tiles of rows. Every state tensor has one entry per row."""
+
+    def __init__(self, params: Parameters, defaults: dict[str, Any]) -> None:
+        for name in ("lr", "weight_decay"):
+            require(defaults[name] >= 0, f"{name} must not be negative; got {defaults[name]}.")
+        super().__init__(params, defaults)
+
+    def row_state(self, table: Tensor) -> dict[str, Tensor]:
+        """The state of a table, created at first use."""
+        state: dict[str, Tensor] = self.state[table]
+        if not state:
+            group = next(g for g in self.param_groups if any(p is table for p in g["params"]))
+            state.update(self._new_state(table, group))
+        return state
+
+    @torch.no_grad()
+    def step(self, closure: Callable[[], Any] | None = None) -> Any:
+        """Update the rows that have a gradient. The others neither decay nor coast."""
+        with torch.enable_grad():
+            loss = None if closure is None else closure()
+        for group in self.param_groups:
+            for table in group["params"]:
+                if table.grad is not None and table.numel():
+                    self._step_table(table, table.grad, group)
+        return loss
+
+    def _step_table(self, table: Tensor, gradient: Tensor, group: dict[str, Any]) -> None:
+        rows, values = gradient_rows(torch.atleast_1d(gradient))
+        tables = [torch.atleast_1d(t) for t in (table, *self.row_state(table).values())]
+        names = list(self.state[table])
+        for span in spans(len(values), tile_rows(tables[0][0].numel(), table.device)):
+            tiles = [read_rows(whole, rows, span) for whole in tables]
+            state = dict(zip(names, tiles[1:], strict=True))
+            self._update(tiles[0], values[span].contiguous(), state, group)
+            if rows is not None:
+                for whole, tile in zip(tables, tiles, strict=True):
+                    write_rows(whole, rows[span], tile)
+        torch.autograd.graph.increment_version(table)  # fused updates do not
+
+    def _new_state(self, table: Tensor, group: dict[str, Any]) -> dict[str, Tensor]:
+        raise NotImplementedError
+
+    def _update(
+        self, rows: Tensor, gradient: Tensor, state: dict[str, Tensor], group: dict[str, Any]
+    ) -> None:
+        raise NotImplementedError
+
+
+class RowSGD(RowOptimizer):
+    """`torch.optim.SGD` for the rows that have a gradient, dense or sparse."""
+
+    def __init__(
+        self, params: Parameters, lr: float = 0.1, momentum: float = 0.0, weight_decay: float = 0.0
+    ) -> None:
+        require(0 <= momentum < 1, f"momentum must be in [0, 1); got {momentum}.")
+        super().__init__(params, {"lr": lr, "momentum": momentum, "weight_decay": weight_decay})
+
+    def _new_state(self, table: Tensor, group: dict[str, Any]) -> dict[str, Tensor]:
+        return {"momentum_buffer": _zeros_like(table)} if group["momentum"] else {}
+
+    def _update(
+        self, rows: Tensor, gradient: Tensor, state: dict[str, Tensor], group: dict[str, Any]
+    ) -> None:
+        sgd(
+            [rows],
+            [gradient],
+            [state.get("momentum_buffer")],
+            fused=rows.is_contiguous(),
+            lr=group["lr"],
+            momentum=group["momentum"],
+            weight_decay=group["weight_decay"],
+            dampening=0.0,
+            nesterov=False,
+            maximize=False,
+        )
+
+
+class RowAdamW(RowOptimizer):
+    """`torch.optim.AdamW` for the rows that have a gradient. Each row counts its own steps."""
+
+    def __init__(
+        self,
+        params: Parameters,
+        lr: float = 1e-3,
+        betas: tuple[float, float] = (0.9, 0.999),
+        eps: float = 1e-8,
+        weight_decay: float = 1e-2,
+    ) -> None:
+        require(all(0 <= beta < 1 for beta in betas), f"betas must be in [0, 1); got {betas}.")
+        super().__init__(
+            params, {"lr": lr, "betas": betas, "eps": eps, "weight_decay": weight_decay}
+        )
+
+    def _new_state(self, table: Tensor, group: dict[str, Any]) -> dict[str, Tensor]:
+        return {
+            "exp_avg": _zeros_like(table),
+            "exp_avg_sq": _zeros_like(table),
+            # Not "step": PyTorch would leave that on the CPU when it loads a state dict.
+            "row_steps": table.new_zeros(table.shape[:1]),
+        }
+
+    def _update(
+        self, rows: Tensor, gradient: Tensor, state: dict[str, Tensor], group: dict[str, Any]
+    ) -> None:
+        lr, (beta1, beta2) = group["lr"], group["betas"]
+        steps = state["row_steps"].add_(1).view(-1, *[1] * (rows.ndim - 1)).double()
+        correction1, correction2 = ((1 - beta**steps).to(rows.dtype) for beta in (beta1, beta2))
+        mean = state["exp_avg"].lerp_(gradient, 1 - beta1)
+        square = state["exp_avg_sq"].mul_(beta2).addcmul_(gradient, gradient, value=1 - beta2)
+        divisor = (square / correction2).sqrt_().add_(group["eps"]).mul_(correction1)
+        rows.mul_(1 - lr * group["weight_decay"]).addcdiv_(mean, divisor, value=-lr)
+
+
+def _zeros_like(table: Tensor) -> Tensor:
+    return allocate(table.shape, table.dtype, table.device).zero_()

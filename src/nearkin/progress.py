@@ -1,0 +1,80 @@
+"""Messages and progress bars, on standard error."""
+
+import logging
+import os
+import re
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from datetime import timedelta
+
+from rich.console import Console
+from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeRemainingColumn
+
+_SECONDS_BETWEEN_LINES = 15
+_CONTROLS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff]")
+
+log = logging.getLogger("nearkin")
+
+# Markup is off so that a label such as "[red]" prints as typed.
+_console = Console(stderr=True, markup=False, highlight=False, emoji=False, soft_wrap=True)
+
+
+def printable(text: str) -> str:
+    """Text with its control characters spelled out, so that a label cannot steer the terminal."""
+    return _CONTROLS.sub(lambda match: ascii(match[0])[1:-1], text)
+
+
+def _speaks() -> bool:
+    return os.environ.get("RANK", "0") == "0"
+
+
+class _TerminalHandler(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        if not _speaks() or record.exc_info:
+            return
+        message = printable(record.getMessage())
+        if record.levelno >= logging.WARNING:
+            _console.print(f"Warning: {message}", style="yellow")
+        else:
+            _console.print(message)
+
+
+log.addHandler(_TerminalHandler())
+log.setLevel(logging.INFO)
+log.propagate = False
+
+
+@contextmanager
+def progress(title: str, total: int, done: int = 0) -> Iterator[Callable[..., None]]:
+    """Yield `advance(amount=1, note="")`, which drives a bar, or occasional lines in a log."""
+    if not (_speaks() and _console.is_terminal and log.isEnabledFor(logging.INFO)):
+        yield _ProgressLines(title, total, done).advance
+        return
+    columns = (
+        TextColumn("{task.description}", markup=False),
+        BarColumn(),
+        MofNCompleteColumn(),
+        TimeRemainingColumn(),
+        TextColumn("{task.fields[note]}", markup=False),
+    )
+    with Progress(*columns, console=_console, transient=True, redirect_stdout=False) as bar:
+        task = bar.add_task(title, total=total, completed=done, note="")
+        yield lambda amount=1, note="": bar.update(task, advance=amount, note=note)
+
+
+class _ProgressLines:
+    def __init__(self, title: str, total: int, done: int) -> None:
+        self._title, self._total = title, total
+        self._done = self._done_at_start = done
+        self._started = self._spoke = time.monotonic()
+
+    def advance(self, amount: int = 1, note: str = "") -> None:
+        self._done += amount
+        now = time.monotonic()
+        if now - self._spoke < _SECONDS_BETWEEN_LINES:
+            return
+        self._spoke = now
+        seconds_each = (now - self._started) / max(1, self._done - self._done_at_start)
+        left = timedelta(seconds=round(seconds_each * (self._total - self._done)))
+        log.info(f"{self._title}: {self._done:,}/{self._total:,}, {left} left. {note}".rstrip())

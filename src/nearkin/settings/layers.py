@@ -1,0 +1,106 @@
+"""Settings from a recipe, a TOML file and flags; and what may change when a run resumes."""
+
+import codecs
+import dataclasses
+import tomllib
+from collections.abc import Mapping
+from importlib import resources
+from pathlib import Path
+from typing import Any
+
+import tomli_w
+
+from nearkin.errors import InputError, did_you_mean, require, require_choice
+from nearkin.files import PathLike, check_format_version
+from nearkin.settings.train import OPTIONS, TrainSettings
+from nearkin.settings.values import AUTO, flag
+
+FORMAT_VERSION = 1
+
+_RECIPES = resources.files("nearkin.settings") / "recipes"
+_MAX_CONFIG_BYTES = 1 << 20
+_LENGTHS = ("epochs", "steps")
+_ONE_LAUNCH_ONLY = ("processes", "stop_after")
+
+
+def recipe_names() -> list[str]:
+    return sorted(file.name.removesuffix(".toml") for file in _RECIPES.iterdir())
+
+
+def requested_settings(
+    keywords: Mapping[str, Any], recipe: str | None = None, config: PathLike | None = None
+) -> dict[str, Any]:
+    """Only what the user asked for. Keywords override the file, and the file the recipe."""
+    layers = [_parse(keywords)]
+    if config is not None:
+        layers.insert(0, read_config(Path(config)))
+    if recipe is not None:
+        require_choice("--recipe", recipe, recipe_names())
+        layers.insert(0, _parse(tomllib.loads((_RECIPES / f"{recipe}.toml").read_text("utf-8"))))
+    requested: dict[str, Any] = {}
+    for layer in layers:
+        if any(name in layer for name in _LENGTHS):
+            requested = {k: v for k, v in requested.items() if k not in _LENGTHS}
+        requested |= layer
+    return {name: value for name, value in requested.items() if value != AUTO}
+
+
+def read_config(path: Path) -> dict[str, Any]:
+    """The checked settings in a TOML file."""
+    try:
+        require(path.stat().st_size <= _MAX_CONFIG_BYTES, "a config file is at most 1 MB.")
+        values = tomllib.loads(_decode(path.read_bytes()))
+        check_format_version(path, values.pop("format_version", FORMAT_VERSION), FORMAT_VERSION)
+        return _parse(values)
+    except OSError as error:
+        raise InputError(f"Cannot read {path}: {error.strerror}.") from error
+    except (tomllib.TOMLDecodeError, UnicodeError) as error:
+        raise InputError(
+            f'{path} is not valid TOML: {error}. Lines read: name = "value".'
+        ) from error
+    except InputError as error:
+        raise InputError(f"In {path}: {error}") from error
+
+
+def config_text(settings: TrainSettings) -> str:
+    """The TOML file that gives these settings again."""
+    values = dataclasses.asdict(settings)
+    kept = {k: v for k, v in values.items() if v is not None and k not in _ONE_LAUNCH_ONLY}
+    return tomli_w.dumps({"format_version": FORMAT_VERSION, **kept})
+
+
+def resumed_settings(saved: Mapping[str, Any], requested: Mapping[str, Any]) -> TrainSettings:
+    """The saved settings, with the requested ones that a resume may change."""
+    changes = [
+        f"{flag(name)} was {saved.get(name, 'not set')} and is now {value}"
+        for name, value in requested.items()
+        if OPTIONS[name].defines_result and value != saved.get(name)
+    ]
+    require(
+        not changes,
+        f"This run was started with other settings: {'; '.join(changes)}. "
+        "Use the earlier values to resume it, or a new --out for a new run.",
+    )
+    kept = {k: v for k, v in saved.items() if OPTIONS[k].defines_result or k == "validate"}
+    return TrainSettings(**{**kept, **requested})
+
+
+def _parse(values: Mapping[str, Any]) -> dict[str, Any]:
+    parsed = {}
+    for key, value in values.items():
+        name = key.replace("-", "_")
+        require(name in OPTIONS, f"There is no setting called {key}.{did_you_mean(name, OPTIONS)}")
+        require(name not in parsed, f"{name} is set twice. Keep one.")
+        is_auto = isinstance(value, str) and value == AUTO
+        if is_auto and getattr(TrainSettings, name) in (None, AUTO):
+            parsed[name] = AUTO
+        elif value is not None:
+            parsed[name] = OPTIONS[name].parse(name, value)
+    require(not all(name in parsed for name in _LENGTHS), "Give --epochs or --steps, not both.")
+    return parsed
+
+
+def _decode(content: bytes) -> str:
+    """Windows editors add a byte-order mark, and PowerShell writes UTF-16."""
+    is_utf16 = content[:2] in (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
+    return "\n".join(content.decode("utf-16" if is_utf16 else "utf-8-sig").splitlines())

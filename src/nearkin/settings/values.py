@@ -1,0 +1,83 @@
+"""Declaring a setting, and checking a value for it."""
+
+import dataclasses
+import math
+import numbers
+import os
+import re
+from collections.abc import Callable
+from typing import Any
+
+from nearkin.errors import InputError, require, require_choice
+
+AUTO = "auto"
+
+
+@dataclasses.dataclass(frozen=True)
+class Option:
+    """How a setting is read and shown.
+
+    Attributes:
+        kind: `int`, `float`, `bool`, `str`, or a function that parses any form of the value.
+        limits: an interval such as "[0, 1)".
+        defines_result: whether it must stay the same when a run resumes.
+    """
+
+    help: str
+    kind: Callable[[Any], Any]
+    group: str
+    choices: tuple[str, ...] = ()
+    limits: str = ""
+    defines_result: bool = True
+
+    def parse(self, name: str, value: Any) -> Any:
+        """The value from a flag, a keyword or a TOML file, checked and in its one form."""
+        if self.choices:
+            require_choice(flag(name), value, self.choices)
+        elif self.kind in (int, float):
+            return self._parse_number(flag(name), value)
+        elif self.kind is bool:
+            require(isinstance(value, bool), f"{flag(name)} must be true or false; got {value!r}.")
+        elif self.kind is str:
+            require(
+                isinstance(value, str | os.PathLike), f"{flag(name)} must be text; got {value!r}."
+            )
+        return self.kind(value)
+
+    def _parse_number(self, name: str, value: Any) -> float:
+        wanted = "a whole number" if self.kind is int else "a number"
+        try:
+            number = self.kind(value)
+            exact = isinstance(value, str) or (number == value and not isinstance(value, bool))
+        except (TypeError, ValueError, OverflowError):
+            exact = False
+        require(exact and math.isfinite(number), f"{name} must be {wanted}; got {value!r}.")
+        if self.limits:
+            low, high = (float(end) for end in self.limits[1:-1].split(","))
+            above = number > low or (number == low and self.limits[0] == "[")
+            below = number < high or (number == high and self.limits[-1] == "]")
+            require(above and below, f"{name} must be in {self.limits}; got {value}.")
+        return number  # type: ignore[no-any-return]
+
+
+def flag(name: str) -> str:
+    """The command-line spelling of a setting."""
+    return f"--{name.replace('_', '-')}"
+
+
+def parse_size(value: Any) -> tuple[int, int]:
+    """(height, width) from 64, "64", "256x128" or (256, 128)."""
+    text = "x".join(map(str, value)) if isinstance(value, list | tuple) else str(value)
+    match = re.fullmatch(r"(\d+)(?:[x×](\d+))?", text.strip().lower())
+    sides = [int(side or match[1]) for side in match.groups()] if match else []
+    if not sides or not all(8 <= side <= 8192 for side in sides):
+        raise InputError(f"--size must be like 224 or 256x128, from 8 to 8192; got {value!r}.")
+    return sides[0], sides[1]
+
+
+def parse_weights(value: Any) -> tuple[int, ...]:
+    """Whole numbers from "2,1" or [2, 1]."""
+    parts = value if isinstance(value, list | tuple) else str(value).split(",")
+    whole = all(isinstance(p, numbers.Integral) or str(p).strip().isdecimal() for p in parts)
+    require(whole, f"--set-weights must be whole numbers, like 2,1; got {value!r}.")
+    return tuple(int(part) for part in parts)

@@ -1,0 +1,102 @@
+"""Validation, and the choice of which model a run keeps."""
+
+from collections.abc import Callable
+
+import torch
+from torch import Tensor
+
+from nearkin.data.catalog import Catalog
+from nearkin.data.holdout import Split
+from nearkin.distributed.collectives import on_leader
+from nearkin.errors import Diverged
+from nearkin.inference.passes import embed_on_all_ranks, inference_images
+from nearkin.inference.scoring import compare, count_pairs, score_retrieval
+from nearkin.metrics.comparison import Comparison
+from nearkin.models.embedder import Embedder
+from nearkin.models.model_file import ModelFacts, read_description, save_model, space_id_of
+from nearkin.progress import log
+from nearkin.training.run_folder import RunFolder
+
+
+class ModelKeeper:
+    """Keeps the model with the best validation mAP in the run folder; or, with no data, the last.
+
+    The model file carries its own score, so a resumed run compares with what is really there.
+    `on_keep` is called on rank 0 with the validation images and the kept model's embeddings.
+    """
+
+    def __init__(
+        self,
+        run: RunFolder,
+        embedder: Embedder,
+        split: Split,
+        false_accept_rate: float,
+        cache_bytes: float,
+        on_keep: Callable[[Catalog, Tensor], None],
+    ) -> None:
+        self._run, self._embedder, self._split = run, embedder, split
+        self._false_accept_rate, self._on_keep = false_accept_rate, on_keep
+        catalog = split.validation
+        self._images = inference_images(catalog, embedder.spec, cache_bytes) if catalog else None
+
+    @property
+    def validates(self) -> bool:
+        return self._images is not None
+
+    def review(self, step: int) -> None:
+        """Validate the model as it is now, and keep it if it is the best. Collective."""
+        self.check_finite(step)
+        catalog = self._split.validation
+        if catalog is None or self._images is None:
+            on_leader(lambda: self._save(step))
+            return
+        vectors = embed_on_all_ranks(self._embedder, self._images)
+        _require_finite(vectors, step)
+        comparison = compare((catalog, vectors))
+        metrics = score_retrieval(comparison)
+        log.info(
+            f"Validation at step {step:,}: Recall@1 {metrics['recall_at_1']:.1%}, "
+            f"mAP {metrics['map']:.1%}"
+        )
+        on_leader(lambda: self._run.append_metrics({"after_step": step, "validation": metrics}))
+        if metrics["map"] > on_leader(self._best_map):
+            calibration = self._calibrate(comparison, warn=step == 0)
+            on_leader(lambda: self._save(step, metrics, calibration))
+            on_leader(lambda: self._on_keep(catalog, vectors))
+
+    @torch.no_grad()
+    def check_finite(self, step: int) -> None:
+        """Raise if the weights are past saving, which the step's own loss cannot show."""
+        embedder = self._embedder.eval()
+        grey = torch.full((1, 3, *embedder.spec.size), 0.5, device=embedder.mean.device)
+        _require_finite(embedder.project(embedder.features(grey)).norm(), step)
+
+    def _best_map(self) -> float:
+        validation = (
+            read_description(self._run.model)[1].validation if self._run.model.exists() else None
+        )
+        return validation["map"] if validation else -1.0
+
+    def _calibrate(self, comparison: Comparison, warn: bool) -> dict[str, float] | None:
+        if self._split.kind == "images":  # classes that were trained on would flatter it
+            return None
+        pairs = count_pairs(comparison)
+        if warn:
+            pairs.warn_if_too_few(self._false_accept_rate)
+        if not pairs.has_both_kinds:
+            return None
+        return pairs.rates_at(pairs.threshold_for(self._false_accept_rate))
+
+    def _save(
+        self,
+        step: int,
+        validation: dict[str, float] | None = None,
+        calibration: dict[str, float] | None = None,
+    ) -> None:
+        facts = ModelFacts(space_id_of(self._embedder), step, validation, calibration)
+        save_model(self._run.model, self._embedder, facts)
+
+
+def _require_finite(values: Tensor, step: int) -> None:
+    if not values.isfinite().all():
+        raise Diverged(f"After step {step} the model's embeddings are not finite.")

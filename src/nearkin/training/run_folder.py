@@ -1,0 +1,155 @@
+"""The files of a run, and the lock that gives it one trainer."""
+
+import json
+import logging
+import platform
+import shlex
+import sys
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from importlib import metadata
+from pathlib import Path
+from typing import Any
+
+import filelock
+import torch
+
+from nearkin.distributed.collectives import on_leader
+from nearkin.distributed.ranks import rank, world_size
+from nearkin.errors import InputError, NearkinError, require
+from nearkin.files import (
+    check_format_version,
+    check_output_folder,
+    has_format,
+    make_folder,
+    write_json,
+    write_text,
+)
+from nearkin.models.model_file import MODEL_FILE
+from nearkin.progress import log
+from nearkin.version import __version__
+
+FORMAT, FORMAT_VERSION = "nearkin-run", 1
+
+_LOCK_FILE = ".lock"
+_LOCK_WAIT_SECONDS = 2  # long enough for a killed trainer's processes to end
+
+
+@dataclass(frozen=True)
+class RunFolder:
+    """Only rank 0 writes these files; checkpoints and logs are the exceptions."""
+
+    path: Path
+
+    @property
+    def config(self) -> Path:
+        return self.path / "config.toml"
+
+    @property
+    def model(self) -> Path:
+        return self.path / MODEL_FILE
+
+    @property
+    def metrics(self) -> Path:
+        return self.path / "metrics.jsonl"
+
+    @property
+    def examples(self) -> Path:
+        return self.path / "examples.json"
+
+    @property
+    def report(self) -> Path:
+        return self.path / "report.html"
+
+    @property
+    def checkpoints(self) -> Path:
+        return self.path / "checkpoints"
+
+    @property
+    def _record(self) -> Path:
+        return self.path / "run.json"
+
+    def exists(self) -> bool:
+        return has_format(self._record, FORMAT)
+
+    def check_usable(self) -> None:
+        """Refuse a folder that holds anything but a run."""
+        check_output_folder(self.path, "a nearkin run", self.exists(), ignore=[_LOCK_FILE])
+
+    def read_record(self) -> dict[str, Any]:
+        """What the run trains on and, once it is finished, its `result`."""
+        require(self.exists(), f"{self.path} is not a run. Give the --out of `nearkin train`.")
+        record: dict[str, Any] = json.loads(self._record.read_text(encoding="utf-8"))
+        check_format_version(self.path, record.get("format_version"), FORMAT_VERSION)
+        return record
+
+    def write_record(self, record: dict[str, Any]) -> None:
+        write_json(self._record, {"format": FORMAT, "format_version": FORMAT_VERSION, **record})
+
+    def read_metrics(self) -> list[dict[str, Any]]:
+        """The whole lines of `metrics.jsonl`. A crash can leave the last one cut."""
+        text = self.metrics.read_text(encoding="utf-8") if self.metrics.exists() else ""
+        return [json.loads(line) for line in text.split("\n")[:-1] if line.startswith("{")]
+
+    def append_metrics(self, line: dict[str, Any]) -> None:
+        with self.metrics.open("a", encoding="utf-8") as file:
+            file.write(json.dumps(line) + "\n")
+
+    def rewind_metrics(self, step: int) -> None:
+        """Drop the lines of later steps, which will be taken again."""
+        kept = [x for x in self.read_metrics() if x.get("step", x.get("after_step")) <= step]
+        write_text(self.metrics, "".join(json.dumps(line) + "\n" for line in kept))
+
+    @contextmanager
+    def locked(self) -> Iterator[None]:
+        """Create the folder and hold it. The system frees the lock when its process dies."""
+        with ExitStack() as held:
+
+            def acquire() -> None:
+                make_folder(self.path)
+                try:
+                    held.enter_context(
+                        filelock.FileLock(self.path / _LOCK_FILE, _LOCK_WAIT_SECONDS)
+                    )
+                except filelock.Timeout as error:
+                    raise InputError(
+                        f"Another trainer is using {self.path}. Stop it, or give a new --out."
+                    ) from error
+
+            on_leader(acquire)
+            yield
+
+    @contextmanager
+    def logging(self, device: torch.device) -> Iterator[None]:
+        """Copy this rank's messages, and any error that ends it, to its own log."""
+        make_folder(self.path / "logs")
+        handler = logging.FileHandler(self.path / "logs" / f"rank-{rank()}.log", encoding="utf-8")
+        handler.setFormatter(logging.Formatter("%(asctime)s %(message)s"))
+        handler.emit(logging.makeLogRecord({"msg": json.dumps(describe_launch(device))}))
+        log.addHandler(handler)
+        try:
+            yield
+        except Exception as error:
+            log.exception("Stopped:" if isinstance(error, NearkinError) else "Failed:")
+            raise
+        finally:
+            log.removeHandler(handler)
+            handler.close()
+
+
+def describe_launch(device: torch.device) -> dict[str, Any]:
+    """The command line and the environment. Variables are left out: they can hold secrets."""
+    is_gpu = device.type == "cuda"
+    return {
+        "command": shlex.join(sys.argv),
+        "nearkin": __version__,
+        "python": platform.python_version(),
+        **{name: metadata.version(name) for name in ("torch", "timm", "numpy", "pillow")},
+        "platform": platform.platform(),
+        "device": torch.cuda.get_device_name(device)
+        if is_gpu
+        else f"CPU ({torch.backends.cpu.get_cpu_capability()})",
+        "processes": world_size(),
+        "threads": torch.get_num_threads(),
+    }

@@ -1,0 +1,103 @@
+"""One optimiser step: mixed precision, accumulation, clipping and the schedule."""
+
+import math
+import warnings
+from collections import Counter
+from collections.abc import Sequence
+from contextlib import nullcontext
+
+import torch
+from torch import Tensor, nn
+from torch.nn.parallel import DistributedDataParallel
+
+from nearkin.distributed.batch_norm import global_batch_norm
+from nearkin.distributed.ranks import rank, world_size
+from nearkin.errors import Diverged
+from nearkin.kernels.hardware import FLOAT_TYPES
+from nearkin.optim.gradients import agree_on_overflow, clip_grad_norm
+from nearkin.optim.schedule import warmup_cosine
+from nearkin.seeds import derive_seed
+from nearkin.settings.train import TrainSettings
+from nearkin.training.method import Batch, Method
+from nearkin.training.state import TrainingState
+
+
+class Stepper:
+    """Trains a method one step at a time. `step` counts those taken."""
+
+    def __init__(self, method: Method, settings: TrainSettings, device: torch.device) -> None:
+        self.method, self.settings, self.device = method, settings, device
+        self.step = 0
+        self.steps_per_epoch = method.sampler.batches_per_epoch / settings.accumulate
+        self.total_steps = settings.steps or math.ceil(
+            (settings.epochs or 0) * self.steps_per_epoch
+        )
+        self.optimizers = method.create_optimizers()
+        self.scaler = torch.amp.GradScaler(device.type, enabled=settings.precision == "fp16")
+        self.state = TrainingState(method, self.optimizers, method.tables)
+        self._groups = [group for each in self.optimizers for group in each.param_groups]
+        self._peak_rates = [group["lr"] for group in self._groups]
+        self._network: nn.Module = method.network
+        if world_size() > 1:
+            # Looking for unused parameters also stops DDP from regrouping its buckets after the
+            # first step, which would make a resumed run add gradients in another order.
+            warnings.filterwarnings("ignore", message=".*find_unused_parameters=True was specified")
+            self._network = DistributedDataParallel(method.network, find_unused_parameters=True)
+
+    def take(self, batches: Sequence[Batch]) -> dict[str, float]:
+        """Average these batches into one update, and return the figures to log."""
+        figures = self.accumulate_gradients(batches)
+        if not math.isfinite(figures["loss"]):
+            raise Diverged(f"The loss at step {self.step + 1} is not finite.")
+        self._update()
+        self.step += 1
+        return {**figures, "lr": self._groups[0]["lr"]}
+
+    def accumulate_gradients(self, batches: Sequence[Batch]) -> dict[str, float]:
+        """Forward and backward passes, with no update."""
+        self.method.train()
+        self.method.before_step(self.step)
+        totals: Counter[str] = Counter()
+        for batch in batches:
+            self._seed_dropout(batch.position)
+            waits = batch is not batches[-1] and isinstance(self._network, DistributedDataParallel)
+            with self._network.no_sync() if waits else nullcontext():  # type: ignore[operator]
+                loss, figures = self.method.loss(batch, self._forward)
+                self.scaler.scale(loss / len(batches)).backward()
+            totals.update({name: value.item() for name, value in {"loss": loss, **figures}.items()})
+        return {name: total / len(batches) for name, total in totals.items()}
+
+    def _forward(self, images: Tensor) -> tuple[Tensor, ...]:
+        # Many backbones cannot run on no images, so a rank without any runs a blank one.
+        count, dtype = len(images), FLOAT_TYPES[self.settings.precision]
+        if count == 0:
+            images = images.new_zeros((1, *images.shape[1:]))
+        autocast = torch.autocast(self.device.type, dtype, enabled=dtype != torch.float32)
+        with autocast, global_batch_norm(counted=count > 0):
+            return tuple(output[:count] for output in self._network(images))
+
+    def _update(self) -> None:
+        settings = self.settings
+        warmup_steps = round(settings.warmup * self.total_steps)
+        share = warmup_cosine(self.step, self.total_steps, warmup_steps, settings.lr_floor)
+        for group, peak in zip(self._groups, self._peak_rates, strict=True):
+            group["lr"] = peak * share
+        if self.scaler.is_enabled():
+            agree_on_overflow(*self.optimizers)
+            for optimizer in self.optimizers:
+                self.scaler.unscale_(optimizer)
+        if settings.clip_norm is not None:
+            named = dict(self.method.named_parameters())
+            sharded = [named.pop(name) for name in self.method.tables if name in named]
+            clip_grad_norm(named.values(), sharded, settings.clip_norm)
+        for optimizer in self.optimizers:
+            self.scaler.step(optimizer)
+            optimizer.zero_grad()
+        self.scaler.update()
+
+    def _seed_dropout(self, position: int) -> None:
+        """Dropout draws from the global generator. Keying it leaves no random state to save."""
+        seed = derive_seed(self.settings.seed, "dropout", position, rank())
+        torch.default_generator.manual_seed(seed)
+        if self.device.type == "cuda":
+            torch.cuda.manual_seed(seed)

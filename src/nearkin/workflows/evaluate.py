@@ -1,0 +1,88 @@
+"""Measure a model on labelled images."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from nearkin.data.folders import is_market_folder
+from nearkin.data.images import Size
+from nearkin.data.sources import read_catalog
+from nearkin.distributed.collectives import failing_together
+from nearkin.distributed.group import join
+from nearkin.distributed.launch import run_on_processes
+from nearkin.errors import require
+from nearkin.files import PathLike
+from nearkin.inference.model import load, prefix, prefix_width
+from nearkin.inference.passes import embed_on_all_ranks, inference_images
+from nearkin.inference.scoring import compare, count_pairs, has_matches, score_retrieval
+from nearkin.metrics.verification import FALSE_ACCEPT_RATES, check_rate
+
+
+def evaluate(
+    model: PathLike,
+    data: PathLike,
+    *,
+    gallery: PathLike | None = None,
+    rerank: bool = False,
+    verify: bool = False,
+    false_accept_rates: Sequence[float] | None = None,
+    size: int | str | Size | None = None,
+    dim: int | None = None,
+    device: str = "auto",
+    processes: int = 1,
+) -> dict[str, Any]:
+    """The metrics of `retrieval_metrics`. With no gallery, each image queries the others.
+
+    A Market-1501 style folder brings its own queries and gallery. `verify`, or any
+    `false_accept_rates`, adds `verification`, which has the rates at the model's own threshold too.
+    """
+    rates = [
+        check_rate(rate) for rate in false_accept_rates or (FALSE_ACCEPT_RATES if verify else ())
+    ]
+    if gallery is None and is_market_folder(Path(data)):
+        gallery = data
+    elif gallery is not None and not is_market_folder(Path(data)):
+        # Searching a set with itself would let every query find itself.
+        gallery = None if Path(gallery).resolve() == Path(data).resolve() else gallery
+    return run_on_processes(
+        processes, _evaluate, model, data, gallery, rerank, rates, size, dim, device
+    )
+
+
+def _evaluate(
+    model: PathLike,
+    data: PathLike,
+    gallery: PathLike | None,
+    rerank: bool,
+    rates: list[float],
+    size: int | str | Size | None,
+    dim: int | None,
+    device: str,
+) -> dict[str, Any]:
+    join(device)
+    with failing_together():
+        catalogs = [read_catalog(data, "query")]
+        if gallery is not None:
+            catalogs.append(read_catalog(gallery, "gallery"))
+        require(
+            has_matches(*catalogs),
+            f"No image in {data} has a possible match. Evaluation needs labels (class folders or a "
+            "label column) that several images share, from different cameras if those are given.",
+        )
+        loaded = load(model, size=size, device=device)
+    embedder, dim = loaded.module, prefix_width(dim, loaded.dim)
+    sides = [
+        (
+            catalog,
+            prefix(embed_on_all_ranks(embedder, inference_images(catalog, embedder.spec)), dim),
+        )
+        for catalog in catalogs
+    ]
+    comparison = compare(*sides)
+    metrics: dict[str, Any] = score_retrieval(comparison, rerank=rerank)
+    if rates:
+        pairs = count_pairs(comparison)
+        metrics["verification"] = pairs.summarise(rates)
+        if loaded.threshold is not None and dim == loaded.dim:
+            metrics["verification"]["at_model_threshold"] = pairs.rates_at(loaded.threshold)
+    return metrics

@@ -1,0 +1,87 @@
+"""Find the gallery images that are nearest to some queries."""
+
+import warnings
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from nearkin.data.catalog import Catalog
+from nearkin.data.images import Size
+from nearkin.data.sources import read_catalog
+from nearkin.errors import require
+from nearkin.files import PathLike
+from nearkin.inference.model import Model, load, prefix
+from nearkin.inference.passes import embed_batches, inference_images
+from nearkin.inference.store import is_store, read_store
+from nearkin.kernels.neighbors import top_k
+from nearkin.metrics.comparison import unit_vectors
+from nearkin.pages.search_page import write_search_page
+from nearkin.progress import progress
+
+
+def search(
+    model: PathLike,
+    gallery: PathLike,
+    query: PathLike,
+    *,
+    k: int = 5,
+    html: PathLike | None = None,
+    threshold: float | None = None,
+    size: int | str | Size | None = None,
+    device: str = "auto",
+) -> dict[str, Any]:
+    """The `k` nearest gallery images for an image, or for each image of a data set.
+
+    `gallery` is a data set or an `embed` folder. Each result has a `path`, `label`, `score` (the
+    cosine) and `match`: whether the score reaches `threshold`, by default the model's, or None.
+    """
+    require(k >= 1, f"-k must be at least 1; got {k}.")
+    require(threshold is None or -1 <= threshold <= 1, f"--threshold is a cosine; got {threshold}.")
+    require(
+        html is None or Path(html).suffix.lower() in (".html", ".htm"),
+        f"--html must name an .html file; got {html}.",
+    )
+    asked, loaded = read_catalog(query, "query"), load(model, size=size, device=device)
+    searched, vectors = _read_gallery(Path(gallery), loaded)
+    if threshold is None and vectors.shape[1] == loaded.dim:  # a prefix has other cosines
+        threshold = loaded.threshold
+    queries = prefix(_embed(loaded, asked), vectors.shape[1])
+    with progress("Searching", len(asked)) as advance:
+        scores, rows = (found.tolist() for found in top_k(queries, vectors, k, advance))
+    if html is not None:
+        write_search_page(Path(html), asked, searched, rows, scores, threshold)
+
+    def result(row: int, score: float) -> dict[str, Any]:
+        match = None if threshold is None else score >= threshold
+        label = searched.labels[row] or None
+        return {"path": searched.paths[row], "label": label, "score": score, "match": match}
+
+    return {
+        "threshold": threshold,
+        "queries": [
+            {"path": path, "results": list(map(result, its_rows, its_scores))}
+            for path, its_rows, its_scores in zip(asked.paths, rows, scores, strict=True)
+        ],
+    }
+
+
+def _read_gallery(gallery: Path, model: Model) -> tuple[Catalog, Tensor]:
+    if not is_store(gallery):
+        catalog = read_catalog(gallery, "gallery")
+        return catalog, _embed(model, catalog)
+    store = read_store(gallery)
+    require(
+        store.space_id == model.space_id,
+        f"{gallery} was embedded by another model, so its vectors mean nothing to this one. "
+        "Run `nearkin embed` again with this model.",
+    )
+    with warnings.catch_warnings(action="ignore"):  # the map is read-only, and is only read
+        return store.catalog, torch.from_numpy(store.vectors)
+
+
+def _embed(model: Model, catalog: Catalog) -> Tensor:
+    images = inference_images(catalog, model.module.spec)
+    batches = embed_batches(model.module, images, range(len(catalog)))
+    return unit_vectors("embeddings", torch.cat(list(batches)))
