@@ -90,7 +90,7 @@ class Category:
 
     def codes_beside(self, other: "Category") -> tuple[NDArray[np.int32], NDArray[np.int32]]:
         """Both columns' codes in one numbering, so that equal text has equal codes."""
-        _, shared = np.unique(np.concatenate([self.names, other.names]), return_inverse=True)
+        _, shared = sorted_distinct(np.concatenate([self.names, other.names]))
         ours, theirs = np.split(shared, [len(self.names)])
         return _renumber(self.codes, ours), _renumber(other.codes, theirs)
 
@@ -127,19 +127,27 @@ class CategoryBuilder:
         self._flush()
         seen = np.concatenate(self._chunks)
         self._chunks.clear()
-        order = np.argsort(seen, kind="stable")
-        seen = seen[order]
-        is_new = np.ones(len(seen), bool)
-        is_new[1:] = seen[1:] != seen[:-1]
-        numbers = np.empty(len(seen), np.int32)
-        numbers[order] = np.cumsum(is_new, dtype=np.int32) - 1
-        names = seen if is_new.all() else seen[is_new]
+        names, numbers = sorted_distinct(seen)
         return Category(_renumber(np.frombuffer(self._codes, np.int32), numbers), names)
 
     def _flush(self) -> None:
         self._chunks.append(np.array(list(self._recent), TEXT))
         self._chunked += len(self._recent)
         self._recent.clear()
+
+
+def sorted_distinct(values: NDArray[Any]) -> tuple[NDArray[Any], NDArray[np.int32]]:
+    """The distinct values, and the place of each value among them.
+
+    `np.unique` needs more memory, and its unstable sort can crash NumPy 2.4 on `TEXT` arrays.
+    """
+    order = np.argsort(values, kind="stable")
+    values = values[order]
+    is_new = np.ones(len(values), bool)
+    is_new[1:] = values[1:] != values[:-1]
+    places = np.empty(len(values), np.int32)
+    places[order] = np.cumsum(is_new, dtype=np.int32) - 1
+    return values if is_new.all() else values[is_new], places
 
 
 def _renumber(codes: Indices, numbers: Indices) -> NDArray[np.int32]:

@@ -12,8 +12,17 @@ from nearkin.errors import InputError
 
 Part = Literal["all", "train", "query", "gallery"]
 
-IMAGE_SUFFIXES = tuple(
-    f".{kind}" for kind in ["jpg", "jpeg", "jfif", "png", "webp", "avif", "bmp", "tif", "tiff", "gif"]
+IMAGE_SUFFIXES = (
+    ".jpg",
+    ".jpeg",
+    ".jfif",
+    ".png",
+    ".webp",
+    ".avif",
+    ".bmp",
+    ".tif",
+    ".tiff",
+    ".gif",
 )
 
 _MARKET_FOLDERS = {"train": "bounding_box_train", "query": "query", "gallery": "bounding_box_test"}

@@ -1,4 +1,4 @@
-"""What each process that `run_on_processes` starts runs: `python -m … FOLDER LAUNCHER_PID COMMAND…`."""
+"""What each process of `run_on_processes` runs. Arguments: FOLDER LAUNCHER_PID COMMAND…"""
 
 import os
 import pickle

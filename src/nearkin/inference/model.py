@@ -72,7 +72,7 @@ def prefix(embeddings: torch.Tensor, dim: int) -> torch.Tensor:
 
 
 def load(model: PathLike, *, size: int | str | Size | None = None, device: str = "auto") -> Model:
-    """Open a run folder, a model file, or "timm:NAME": a pretrained backbone as it is, at `size`."""
+    """Open a run folder, a model file, or "timm:NAME": a pretrained backbone, at `size`."""
     chosen, wanted = choose_device(device), None if size is None else parse_size(size)
     if isinstance(model, str) and model.startswith(_TIMM):
         name = model.removeprefix(_TIMM)

@@ -40,7 +40,7 @@ def embed_batches(
     rows: Sequence[int],
     stage: Callable[[Tensor], Tensor] | None = None,
 ) -> Iterator[Tensor]:
-    """Float32 embeddings of some rows, batch by batch; or the output of one `stage` of the model."""
+    """Float32 embeddings of some rows, batch by batch; or the output of a `stage` of the model."""
     device, (height, width) = embedder.mean.device, embedder.spec.size
     batch_size = max(8, _PIXELS_PER_BATCH[device.type] // (height * width))
     sampler = InferenceSampler(len(rows), batch_size, rank=0, world_size=1)

@@ -41,7 +41,7 @@ def is_store(folder: Path) -> bool:
 def write_store(
     folder: Path, catalog: Catalog, batches: Iterable[NDArray[np.float32]], dim: int, space_id: str
 ) -> dict[str, Any]:
-    """Write on all ranks together, each giving the vectors of its own rows. Returns the manifest."""
+    """Write on all ranks together, each giving its own rows' vectors. Returns the manifest."""
     building = partial_path(folder / VECTORS_FILE)
     manifest = {
         "format": FORMAT,

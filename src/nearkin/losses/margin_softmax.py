@@ -63,7 +63,8 @@ class MarginSoftmax(nn.Module):
         seed: int = 0,
     ) -> None:
         super().__init__()
-        for name, count in dict(num_classes=num_classes, dim=dim, sub_centers=sub_centers).items():
+        counts = {"num_classes": num_classes, "dim": dim, "sub_centers": sub_centers}
+        for name, count in counts.items():
             require(count >= 1, f"{name} must be at least 1; got {count}.")
         require(0 < sample_rate <= 1, f"sample_rate must be in (0, 1]; got {sample_rate}.")
         require(

@@ -1,7 +1,7 @@
 """From a run's settings to the parts that methods are made of."""
 
 import dataclasses
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import numpy as np
@@ -17,14 +17,14 @@ from nearkin.data.samplers.identities import CameraSampler, IdentitySampler, Wei
 from nearkin.data.samplers.images import ClassBalancedSampler, ShuffledSampler
 from nearkin.errors import require
 from nearkin.losses.margin_softmax import MarginSoftmax
-from nearkin.losses.margins import AdaFace, ArcFace, CircleSoftmax, CosFace
+from nearkin.losses.margins import AdaFace, ArcFace, CircleSoftmax, CosFace, Margin, NormSoftmax
 from nearkin.losses.pairs import CircleLoss, MultiSimilarityLoss, NPairLoss, PairLoss, TripletLoss
 from nearkin.optim.rows import RowAdamW, RowSGD
 from nearkin.settings.train import TrainSettings
 from nearkin.training.memory_plan import HeadPlan, free_memory
 
-_MARGINS = {
-    "softmax": lambda scale, _: CosFace(scale, 0.0),
+_MARGINS: dict[str, Callable[..., Margin]] = {
+    "softmax": lambda margin, **scale: NormSoftmax(**scale),
     "cosface": CosFace,
     "arcface": ArcFace,
     "circle": CircleSoftmax,
@@ -70,7 +70,7 @@ def _complete_column(catalog: Catalog, name: str) -> NDArray[np.int32]:
     other_way = ", or give several DATA arguments" if name == "domain" else ""
     require(
         (codes != MISSING).all(),
-        f"This sampler needs a {name} for every image. Add a `{name}` column to a table{other_way}.",
+        f"This sampler needs a {name} for every image. Add a `{name}` column{other_way}.",
     )
     return codes
 
@@ -84,7 +84,7 @@ def create_head(
     return MarginSoftmax(
         num_classes,
         dim,
-        _MARGINS[settings.loss](settings.scale, settings.margin),
+        _MARGINS[settings.loss](**_given(scale=settings.scale), margin=settings.margin),
         sample_rate=rate,
         label_smoothing=settings.label_smoothing,
         sub_centers=settings.sub_centers,

@@ -13,10 +13,8 @@ def describe_backbone(name: str) -> dict[str, Any]:
     """timm's record of a backbone: its input size, normalisation and weights."""
     # Names such as "hf-hub:…" are refused, so that opening a model file never goes online.
     if ":" in name or not timm.is_model(name):
-        raise InputError(
-            f"timm has no backbone called {name}.{did_you_mean(name.split('.')[0], timm.list_models())}"
-            " `timm.list_models()` gives the names."
-        )
+        hint = did_you_mean(name.split(".")[0], timm.list_models())
+        raise InputError(f"timm has no backbone called {name}.{hint} See `timm.list_models()`.")
     try:
         record = timm.models.get_pretrained_cfg(name)
     except RuntimeError as error:
@@ -39,8 +37,9 @@ def create_backbone(name: str, size: tuple[int, int], pretrained: bool) -> nn.Mo
     except Exception as error:  # the hub's client raises many kinds, none of them specific
         if pretrained and not isinstance(error, AssertionError | TypeError):
             raise InputError(
-                f"Cannot download the pretrained weights of {name} ({type(error).__name__}). Either "
-                f"huggingface.co is out of reach, or it lacks {record.get('hf_hub_id')}. {mend}"
+                f"Cannot download the pretrained weights of {name} ({type(error).__name__}). "
+                f"Either huggingface.co is out of reach, or it lacks {record.get('hf_hub_id')}. "
+                f"{mend}"
             ) from error
         raise InputError(f"Cannot build {name} for size {size}: {error}. Change --size.") from error
 

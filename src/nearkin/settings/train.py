@@ -88,7 +88,9 @@ class TrainSettings:
 
     loss: str = _head(
         "arcface", ("softmax", "cosface", "arcface", "circle", "adaface"), "The kind of margin.")
-    scale: float = _head(30.0, float, "Multiplies cosines into logits.", _POSITIVE)
+    scale: float | None = _head(
+        None, float, "Multiplies cosines into logits. Default: 16, more above 1,000 classes.",
+        _POSITIVE)
     margin: float = _head(0.3, float, "The margin's size; softmax has none.", "[0, 1.5]")
     label_smoothing: float = _head(0.0, float, "Share spread over all classes.", "[0, 1)")
     sample_rate: float | None = _head(

@@ -39,14 +39,14 @@ def _verdict(summary: dict[str, Any]) -> str:
         else f"At step {summary['step']:,} of {summary['total_steps']:,}. "
     )
     if summary["held_out"] == "nothing":
-        return f"{state}Quality was not measured, as nothing was held out. The run keeps its last model."
+        return f"{state}Nothing was held out, so quality was not measured. The last model is kept."
     if not (before and after):
         return f"{state}The starting model has not been measured yet."
     where = _MEASURED_ON[summary["held_out"]]
     if summary["kept_step"] == 0:
         return (
-            f"{state}Training has not improved mAP on {where}, so the run keeps the starting model: "
-            f"Recall@1 {before['recall_at_1']:.1%}, mAP {before['map']:.1%}."
+            f"{state}Training has not improved mAP on {where}, so the run keeps the starting "
+            f"model: Recall@1 {before['recall_at_1']:.1%}, mAP {before['map']:.1%}."
         )
     return (
         f"{state}On {where}, Recall@1 went from {before['recall_at_1']:.1%} to "

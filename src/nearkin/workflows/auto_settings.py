@@ -16,7 +16,7 @@ from nearkin.progress import log
 from nearkin.settings.train import TrainSettings
 from nearkin.settings.values import AUTO
 
-_EPOCHS, _BATCH_SIZE = 10.0, 64
+_EPOCHS, _BATCH_SIZE, _LOWEST_SCALE = 10.0, 64, 16
 # Below twice this many classes the head costs little beside a backbone, so sampling gains nothing.
 _CHEAP_CLASSES = 50_000
 _LOWEST_SAMPLE_RATE = 0.1  # published accuracy holds down to here
@@ -46,6 +46,8 @@ def choose_training(
     settings = fill(
         settings,
         method="supervised",
+        # The target logit must outweigh a sum over all classes, whose logarithm grows with them.
+        scale=float(max(_LOWEST_SCALE, round(2.3 * math.log(classes)))),
         epochs=None if settings.steps else _EPOCHS,
         sampler="shuffled" if settings.pair_loss == "none" else "identity",
         sample_rate=math.ceil(rate * 100) / 100,

@@ -14,7 +14,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 from torch.utils.data import Sampler
 
-from nearkin.data.columns import Indices
+from nearkin.data.columns import Indices, sorted_distinct
 from nearkin.distributed import ranks
 from nearkin.distributed.collectives import all_objects
 from nearkin.errors import require
@@ -53,7 +53,7 @@ def as_ids(name: str, values: ArrayLike, length: int | None = None) -> NDArray[n
         numbers = np.cumsum(np.bincount(array) > 0, dtype=np.int32) - 1  # needs no sort
         return numbers[array]
     require(array.dtype != object or None not in array, f"Every image needs one of the {name}.")
-    return np.unique(array, return_inverse=True)[1].astype(np.int32)
+    return sorted_distinct(array)[1]
 
 
 class PlannedSampler(Sampler[list[int]]):

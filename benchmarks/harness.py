@@ -1,0 +1,60 @@
+"""What the benchmarks share: fresh processes, timing and peak memory."""
+
+import multiprocessing
+import time
+from collections.abc import Callable
+from concurrent.futures import ProcessPoolExecutor
+from pathlib import Path
+from statistics import median
+from typing import Any, TypeVar
+
+T = TypeVar("T")
+GB = 1e9
+
+
+def isolated(function: Callable[..., T], *args: Any) -> T:
+    """Call a function in a new process, so that its peak memory and thread pools are its own."""
+    with ProcessPoolExecutor(1, mp_context=multiprocessing.get_context("spawn")) as pool:
+        return pool.submit(function, *args).result()
+
+
+def _status_gb(field: str) -> float:
+    lines = Path("/proc/self/status").read_text().splitlines()
+    return next(int(line.split()[1]) for line in lines if line.startswith(field)) * 1024 / GB
+
+
+def peak_gb() -> float:
+    """This process's peak resident size, imports included. Linux only."""
+    return _status_gb("VmHWM")
+
+
+def anonymous_gb() -> float:
+    """The resident size now, without mapped files."""
+    return _status_gb("RssAnon")
+
+
+def timed(function: Callable[..., T], *args: Any, **options: Any) -> tuple[T, float]:
+    started = time.perf_counter()
+    return function(*args, **options), time.perf_counter() - started
+
+
+def median_seconds(function: Callable[[], Any], repeats: int = 5, warmups: int = 1) -> float:
+    return median([timed(function)[1] for _ in range(warmups + repeats)][warmups:])
+
+
+def print_hardware() -> None:
+    import torch
+
+    from nearkin.kernels.hardware import has_fast_bf16
+
+    name = torch.cpu.get_capabilities().get("cpu_name", "CPU")
+    print(
+        f"{name}, {torch.backends.cpu.get_cpu_capability()}, {torch.get_num_threads()} threads, "
+        f"bf16 in hardware: {has_fast_bf16(torch.device('cpu'))}, torch {torch.__version__}",
+        flush=True,
+    )
+
+
+def print_row(*cells: object) -> None:
+    """One row of a Markdown table."""
+    print("|", " | ".join(map(str, cells)), "|", flush=True)

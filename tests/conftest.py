@@ -1,0 +1,60 @@
+import logging
+import os
+import tarfile
+from pathlib import Path
+
+import pytest
+from hypothesis import settings
+
+import nearkin
+from helpers import TINY
+from nearkin.data.synthetic import write_beetles
+
+settings.register_profile("quick", derandomize=True, max_examples=40, deadline=None, database=None)
+settings.load_profile("quick")
+
+# Processes that a test starts import its module.
+os.environ["PYTHONPATH"] = os.pathsep.join(
+    filter(None, [str(Path(__file__).parent), os.environ.get("PYTHONPATH")])
+)
+
+
+@pytest.fixture(scope="session")
+def beetles(tmp_path_factory):
+    """40 class folders of 6 images, with `beetles.csv` adding cameras."""
+    return write_beetles(tmp_path_factory.mktemp("beetles"), range(40), 6, size=32).parent
+
+
+@pytest.fixture(scope="session")
+def trained(beetles, tmp_path_factory):
+    """A finished run, which tests must not change."""
+    run = tmp_path_factory.mktemp("trained") / "run"
+    nearkin.train(beetles, run, **TINY, epochs=12, holdout=0.25, lr=5e-3, log_every=1)
+    return run
+
+
+@pytest.fixture
+def messages():
+    """What nearkin logs during the test."""
+    seen = []
+    handler = logging.Handler()
+    handler.emit = lambda record: seen.append(record.getMessage())
+    logging.getLogger("nearkin").addHandler(handler)
+    yield seen
+    logging.getLogger("nearkin").removeHandler(handler)
+
+
+@pytest.fixture(scope="session")
+def public_data(tmp_path_factory):
+    """Unpacks an archive from NEARKIN_TEST_DATA, or skips the test."""
+
+    def unpack(name):
+        archive = Path(os.environ.get("NEARKIN_TEST_DATA", "")) / name
+        if not archive.is_file():
+            pytest.skip(f"NEARKIN_TEST_DATA does not name a folder that holds {name}")
+        folder = tmp_path_factory.mktemp("public")
+        with tarfile.open(archive) as contents:
+            contents.extractall(folder, filter="data")
+        return folder
+
+    return unpack

@@ -1,0 +1,66 @@
+import json
+import subprocess
+import sys
+import time
+
+import torch
+
+from nearkin.distributed.collectives import all_objects
+from nearkin.distributed.group import join
+from nearkin.distributed.launch import run_on_processes
+
+TINY = {
+    "backbone": "test_resnet",
+    "weights": "none",
+    "size": 32,
+    "dim": 16,
+    "batch_size": 32,
+    "augment": "drawings",
+    "precision": "fp32",
+    "device": "cpu",
+}
+
+
+def flags(**settings):
+    return [f"--{name.replace('_', '-')}={value}" for name, value in settings.items()]
+
+
+def start(*arguments, **options):
+    """Start the real program."""
+    command = [sys.executable, "-m", "nearkin", *map(str, arguments)]
+    return subprocess.Popen(
+        command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True, **options
+    )
+
+
+def training_lines(run):
+    path = run / "metrics.jsonl"
+    lines = path.read_text().split("\n")[:-1] if path.exists() else []
+    return [line for line in map(json.loads, lines) if "loss" in line]
+
+
+def losses(run):
+    return [line["loss"] for line in training_lines(run)]
+
+
+def wait_for(condition, process, seconds=120):
+    deadline = time.monotonic() + seconds
+    while not condition():
+        assert process.poll() is None, process.communicate()
+        assert time.monotonic() < deadline
+        time.sleep(0.005)
+
+
+def on_ranks(processes, function, *args):
+    """Each rank's result, from real gloo processes."""
+    return run_on_processes(processes, _joined, function, args)
+
+
+def _joined(function, args):
+    join("cpu")
+    return all_objects(function(*args))
+
+
+def relative_error(actual, expected):
+    actual, expected = (torch.as_tensor(x).detach().to_dense().double() for x in (actual, expected))
+    return float((actual - expected).norm() / expected.norm().clamp_min(1e-30))
