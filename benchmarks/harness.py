@@ -1,6 +1,7 @@
 """What the benchmarks share: fresh processes, timing and peak memory."""
 
 import multiprocessing
+import threading
 import time
 from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
@@ -28,9 +29,20 @@ def peak_gb() -> float:
     return _status_gb("VmHWM")
 
 
-def anonymous_gb() -> float:
-    """The resident size now, without mapped files."""
-    return _status_gb("RssAnon")
+class AnonymousPeak:
+    """The highest resident size within a block, without mapped files, sampled every 10 ms."""
+
+    def __enter__(self) -> "AnonymousPeak":
+        self.gb, self._done = 0.0, threading.Event()
+        threading.Thread(target=self._watch, daemon=True).start()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._done.set()
+
+    def _watch(self) -> None:
+        while not self._done.wait(0.01):
+            self.gb = max(self.gb, _status_gb("RssAnon"))
 
 
 def timed(function: Callable[..., T], *args: Any, **options: Any) -> tuple[T, float]:

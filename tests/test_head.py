@@ -12,7 +12,7 @@ import oracles
 from helpers import relative_error
 from nearkin import AdaFace, ArcFace, CircleSoftmax, CosFace, InputError, MarginSoftmax, NormSoftmax
 from nearkin.distributed.ranks import share
-from nearkin.kernels import products, tiles
+from nearkin.kernels import memory, products, tiles
 from nearkin.losses.class_sampling import draw_classes, draw_count, draw_feature_mask
 
 MARGINS = [NormSoftmax, CosFace, ArcFace, CircleSoftmax, AdaFace]
@@ -196,6 +196,25 @@ def test_a_step_between_forward_and_backward_is_noticed(rate):
     nearkin.RowSGD(head.parameters()).step()
     with pytest.raises(RuntimeError, match="modified by an inplace operation"):
         stale.backward()
+
+
+@pytest.mark.parametrize("rate", [1.0, 0.5])
+def test_a_gradient_is_reused_only_once_nobody_holds_it(rate, monkeypatch):
+    monkeypatch.setattr(memory, "_HUGE_PAGE_BYTES", 1)
+    head = MarginSoftmax(301, 33, sample_rate=rate, precision="bf16")
+
+    def gradient_row(seed):
+        head.zero_grad()
+        head(*batch(seed=seed)).backward()
+        return (head.centers.grad._values() if rate < 1 else head.centers.grad).detach()[0]
+
+    held = gradient_row(0)
+    address, values = held.data_ptr(), held.clone()
+    assert gradient_row(1).data_ptr() != address
+    assert torch.equal(held, values)
+    del held
+    assert gradient_row(0).data_ptr() == address
+    assert copy.deepcopy(head)(*batch()) == head(*batch())
 
 
 def test_state_dict_carries_the_draws_on():

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 from nearkin.version import __version__ as __version__
 
 if TYPE_CHECKING:
+    from nearkin.clustering.kmeans import KMeans as KMeans
     from nearkin.data.samplers.identities import CameraSampler as CameraSampler
     from nearkin.data.samplers.identities import DomainSampler as DomainSampler
     from nearkin.data.samplers.identities import IdentitySampler as IdentitySampler
@@ -43,6 +44,7 @@ if TYPE_CHECKING:
     from nearkin.optim.gradients import clip_grad_norm as clip_grad_norm
     from nearkin.optim.rows import RowAdamW as RowAdamW
     from nearkin.optim.rows import RowSGD as RowSGD
+    from nearkin.workflows.cluster import cluster as cluster
     from nearkin.workflows.demo import demo as demo
     from nearkin.workflows.embed import embed as embed
     from nearkin.workflows.evaluate import evaluate as evaluate
@@ -51,6 +53,7 @@ if TYPE_CHECKING:
     from nearkin.workflows.train import train as train
 
 _MODULES = {
+    "clustering.kmeans": ["KMeans"],
     "data.samplers.identities": [
         "CameraSampler",
         "DomainSampler",
@@ -70,6 +73,7 @@ _MODULES = {
     "models.pooling": ["GeM"],
     "optim.gradients": ["agree_on_overflow", "clip_grad_norm"],
     "optim.rows": ["RowAdamW", "RowSGD"],
+    "workflows.cluster": ["cluster"],
     "workflows.demo": ["demo"],
     "workflows.embed": ["embed"],
     "workflows.evaluate": ["evaluate"],

@@ -11,7 +11,7 @@ import sys
 from collections.abc import Sequence
 from contextlib import redirect_stdout
 
-from nearkin.cli import demo, embed, evaluate, report, search, train
+from nearkin.cli import cluster, demo, embed, evaluate, report, search, train
 from nearkin.cli.common import Parser
 from nearkin.errors import InputError, NearkinError, Stopped
 from nearkin.progress import printable
@@ -23,6 +23,7 @@ _COMMANDS = {
     "eval": evaluate,
     "embed": embed,
     "search": search,
+    "cluster": cluster,
     "report": report,
 }
 

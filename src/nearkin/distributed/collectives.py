@@ -60,6 +60,14 @@ def all_objects(value: T) -> list[T]:
     return values
 
 
+def from_leader(value: T) -> T:
+    """Rank 0's value, on every rank."""
+    box = [value]
+    if world_size() > 1:
+        dist.broadcast_object_list(box)
+    return box[0]
+
+
 class Shares:
     """How the rows of a global array are divided among the ranks. Creating one is collective."""
 
@@ -128,4 +136,4 @@ def on_leader(action: Callable[[], T]) -> T:
     with failing_together():
         if is_leader():
             result = action()
-    return cast(T, all_objects(result)[0])
+    return cast(T, from_leader(result))

@@ -39,6 +39,12 @@ def join(device_name: str = "auto") -> torch.device:
     return device
 
 
+def join_if_launched() -> None:
+    """Under torchrun, join the other processes unless the caller already has."""
+    if under_torchrun() and not dist.is_initialized():
+        join()
+
+
 def _leave() -> None:
     if dist.is_initialized():
         dist.destroy_process_group()

@@ -65,11 +65,14 @@ def write_store(
         write_json(folder / _MANIFEST_FILE, manifest)
 
     header_bytes = on_leader(begin)
-    # Plain writes, because mapped pages that two machines share would overwrite each other.
-    with failing_together(), building.open("r+b") as file:
-        file.seek(header_bytes + own_rows(len(catalog)).start * dim * 4)
-        file.writelines(batch.tobytes() for batch in batches)
-    on_leader(finish)
+    try:
+        # Plain writes, because mapped pages that two machines share would overwrite each other.
+        with failing_together(), building.open("r+b") as file:
+            file.seek(header_bytes + own_rows(len(catalog)).start * dim * 4)
+            file.writelines(batch.tobytes() for batch in batches)
+        on_leader(finish)
+    finally:
+        building.unlink(missing_ok=True)
     return manifest
 
 

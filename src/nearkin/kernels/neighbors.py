@@ -13,9 +13,14 @@ _GROUP = 32
 
 
 def top_k(
-    queries: Tensor, table: Tensor, k: int, advance: Callable[[int], None] = lambda _: None
+    queries: Tensor,
+    table: Tensor,
+    k: int,
+    advance: Callable[[int], None] = lambda _: None,
+    *,
+    bias: Tensor | None = None,
 ) -> tuple[Tensor, Tensor]:
-    """The highest dot products, in falling order, and their rows; both (queries, min(k, rows))."""
+    """The highest dot products plus `bias`, falling, and their rows; both (queries, at most k)."""
     k = min(k, len(table))
     scores = queries.new_empty((len(queries), k))
     rows = torch.empty_like(scores, dtype=torch.int64)
@@ -23,7 +28,10 @@ def top_k(
     for asked in spans(len(queries), block):
         best, best_rows = scores[asked, :0], rows[asked, :0]
         for span in spans(len(table), _TABLE_ROWS_PER_TILE):
-            values, columns = _candidates(row_products(queries[asked], table[span]), k)
+            offsets = None if bias is None else bias[span]
+            values, columns = _candidates(
+                row_products(queries[asked], table[span], bias=offsets), k
+            )
             values = torch.cat([best, values], dim=1)
             best, chosen = values.topk(min(k, values.shape[1]))
             best_rows = torch.cat([best_rows, columns + span.start], dim=1).gather(1, chosen)

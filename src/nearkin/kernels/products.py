@@ -8,16 +8,20 @@ from torch import Tensor
 from nearkin.kernels.hardware import cpu_has
 
 
-def row_products(left: Tensor, right: Tensor, out: Tensor | None = None) -> Tensor:
-    """`left @ right.T` by the fastest route. Use the result: `out` is only an offer."""
+def row_products(
+    left: Tensor, right: Tensor, *, bias: Tensor | None = None, out: Tensor | None = None
+) -> Tensor:
+    """`left @ right.T + bias` by the fastest route. Use the result: `out` is only an offer."""
     plain_float = left.dtype == torch.float32 and left.device.type == "cpu"
     if plain_float and left.numel() and right.numel() and _onednn_is_faster():
-        return _onednn_products(left, right)
-    return torch.mm(left, right.T, out=out)
+        return _onednn_products(left, right, bias)
+    if bias is None:
+        return torch.mm(left, right.T, out=out)
+    return torch.addmm(bias, left, right.T, out=out)
 
 
-def _onednn_products(left: Tensor, right: Tensor) -> Tensor:
-    products: Tensor = torch.ops.mkldnn._linear_pointwise(left, right, None, "none", [], "")
+def _onednn_products(left: Tensor, right: Tensor, bias: Tensor | None = None) -> Tensor:
+    products: Tensor = torch.ops.mkldnn._linear_pointwise(left, right, bias, "none", [], "")
     return products
 
 

@@ -14,8 +14,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from nearkin.kernels.memory import Recycler
 from nearkin.kernels.products import row_products
-from nearkin.kernels.tiles import allocate, inverse_norms, read_rows, spans, tile_rows
+from nearkin.kernels.tiles import inverse_norms, read_rows, spans, tile_rows
 
 # Half-precision products up to this size wait for the backward pass, which saves one in four.
 _KEPT_PRODUCT_BYTES = 1 << 28
@@ -52,6 +53,13 @@ class NegativeSummary(NamedTuple):
     rivals: Tensor  # how many are at least as near as the target
 
 
+class Workspace:
+    """The two large buffers of a step, kept for the next."""
+
+    def __init__(self) -> None:
+        self.products, self.gradient = Recycler(), Recycler()
+
+
 class _Tile(NamedTuple):
     span: slice
     centers: Tensor  # (T·K, d) float32
@@ -77,7 +85,9 @@ class TiledSoftmax:
         rule: NegativeRule,
         mask: Tensor | None,
         dtype: torch.dtype,
+        workspace: Workspace,
     ) -> None:
+        self._workspace = workspace
         self.rows, self.rule, self.mask, self.dtype = rows, rule, mask, dtype
         self._positions, self._images = targets.sort()
         self._host_positions = self._positions.cpu().numpy()  # read once, not once per tile
@@ -93,7 +103,7 @@ class TiledSoftmax:
         batch, per_class = len(embeddings), table.shape[1]
         shape = (self._sample_size(table) * per_class, batch)
         if keep and self.dtype.itemsize == 2 and 2 * shape[0] * batch <= _KEPT_PRODUCT_BYTES:
-            self._kept = allocate(shape, self.dtype, table.device)
+            self._kept = self._workspace.products(shape, self.dtype, table.device)
         operand = embeddings.to(self.dtype)
         bar = target_cosines * self.rule.scale
         # A finite floor keeps an image with no negatives here clear of inf − inf.
@@ -133,7 +143,7 @@ class TiledSoftmax:
         transposed = operand.T.contiguous()  # (d, B)
         embedding_gradient = torch.zeros_like(embeddings)
         shape = (self._sample_size(table), per_class, dim)
-        row_gradient = allocate(shape, table.dtype, table.device)
+        row_gradient = self._workspace.gradient(shape, table.dtype, table.device)
         for tile in self._tiles(table, batch):
             products = self._kept_products(tile, per_class)
             if products is None:
@@ -155,12 +165,11 @@ class TiledSoftmax:
             weights = weights.mul_(tile.inverse_norms * self.rule.scale).to(self.dtype)
 
             embedding_gradient += row_products(weights.T, tile.operand.T)
-            gradient = row_gradient[tile.span].view(-1, dim)
-            offer = gradient if self.dtype == gradient.dtype else None
-            gradient.copy_(row_products(weights, transposed, out=offer))
+            gradient = row_products(weights, transposed).float()
             # A centre's length changes no cosine, so its gradient has no part along it.
             along = torch.linalg.vecdot(gradient, tile.centers)[:, None] * tile.inverse_norms**2
-            gradient.addcmul_(tile.centers, along, value=-1)
+            out = row_gradient[tile.span].view(-1, dim)
+            torch.addcmul(gradient, tile.centers, along, value=-1, out=out)
         self._kept = None
         return embedding_gradient, row_gradient
 
@@ -169,7 +178,7 @@ class TiledSoftmax:
 
     def _tiles(self, table: Tensor, batch: int) -> Iterator[_Tile]:
         _, per_class, dim = table.shape
-        length = tile_rows(per_class * max(batch, dim), table.device)
+        length = tile_rows(per_class * max(batch, dim // 2), table.device)
         for span in spans(self._sample_size(table), length):
             centers = read_rows(table, self.rows, span).view(-1, dim)
             if self.mask is not None:

@@ -1,19 +1,19 @@
 """Cutting tables into tiles, and moving rows between tables and tiles."""
 
-import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 
-import numpy as np
 import torch
 from torch import Tensor
 
+from nearkin.kernels.memory import let_malloc_keep_tiles
+
 _CPU_TILE_VALUES = 1 << 19  # 2 MB of float32, so that a few tiles stay in the cache together
 _GPU_TILE_VALUES = 1 << 26  # large enough to hide kernel launches
-_HUGE_PAGE_BYTES = 1 << 22
 
 
 def tile_rows(width: int, device: torch.device) -> int:
     """How many rows of this width make one tile."""
+    let_malloc_keep_tiles()
     values = _CPU_TILE_VALUES if device.type == "cpu" else _GPU_TILE_VALUES
     return max(64, values // max(1, width))
 
@@ -22,19 +22,6 @@ def spans(total: int, length: int) -> Iterator[slice]:
     """Consecutive slices of at most `length` that cover `range(total)`."""
     for start in range(0, total, length):
         yield slice(start, min(start + length, total))
-
-
-def allocate(shape: Sequence[int], dtype: torch.dtype, device: torch.device) -> Tensor:
-    """An uninitialised tensor that is cheap to touch for the first time.
-
-    NumPy asks Linux for huge pages and PyTorch does not. Faulting a gradient in by 4 KB pages
-    costs about as much as computing it.
-    """
-    size = math.prod(shape) * dtype.itemsize
-    if device.type != "cpu" or size < _HUGE_PAGE_BYTES:
-        return torch.empty(shape, dtype=dtype, device=device)
-    storage = torch.from_numpy(np.empty(size, np.uint8)).untyped_storage()
-    return torch.empty(0, dtype=dtype).set_(storage, 0, shape)
 
 
 def read_rows(table: Tensor, rows: Tensor | None, span: slice) -> Tensor:

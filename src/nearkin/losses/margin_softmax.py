@@ -9,8 +9,9 @@ from torch import Tensor, nn
 from nearkin.distributed.ranks import overlap, own_rows, within
 from nearkin.errors import InputError, require
 from nearkin.kernels.hardware import FLOAT_TYPES, choose_precision
-from nearkin.kernels.softmax import TiledSoftmax
-from nearkin.kernels.tiles import allocate, unit_rows
+from nearkin.kernels.memory import allocate
+from nearkin.kernels.softmax import TiledSoftmax, Workspace
+from nearkin.kernels.tiles import unit_rows
 from nearkin.losses.batches import IGNORED_LABEL, gather_batch
 from nearkin.losses.class_sampling import draw_classes, draw_feature_mask
 from nearkin.losses.margins import CosFace, Margin
@@ -93,6 +94,7 @@ class MarginSoftmax(nn.Module):
         self.centers = nn.Parameter(_random_centers(self.rows, row_shape, seed))
         self.register_buffer("draws", torch.tensor(0))
         self.top1 = self.top5 = torch.tensor(0.0)
+        self._workspace = Workspace()
 
     def forward(self, embeddings: Tensor, labels: Tensor) -> Tensor:
         """The loss of embeddings (n, dim), of any length, with class ids (n,). −100 is ignored."""
@@ -141,7 +143,7 @@ class MarginSoftmax(nn.Module):
         targets = torch.where(owned, positions, -1)
         rule = dataclasses.replace(self.margin._negative_rule(), filter_above=self.filter_above)
         dtype = FLOAT_TYPES[choose_precision(self.precision, device)]
-        softmax = TiledSoftmax(rows, targets, rule, mask, dtype)
+        softmax = TiledSoftmax(rows, targets, rule, mask, dtype, self._workspace)
         sums = self.label_smoothing > 0
         return score_classes(unit_rows(embeddings), self.centers, softmax, targets, sums=sums)
 

@@ -119,7 +119,7 @@ def create_optimizers(
 ) -> list[torch.optim.Optimizer]:
     """One optimiser for the network and one for the tables of rows."""
     trained = [parameter for parameter in replicated if parameter.requires_grad]
-    groups = [
+    groups: list[dict[str, Any]] = [
         {"params": [p for p in trained if p.ndim > 1]},
         {"params": [p for p in trained if p.ndim <= 1], "weight_decay": 0.0},  # norms and biases
     ]

@@ -90,7 +90,7 @@ class Supervised(Method):
             means = unit_rows(sums)[self.head.rows.start : self.head.rows.stop]
             centers = self.head.centers
             # Added to the small random start, which keeps a class's sub-centres apart.
-            centers += (means if centers.ndim == 2 else means[:, None]).to(centers.device)
+            centers.add_((means if centers.ndim == 2 else means[:, None]).to(centers.device))
 
     def _starting_sample(self) -> Catalog:
         """A few images of every class if that is affordable, and otherwise of any."""

@@ -60,7 +60,7 @@ class Embedder(nn.Module):
             f"{self.dim}. Leave out --dim, or use --neck linear.",
         )
         self.neck = _create_neck(spec.neck, width, self.dim)
-        self.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+        self.to(memory_format=torch.channels_last)
 
     @property
     def neck_has_trained(self) -> bool:

@@ -8,7 +8,8 @@ from torch import Tensor
 from torch.optim.sgd import sgd
 
 from nearkin.errors import require
-from nearkin.kernels.tiles import allocate, read_rows, spans, tile_rows, write_rows
+from nearkin.kernels.memory import allocate
+from nearkin.kernels.tiles import read_rows, spans, tile_rows, write_rows
 
 Parameters = Iterable[Tensor] | Iterable[dict[str, Any]]
 

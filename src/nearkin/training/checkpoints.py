@@ -126,11 +126,12 @@ def save_checkpoint(
     return folder
 
 
-def set_aside(folder: Path) -> None:
-    """Rename a damaged checkpoint, so that it is neither tried nor counted again."""
-    target = folder.with_name(f"damaged-{folder.name}")
-    shutil.rmtree(target, ignore_errors=True)
-    folder.rename(target)
+def set_aside(damaged: Iterable[Path]) -> None:
+    """Rename damaged checkpoints, so that they are neither tried nor counted again."""
+    for folder in damaged:
+        target = folder.with_name(f"damaged-{folder.name}")
+        shutil.rmtree(target, ignore_errors=True)
+        folder.rename(target)
 
 
 def _prepare(building: Path) -> None:

@@ -69,7 +69,7 @@ class Trainer:
                 log.warning(f"The checkpoint {folder} is damaged: {error}. Trying the one before.")
                 damaged.append(folder)
                 continue
-            on_leader(lambda: [set_aside(each) for each in damaged])
+            on_leader(lambda: set_aside(damaged))
             on_leader(lambda: self._run.rewind_metrics(self._stepper.step))
             log.info(f"Resuming after step {self._stepper.step:,}.")
             return

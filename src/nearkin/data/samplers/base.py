@@ -16,7 +16,7 @@ from torch.utils.data import Sampler
 
 from nearkin.data.columns import Indices, sorted_distinct
 from nearkin.distributed import ranks
-from nearkin.distributed.collectives import all_objects
+from nearkin.distributed.collectives import from_leader
 from nearkin.errors import require
 from nearkin.seeds import generator
 
@@ -51,7 +51,7 @@ def as_ids(name: str, values: ArrayLike, length: int | None = None) -> NDArray[n
     require(length in (None, len(array)), f"Expected {length} {name}; got {len(array)}.")
     if array.dtype.kind in "iu" and array.min() >= 0 and array.max() < 4 * len(array):
         numbers = np.cumsum(np.bincount(array) > 0, dtype=np.int32) - 1  # needs no sort
-        return numbers[array]
+        return numbers.take(array)
     require(array.dtype != object or None not in array, f"Every image needs one of the {name}.")
     return sorted_distinct(array)[1]
 
@@ -81,7 +81,7 @@ class PlannedSampler(Sampler[list[int]]):
             draws_per_epoch is None or draws_per_epoch >= 1,
             f"draws_per_epoch must be at least 1; got {draws_per_epoch}.",
         )
-        self.seed = all_objects(secrets.randbits(63))[0] if seed is None else seed
+        self.seed = from_leader(secrets.randbits(63)) if seed is None else seed
         self.batch_size = sum(stream.size for stream in streams)
         self.batches_per_epoch = (
             max(stream.batches for stream in streams)

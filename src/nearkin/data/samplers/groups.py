@@ -52,8 +52,8 @@ class IdentityGroups:
         def indices(batch: int) -> Indices:
             identities = owners[batch, :, None]  # (P, 1)
             places = turns[batch, :, None] * self._group_size + np.arange(self._group_size)
-            chosen = members[self._starts[identities] + places % self._counts[identities]].ravel()
-            return chosen if self._images is None else self._images[chosen]
+            chosen = members.take(self._starts[identities] + places % self._counts[identities])
+            return np.ravel(chosen if self._images is None else self._images[chosen])
 
         return indices
 

@@ -1,0 +1,41 @@
+"""The two sets that the k-means benchmarks use."""
+
+import gzip
+from pathlib import Path
+
+import numpy as np
+from PIL import Image
+
+import nearkin
+
+
+def unit(rows: np.ndarray) -> np.ndarray:
+    return rows / np.linalg.norm(rows, axis=1, keepdims=True)
+
+
+def fashion_features(folder: Path, cache: Path) -> np.ndarray:
+    """Fashion-MNIST through pretrained ResNet-18 at 64 px, centred and unit: (70000, 512)."""
+    if not cache.exists():
+        files = [folder / f"{part}-images-idx3-ubyte.gz" for part in ("train", "t10k")]
+        pixels = b"".join(gzip.decompress(file.read_bytes())[16:] for file in files)
+        images = np.frombuffer(pixels, np.uint8).reshape(-1, 28, 28)
+        model = nearkin.load("timm:resnet18.a1_in1k", size=64)
+        parts = np.array_split(images, 14)
+        vectors = np.concatenate([model.embed(map(Image.fromarray, part)) for part in parts])
+        np.save(cache, unit(vectors - vectors.mean(0)))
+    return np.load(cache)
+
+
+def fill_with_identities(out: np.ndarray, identities: int) -> np.ndarray:
+    """Unit points around overlapping identities, a hundred of which share each group."""
+    random, dim = np.random.default_rng(0), out.shape[1]
+    groups = random.standard_normal((identities // 100, dim), np.float32)
+    centers = 0.7 * groups[random.integers(len(groups), size=identities)]
+    centers += random.standard_normal(centers.shape, np.float32)
+    rotation = np.linalg.qr(random.standard_normal((dim, dim)))[0]
+    mixing = (np.arange(1, dim + 1)[:, None] ** -0.3 * rotation).astype(np.float32)
+    for start in range(0, len(out), 100_000):
+        part = out[start : start + 100_000]
+        noise = 0.8 * random.standard_normal(part.shape, np.float32)
+        part[:] = unit((centers[random.integers(identities, size=len(part))] + noise) @ mixing)
+    return out

@@ -1,0 +1,39 @@
+"""Group stored vectors by k-means."""
+
+import argparse
+from typing import Any
+
+import nearkin
+from nearkin.cli.common import add_processes
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("vectors", metavar="VECTORS", help="A .npy file, or a folder that `embed` wrote.")
+    add("--clusters", type=int, metavar="N", required=True, help="How many to make.")
+    add("--out", metavar="DIR", required=True, help="The folder to write.")
+    add("--euclidean", dest="spherical", action="store_false", help="Use distance, not cosine.")
+    add("--algorithm", choices=("auto", "lloyd", "two-level"))
+    add("--precision", choices=("auto", "fp32", "bf16", "int8"))
+    add("--init", metavar="FILE", help="A .npy file of centres to start from.")
+    add("--max-iter", type=int, metavar="N", help="The most steps. Default: 100.")
+    add("--tol", type=float, help="Stop when a step gains less than this share. Default: 0.002.")
+    add("--memory-gb", type=float, metavar="GB", help="Input in use at a time. Default: 2.")
+    add("--seed", type=int, metavar="N")
+    add_processes(parser)
+
+
+def run(**arguments: Any) -> dict[str, Any]:
+    return nearkin.cluster(**arguments)
+
+
+def describe(summary: dict[str, Any]) -> str:
+    cosine, sizes = summary["mean_cosine"], summary["sizes"]
+    return (
+        f"{summary['clusters']:,} clusters of {summary['points']:,} points, after "
+        f"{summary['iterations']} steps of {summary['algorithm']} in {summary['precision']}.\n"
+        f"Inertia {summary['inertia']:.6g}"
+        f"{'' if cosine is None else f', mean cosine to the centre {cosine:.4f}'}.\n"
+        f"Sizes: {', '.join(f'{name} {size:,}' for name, size in sizes.items())}; "
+        f"{summary['empty_clusters']:,} empty."
+    )

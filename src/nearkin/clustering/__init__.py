@@ -1,0 +1,1 @@
+"""k-means, on any number of processes and on data larger than memory."""

@@ -1,0 +1,214 @@
+"""The k-means estimator."""
+
+import inspect
+import numbers
+import secrets
+from typing import Any, Self
+
+import numpy as np
+import torch
+from numpy.typing import ArrayLike, NDArray
+from torch import Tensor
+
+from nearkin.clustering.assignment import PRECISIONS, FullAssignment, Probe
+from nearkin.clustering.partition import Partition
+from nearkin.clustering.points import Points, Rows, as_matrix
+from nearkin.clustering.seeding import spread_centers
+from nearkin.clustering.two_level import TwoLevelAssignment
+from nearkin.distributed.collectives import all_sum, from_leader
+from nearkin.distributed.group import join_if_launched
+from nearkin.errors import InputError, did_you_mean, require, require_choice
+from nearkin.kernels.nearest import NearestCenter
+from nearkin.progress import log, progress
+from nearkin.seeds import generator
+
+ALGORITHMS = ("auto", "lloyd", "two-level")
+
+_PROBE_POINTS = 1024
+_TWO_LEVEL_FROM_CLUSTERS, _TWO_LEVEL_FROM_PAIRS = 512, 2e7  # below either, Lloyd is about as quick
+
+
+class KMeans:
+    """k-means in the style of scikit-learn. Under torchrun, each rank passes its own rows.
+
+    Args:
+        spherical: cluster by cosine, with unit centres. Otherwise by Euclidean distance.
+        algorithm: "lloyd" compares every point with every centre, and "two-level" with nearby
+            ones only. "auto" takes the second when it is faster.
+        precision: of the assignment: "auto", "fp32", "bf16" or "int8". A low precision is checked
+            on a sample at every step, and dropped if it loses more than 0.1%.
+        init: centres (n_clusters, width) to start from.
+        max_iter: the most updates of the centres.
+        tol: stop when a step lowers the inertia by less than this share. At 0, when no point moves.
+        memory_gb: how much of the input is read out of order at a time. The input is never copied,
+            so a memory map needs only this much to stay in memory.
+        random_state: None draws a seed, the same on all ranks.
+
+    Attributes:
+        labels_: (rows,) for this rank's rows.
+        cluster_centers_: (n_clusters, width), float32; float64 if the input is.
+        cluster_sizes_: (n_clusters,) over all ranks.
+        inertia_: the sum of squared distances to the centres; from unit rows if spherical.
+        n_iter_, algorithm_, precision_: the steps taken, the route, and the last step's precision.
+    """
+
+    def __init__(
+        self,
+        n_clusters: int,
+        *,
+        spherical: bool = True,
+        algorithm: str = "auto",
+        precision: str = "auto",
+        init: ArrayLike | None = None,
+        max_iter: int = 100,
+        tol: float = 2e-3,
+        memory_gb: float = 2.0,
+        random_state: int | None = 0,
+    ) -> None:
+        self.n_clusters, self.spherical = n_clusters, spherical
+        self.algorithm, self.precision, self.init = algorithm, precision, init
+        self.max_iter, self.tol = max_iter, tol
+        self.memory_gb, self.random_state = memory_gb, random_state
+
+    def get_params(self, deep: bool = True) -> dict[str, Any]:
+        """The constructor's arguments."""
+        return {name: getattr(self, name) for name in inspect.signature(type(self)).parameters}
+
+    def set_params(self, **params: Any) -> Self:
+        """Change the constructor's arguments."""
+        known = self.get_params()
+        for name, value in params.items():
+            require(name in known, f"KMeans has no parameter {name}.{did_you_mean(name, known)}")
+            setattr(self, name, value)
+        return self
+
+    def fit(self, x: ArrayLike, y: object = None) -> Self:
+        """Cluster the rows of an array, a memory map or a tensor. `y` is ignored."""
+        self._check_params()
+        join_if_launched()
+        seed = from_leader(secrets.randbits(63)) if self.random_state is None else self.random_state
+        random = generator(seed, "k-means")
+        with torch.no_grad(), torch.autocast("cpu", enabled=False):
+            points = Points(x, self.spherical, self.memory_gb * 1e9)
+            zero_rows = int(all_sum(torch.tensor(points.local.source_rows - len(points.local))))
+            aside = f", apart from {zero_rows:,} zero rows" if zero_rows else ""
+            require(
+                self.n_clusters <= len(points),
+                f"Cannot make {self.n_clusters:,} clusters of {len(points):,} points{aside}.",
+            )
+            assign, centers = self._start(points, random)
+            partition = Partition(points, self.n_clusters)
+            centers = self._iterate(assign, centers, partition)
+            self._keep(assign, centers, partition, zero_rows)
+        return self
+
+    def fit_predict(self, x: ArrayLike, y: object = None) -> NDArray[np.int64]:
+        """`fit`, then `labels_`."""
+        return self.fit(x).labels_
+
+    def predict(self, x: ArrayLike) -> NDArray[np.int64]:
+        """Each row's nearest centre, by a full search in float32. It is not collective."""
+        if not hasattr(self, "cluster_centers_"):
+            raise InputError("Call fit before predict.")
+        array, width = as_matrix(x), self.cluster_centers_.shape[1]
+        require(array.shape[1] == width, f"Expected rows of width {width}; got {array.shape[1]}.")
+        rows = Rows(array, self.spherical)
+        rows.origin = self._origin
+        search = NearestCenter(_shifted(torch.from_numpy(self.cluster_centers_), rows.origin))
+        labels = torch.empty(len(rows), dtype=torch.int64)
+        with torch.autocast("cpu", enabled=False), progress("Labelling", len(rows)) as advance:
+            for span in rows.tiles():
+                labels[span] = search(rows.read(span))
+                advance(span.stop - span.start)
+        return rows.with_zero_rows(labels)
+
+    def _check_params(self) -> None:
+        for name in ("n_clusters", "max_iter"):
+            value = getattr(self, name)
+            is_count = isinstance(value, numbers.Integral) and int(value) >= 1
+            require(is_count, f"{name} must be a whole number from 1; got {value!r}.")
+        require_choice("algorithm", self.algorithm, ALGORITHMS)
+        require_choice("precision", self.precision, PRECISIONS)
+        require(self.tol >= 0, f"tol must not be negative; got {self.tol}.")
+        require(self.memory_gb > 0, f"memory_gb must be positive; got {self.memory_gb}.")
+
+    def _start(self, points: Points, random: np.random.Generator) -> tuple[FullAssignment, Tensor]:
+        count, probe_rows = self.n_clusters, points.draw(_PROBE_POINTS, random)
+        points.move_origin_to(probe_rows)
+        given, probe = self._given_centers(points), Probe(points, probe_rows)
+        is_large = (
+            count >= _TWO_LEVEL_FROM_CLUSTERS and count * len(points) >= _TWO_LEVEL_FROM_PAIRS
+        )
+        by_size = "two-level" if is_large else "lloyd"
+        self.algorithm_ = by_size if self.algorithm == "auto" else self.algorithm
+        if self.algorithm_ == "lloyd":
+            centers = spread_centers(points, count, random) if given is None else given
+            return FullAssignment(points, probe, self.precision), centers
+        assign = TwoLevelAssignment(points, probe, self.precision, count, random)
+        return assign, assign.first_centers(count, random) if given is None else given
+
+    def _given_centers(self, points: Points) -> Tensor | None:
+        if self.init is None:
+            return None
+        shape = (self.n_clusters, points.dim)
+        require(not isinstance(self.init, str), f"init takes centres of shape {shape}, or None.")
+        array = as_matrix(self.init)
+        require(array.shape == shape, f"init must have shape {shape}; got {array.shape}.")
+        rows = Rows(array, self.spherical)
+        require(len(rows) == len(array), "init has a zero row, which gives no direction.")
+        rows.origin = points.local.origin
+        return from_leader(rows.read(slice(None)).clone())
+
+    def _iterate(self, assign: FullAssignment, centers: Tensor, partition: Partition) -> Tensor:
+        inertia, reseeded, rows = np.inf, 0, len(partition.labels)
+        for step in range(1, self.max_iter + 2):
+            with progress(f"k-means step {step}", rows) as advance:
+                assign(centers, partition, advance)
+            moved = partition.synchronise()
+            before, inertia = inertia, from_leader(partition.inertia(centers))
+            self.n_iter_ = min(step, self.max_iter)
+            log.debug(f"k-means step {step}: inertia {inertia:.6g}, {moved:,} points moved.")
+            if step > self.max_iter:
+                break
+            settled = moved == 0 or (self.tol > 0 and before - inertia <= self.tol * inertia)
+            has_few_empty = int((partition.counts == 0).sum()) <= self.tol * self.n_clusters
+            if settled and has_few_empty:
+                break
+            reseeded = partition.reseed_empty(centers)
+            if settled and not reseeded:
+                break
+            centers = partition.means(centers)
+        with progress("Labelling", rows) as advance:
+            assign.finish(centers, partition, advance)
+        partition.synchronise()
+        return centers
+
+    def _keep(
+        self, assign: FullAssignment, centers: Tensor, partition: Partition, zero_rows: int
+    ) -> None:
+        local = partition.points.local
+        self._origin, self.precision_ = local.origin, assign.precision
+        self.labels_ = local.with_zero_rows(partition.labels)
+        self.inertia_, self.cluster_sizes_ = partition.inertia(centers), partition.counts.numpy()
+        whole = centers if local.origin is None else centers + local.origin
+        self.cluster_centers_: NDArray[np.floating[Any]] = whole.to(local.dtype).numpy()
+        if zero_rows:
+            self.cluster_sizes_[0] += zero_rows
+            log.warning(
+                f"{zero_rows:,} rows are all zeros and have no direction. They took no part in the "
+                "fit, and have label 0."
+            )
+        if empty := int((self.cluster_sizes_ == 0).sum()):
+            log.warning(
+                f"{empty:,} of {self.n_clusters:,} clusters are empty. The usual cause is data "
+                "with fewer distinct points than that."
+            )
+        if isinstance(assign, TwoLevelAssignment) and assign.was_capped:
+            log.info(
+                "k-means limited how many centres each point meets, which trades some quality for "
+                'time. algorithm="lloyd" compares with all of them.'
+            )
+
+
+def _shifted(centers: Tensor, origin: Tensor | None) -> Tensor:
+    return (centers if origin is None else centers - origin).float()

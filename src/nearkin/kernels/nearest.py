@@ -1,0 +1,125 @@
+"""The nearest centre of each point, in float32, bf16 or int8.
+
+The nearest centre has the highest point · centre − |centre|² / 2, so a search is a matrix product
+with a bias, and an arg-max.
+"""
+
+import copy
+from functools import cache
+from typing import Self
+
+import torch
+from torch import Tensor
+
+from nearkin.kernels.hardware import cpu_has, has_fast_bf16
+from nearkin.kernels.products import row_products
+from nearkin.kernels.tiles import spans, tile_rows
+
+_CENTERS_PER_TILE = 2048
+_INT8_LIMIT = 127
+
+
+class NearestCenter:
+    """Centres (K, d), prepared once for many searches in float32."""
+
+    def __init__(self, centers: Tensor) -> None:
+        self._operand, self._bias = centers, centers.square().sum(1) / -2
+
+    def among(self, rows: Tensor) -> Self:
+        """The same search over only these centres. Results count within `rows`."""
+        few = copy.copy(self)
+        few._operand, few._bias = self._operand.index_select(0, rows), self._bias[rows]
+        return few
+
+    def __call__(self, points: Tensor) -> Tensor:
+        """(n,) for float32 points (n, d). The first centre wins a tie."""
+        count = len(self._operand)
+        length = tile_rows(min(count, _CENTERS_PER_TILE), points.device)
+        labels = torch.empty(len(points), dtype=torch.int64, device=points.device)
+        for block in spans(len(points), length):
+            tile, best = points[block], None
+            for span in spans(count, _CENTERS_PER_TILE):
+                scores = self._scores(tile, span)
+                columns = _arg_max(scores)
+                if count <= _CENTERS_PER_TILE:
+                    labels[block] = columns
+                    break
+                peaks = scores.gather(1, columns[:, None])[:, 0]
+                if best is not None:
+                    columns = torch.where(peaks > best, columns + span.start, labels[block])
+                    peaks = torch.maximum(peaks, best)
+                labels[block], best = columns, peaks
+        return labels
+
+    def _scores(self, points: Tensor, span: slice) -> Tensor:
+        return row_products(points, self._operand[span], bias=self._bias[span])
+
+
+class NearestCenterBf16(NearestCenter):
+    """Measures from the centres' mean, so that no digits go on what all points share."""
+
+    def __init__(self, centers: Tensor) -> None:
+        self._origin = centers.mean(0)
+        rounded = (centers - self._origin).bfloat16()
+        super().__init__(rounded.float())
+        self._operand = rounded
+
+    def __call__(self, points: Tensor) -> Tensor:
+        return super().__call__((points - self._origin).bfloat16())
+
+    def _scores(self, points: Tensor, span: slice) -> Tensor:
+        return row_products(points, self._operand[span]).float().add_(self._bias[span])
+
+
+class NearestCenterInt8(NearestCenter):
+    """Rounds points and centres to one grid, which is set by the centres and a sample of points.
+
+    A point that falls off the grid is searched in float32 instead.
+    """
+
+    def __init__(self, centers: Tensor, sample: Tensor) -> None:
+        self._exact, self._origin = NearestCenter(centers), centers.mean(0)
+        centers = centers - self._origin
+        typical = (sample - self._origin).abs().amax(1).quantile(0.99)
+        self._scale = _INT8_LIMIT / torch.maximum(centers.abs().max(), typical).clamp_min(1e-30)
+        super().__init__(centers.mul_(self._scale).round_())
+        self._operand, self._bias = self._operand.to(torch.int8), self._bias.int()
+
+    def among(self, rows: Tensor) -> Self:
+        few = super().among(rows)
+        few._exact = self._exact.among(rows)
+        return few
+
+    def __call__(self, points: Tensor) -> Tensor:
+        rounded = (points - self._origin).mul_(self._scale).round_()
+        outside = (rounded.abs().amax(1) > _INT8_LIMIT).nonzero()[:, 0]
+        labels = super().__call__(rounded.to(torch.int8))
+        labels[outside] = self._exact(points[outside])
+        return labels
+
+    def _scores(self, points: Tensor, span: slice) -> Tensor:
+        return torch._int_mm(points, self._operand[span].T).add_(self._bias[span])
+
+
+def fast_precisions() -> list[str]:
+    """The precisions that beat float32 on this CPU, fastest first."""
+    has_int8 = cpu_has("avx512_vnni", "amx_int8") and int8_is_exact()
+    return ["int8"] * has_int8 + ["bf16"] * has_fast_bf16(torch.device("cpu"))
+
+
+@cache
+def int8_is_exact() -> bool:
+    """The product is a private operator, and saturates on some CPUs. Check it at the extremes."""
+    left, right = (torch.arange(2 * 33 * 67.0).view(2, 33, 67).sin().sign() * _INT8_LIMIT).int()
+    try:
+        return torch.equal(
+            torch._int_mm(left.to(torch.int8), right.to(torch.int8).T), left @ right.T
+        )
+    except (AttributeError, RuntimeError):
+        return False
+
+
+def _arg_max(scores: Tensor) -> Tensor:
+    if scores.device.type == "cpu":  # NumPy's is vectorised and PyTorch's is not
+        return torch.from_numpy(scores.numpy().argmax(1))
+    return scores.argmax(1)

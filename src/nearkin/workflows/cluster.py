@@ -1,0 +1,112 @@
+"""Cluster stored vectors."""
+
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+
+from nearkin.clustering.kmeans import KMeans
+from nearkin.clustering.points import as_matrix, gathered
+from nearkin.distributed.collectives import failing_together, on_leader
+from nearkin.distributed.group import join
+from nearkin.distributed.launch import run_on_processes
+from nearkin.distributed.ranks import own_rows
+from nearkin.errors import InputError, require
+from nearkin.files import (
+    PathLike,
+    check_output_folder,
+    has_format,
+    make_folder,
+    replacing,
+    write_json,
+)
+from nearkin.inference.store import read_vectors
+
+FORMAT, FORMAT_VERSION = "nearkin-clusters", 1
+
+_SUMMARY_FILE = "clusters.json"
+_QUANTILES = {"min": 0, "p10": 0.1, "median": 0.5, "p90": 0.9, "max": 1}
+
+
+def cluster(
+    vectors: PathLike,
+    out: PathLike,
+    *,
+    clusters: int,
+    spherical: bool = True,
+    algorithm: str = "auto",
+    precision: str = "auto",
+    init: PathLike | None = None,
+    max_iter: int = 100,
+    tol: float = 2e-3,
+    memory_gb: float = 2.0,
+    seed: int = 0,
+    processes: int = 1,
+) -> dict[str, Any]:
+    """Run `KMeans` on a .npy file or an `embed` folder; write `labels.npy` and `centers.npy`.
+
+    Returns the objective and the spread of cluster sizes, which `clusters.json` also holds.
+    """
+    kmeans = KMeans(
+        clusters,
+        spherical=spherical,
+        algorithm=algorithm,
+        precision=precision,
+        init=None if init is None else np.array(_open(Path(init))),
+        max_iter=max_iter,
+        tol=tol,
+        memory_gb=memory_gb,
+        random_state=seed,
+    )
+    return run_on_processes(processes, _cluster, Path(vectors), Path(out), kmeans)
+
+
+def _cluster(vectors: Path, out: Path, kmeans: KMeans) -> dict[str, Any]:
+    join("cpu")
+    with failing_together():
+        everything = _open(vectors)
+        check_output_folder(out, "a folder of clusters", has_format(out / _SUMMARY_FILE, FORMAT))
+    rows = own_rows(len(everything))
+    labels = gathered(torch.from_numpy(kmeans.fit_predict(everything[rows.start : rows.stop])))
+    sizes, mean_cost = kmeans.cluster_sizes_, kmeans.inertia_ / len(everything)
+    summary = {
+        "format": FORMAT,
+        "format_version": FORMAT_VERSION,
+        "points": len(everything),
+        "clusters": kmeans.n_clusters,
+        "inertia": kmeans.inertia_,
+        "mean_cosine": 1 - mean_cost / 2 if kmeans.spherical else None,
+        "iterations": kmeans.n_iter_,
+        "algorithm": kmeans.algorithm_,
+        "precision": kmeans.precision_,
+        "empty_clusters": int((sizes == 0).sum()),
+        "sizes": {name: round(float(np.quantile(sizes, at))) for name, at in _QUANTILES.items()},
+    }
+    on_leader(lambda: _write(out, summary, labels.numpy(), kmeans.cluster_centers_))
+    return summary
+
+
+def _open(path: Path) -> NDArray[Any]:
+    mend = "Give a .npy file, or a folder that `nearkin embed` wrote."
+    require(path.exists(), f"{path} does not exist. {mend}")
+    if path.is_dir():
+        return read_vectors(path)[0]
+    try:
+        array = np.lib.format.open_memmap(path, mode="r")
+    except (OSError, ValueError, EOFError) as error:
+        raise InputError(f"{path} is not a whole .npy file of numbers. {mend}") from error
+    return as_matrix(array)
+
+
+def _write(out: Path, summary: dict[str, Any], labels: NDArray[Any], centers: NDArray[Any]) -> None:
+    make_folder(out)
+    with (
+        replacing(out / "labels.npy") as labels_path,
+        replacing(out / "centers.npy") as centers_path,
+    ):
+        for path, array in ((labels_path, labels), (centers_path, centers)):
+            with path.open("wb") as file:
+                np.save(file, array)
+        write_json(out / _SUMMARY_FILE, summary)

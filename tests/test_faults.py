@@ -1,0 +1,111 @@
+"""Signals, crashes and full disks, with the real program. benchmarks/faults.py runs longer."""
+
+import os
+import resource
+import shutil
+import signal
+from contextlib import contextmanager
+
+import psutil
+import pytest
+
+import nearkin
+from helpers import TINY, flags, losses, start, training_lines, wait_for
+
+OPTIONS = {**TINY, "steps": 60, "log_every": 1, "sample_rate": 0.5}
+
+
+@contextmanager
+def training(data, run, env=None, **options):
+    """The program, once it has taken a few more steps; and its ranks' processes."""
+    done = len(training_lines(run))
+    process = start("train", data, "--out", run, *flags(**OPTIONS | options), env=env)
+    try:
+        wait_for(lambda: len(training_lines(run)) >= done + 3, process)
+        workers = psutil.Process(process.pid).children()
+        yield process, sorted(workers, key=lambda worker: worker.environ()["RANK"])
+    finally:
+        process.kill()
+        process.communicate()
+
+
+def saved_steps(run):
+    return sorted(int(folder.name[5:]) for folder in run.glob("checkpoints/step-*"))
+
+
+@pytest.mark.parametrize(
+    ("number", "processes", "target"),
+    [(signal.SIGINT, 1, None), (signal.SIGTERM, 2, None), (signal.SIGUSR1, 2, 1)],
+)
+def test_a_signal_saves_and_exits(number, processes, target, beetles, tmp_path):
+    scontrol, run = tmp_path / "scontrol", tmp_path / "run"
+    scontrol.write_text(f'#!/bin/sh\necho "$@" >> {tmp_path}/calls\n')
+    scontrol.chmod(0o755)
+    (tmp_path / "calls").touch()
+    slurm = os.environ | {"SLURM_JOB_ID": "77", "PATH": f"{tmp_path}:{os.environ['PATH']}"}
+    with training(beetles, run, slurm, processes=processes, steps=9999) as (process, workers):
+        (process if target is None else workers[target]).send_signal(number)
+        _, errors = process.communicate(timeout=60)
+    assert process.returncode == 128 + number
+    assert "Traceback" not in errors
+    assert saved_steps(run) == [training_lines(run)[-1]["step"]]
+    assert (tmp_path / "calls").read_text() == ("requeue 77\n" if number == signal.SIGUSR1 else "")
+
+
+def test_killed_runs_end_with_identical_weights(beetles, tmp_path):
+    options, run = (
+        {"processes": 3, "checkpoint_every": 2, "steps": 24, "holdout": 0},
+        tmp_path / "run",
+    )
+    nearkin.train(beetles, tmp_path / "whole", **OPTIONS | options)
+    with training(beetles, run, **options) as (process, workers):
+        wait_for(lambda: any(run.glob("checkpoints/.step-*/*")), process)  # during a save
+        process.kill()
+        process.communicate(timeout=60)  # the workers hold its pipes open until they end
+    with training(beetles, run, **options) as (process, workers):
+        workers[1].kill()
+        assert "Rank 1 was killed by SIGKILL" in process.communicate(timeout=60)[1]
+        assert process.returncode == 1
+    nearkin.train(beetles, run, **OPTIONS | options)
+    assert losses(run) == losses(tmp_path / "whole")
+    assert (run / "model.safetensors").read_bytes() == (
+        tmp_path / "whole/model.safetensors"
+    ).read_bytes()
+
+
+def test_a_second_trainer_is_refused(beetles, tmp_path):
+    with (
+        training(beetles, tmp_path, steps=99999),
+        pytest.raises(nearkin.InputError, match="Another trainer"),
+    ):
+        nearkin.train(beetles, tmp_path)
+    assert nearkin.train(beetles, tmp_path, **OPTIONS, stop_after=1)["step"] == 1
+
+
+def test_the_user_sees_the_failing_ranks_error(beetles, tmp_path):
+    data = shutil.copytree(beetles, tmp_path / "data")
+    options = {"processes": 2, "sampler": "ordered", "cache_gb": 0, "holdout": 0, "steps": 9999}
+    with training(data, tmp_path / "run", **options) as (process, _):
+        (data / "beetle-0003" / "02.jpg").write_text("gone bad")  # the 21st image: rank 1's
+        _, errors = process.communicate(timeout=60)
+    assert process.returncode == 2
+    assert "beetle-0003/02.jpg" in errors
+    assert "Traceback" not in errors
+    assert "beetle-0003/02.jpg" in (tmp_path / "run" / "logs" / "rank-1.log").read_text()
+
+
+def test_a_full_disk_leaves_the_last_checkpoint_whole(beetles, tmp_path):
+    options = OPTIONS | {"steps": 6, "checkpoint_every": 2, "keep_checkpoints": 1}
+    nearkin.train(beetles, tmp_path, **options, stop_after=2)
+    limits = resource.getrlimit(resource.RLIMIT_FSIZE)
+    # Room for the model but not for a checkpoint: the system then fails the write part way.
+    resource.setrlimit(
+        resource.RLIMIT_FSIZE, (2 * (tmp_path / "model.safetensors").stat().st_size, limits[1])
+    )
+    try:
+        with pytest.raises(nearkin.NearkinError, match="Earlier checkpoints are whole"):
+            nearkin.train(beetles, tmp_path, **options)
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+    assert [folder.name for folder in (tmp_path / "checkpoints").iterdir()] == ["step-00000002"]
+    assert nearkin.train(beetles, tmp_path, **options)["finished"]

@@ -1,0 +1,109 @@
+import numpy as np
+import pytest
+import safetensors.torch
+import timm
+import torch
+from PIL import Image
+from safetensors import safe_open
+
+import nearkin
+from helpers import TINY, relative_error
+from nearkin import InputError
+from nearkin.models.embedder import Embedder, ModelSpec
+from nearkin.models.whitening import fit_neck, half_whitening
+
+
+@pytest.mark.parametrize(
+    ("backbone", "options"),
+    [
+        ("test_vit", {"size": "32x48"}),
+        ("test_vit", {"pooling": "avg"}),
+        ("test_convnext", {}),
+        ("test_efficientnet", {"pooling": "gem", "last_stride": 1}),
+        ("mobilenetv3_small_050", {"dim": 2000}),
+        ("swin_tiny_patch4_window7_224", {"size": 64}),
+    ],
+)
+def test_any_backbone_trains_saves_and_loads(backbone, options, beetles, tmp_path):
+    settings = {**TINY, "backbone": backbone, "batch_size": 4, **options}
+    nearkin.train(beetles / "beetles.csv", tmp_path, **settings, steps=1)
+    vectors = nearkin.load(tmp_path).embed(sorted(beetles.glob("*/00.jpg"))[:3])
+    assert vectors.shape == (3, settings["dim"])
+    np.testing.assert_allclose(np.linalg.norm(vectors, axis=1), 1, atol=1e-5)
+
+
+@pytest.mark.parametrize("backbone", ["resnet18", "test_resnet"])
+def test_last_stride_and_bnneck(backbone):
+    spec = ModelSpec(backbone, (64, 32), "stretch", (0,) * 3, (1,) * 3, "gem", 1, 1, "bn")
+    embedder = Embedder(spec)
+    assert embedder.backbone.forward_features(torch.zeros(1, 3, 64, 32)).shape[2:] == (4, 2)
+    assert [p.requires_grad for p in embedder.neck.parameters()] == [True, False]
+
+
+def test_gem_lies_between_the_mean_and_the_maximum():
+    cells = torch.rand(2, 3, 4, 5) + 0.5
+    torch.testing.assert_close(nearkin.GeM(1)(cells), cells.mean((2, 3)))
+    torch.testing.assert_close(nearkin.GeM()(cells), cells.pow(3).mean((2, 3)).pow(1 / 3))
+    assert relative_error(nearkin.GeM(150)(cells), cells.amax((2, 3))) < 0.03
+
+
+@pytest.mark.parametrize("count", [5, 500], ids=["singular", "full rank"])
+@pytest.mark.parametrize("dim", [8, 60])
+def test_the_starting_projection_is_stable(count, dim):
+    torch.manual_seed(0)
+    features = torch.randn(count, 40, dtype=torch.float64)
+    nudged = features + 1e-6 * torch.randn_like(features)
+    assert relative_error(half_whitening(nudged, dim, 0), half_whitening(features, dim, 0)) < 1e-4
+
+
+def test_a_fitted_neck_half_whitens():
+    torch.manual_seed(0)
+    features = torch.randn(4000, 6) @ torch.randn(6, 6) + 5
+    neck = torch.nn.Sequential(torch.nn.BatchNorm1d(6), torch.nn.Linear(6, 6, bias=False)).eval()
+    fit_neck(neck, features, 0)
+    before, after = (torch.linalg.eigvalsh(x.T.cov()) for x in (neck[0](features), neck(features)))
+    expected = before / (before + 0.01).sqrt()
+    assert relative_error(after / after.sum(), expected / expected.sum()) < 1e-3
+
+
+def test_paths_and_pil_images_give_the_same_vectors(trained, beetles):
+    model, files = nearkin.load(trained / "model.safetensors"), sorted(beetles.glob("*/00.jpg"))
+    vectors = model.embed(files)
+    assert vectors.dtype == np.float32
+    np.testing.assert_array_equal(model.embed(map(Image.open, files)), vectors)
+    np.testing.assert_allclose(model.embed(str(files[3])), vectors[3:4], atol=1e-5)
+    assert model.embed([]).shape == (0, 16)
+
+
+def test_a_pretrained_backbone_as_it_is(beetles):
+    try:
+        model = nearkin.load("timm:resnet18.a1_in1k", size=32, device="cpu")
+    except InputError as error:
+        pytest.skip(str(error))
+    backbone = timm.create_model("resnet18.a1_in1k", pretrained=True, num_classes=0).eval()
+    transform = timm.data.create_transform(32, crop_pct=1.0)
+    image = Image.open(beetles / "beetle-0000" / "00.jpg")
+    expected = torch.nn.functional.normalize(backbone(transform(image)[None]))
+    assert relative_error(model.embed([image]), expected) < 1e-4
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        ({"format": "pt"}, "not written by nearkin"),
+        ({"format_version": "2"}, "Upgrade"),
+        ({"spec": "{"}, "damaged"),
+        (None, "damaged"),
+    ],
+)
+def test_bad_model_files_are_named_as_such(change, message, trained, tmp_path):
+    source, path = trained / "model.safetensors", tmp_path / "m.safetensors"
+    with safe_open(source, "pt") as file:
+        metadata = file.metadata()
+    safetensors.torch.save_file(
+        safetensors.torch.load_file(source), path, metadata | (change or {})
+    )
+    if change is None:
+        path.write_bytes(path.read_bytes()[:-100])
+    with pytest.raises(InputError, match=message):
+        nearkin.load(path)
