@@ -1,6 +1,9 @@
 """What the benchmarks share: fresh processes, timing and peak memory."""
 
+import importlib
 import multiprocessing
+import os
+import sys
 import threading
 import time
 from collections.abc import Callable
@@ -17,6 +20,15 @@ def isolated(function: Callable[..., T], *args: Any) -> T:
     """Call a function in a new process, so that its peak memory and thread pools are its own."""
     with ProcessPoolExecutor(1, mp_context=multiprocessing.get_context("spawn")) as pool:
         return pool.submit(function, *args).result()
+
+
+def on_processes(processes: int, function: Callable[..., T], *args: Any) -> T:
+    """Call a function of the running script on several ranks, which import it by file name."""
+    from nearkin.distributed.launch import run_on_processes
+
+    os.environ["PYTHONPATH"] = os.pathsep.join(sys.path)
+    module = importlib.import_module(Path(sys.argv[0]).stem)
+    return run_on_processes(processes, getattr(module, function.__name__), *args)
 
 
 def _status_gb(field: str) -> float:

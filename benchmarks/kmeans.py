@@ -18,25 +18,25 @@ from scipy import sparse
 import nearkin
 from harness import AnonymousPeak, isolated, print_hardware, print_row, timed
 from kmeans_data import fashion_features, fill_with_identities
+from nearkin.kernels.nearest import fast_precisions
 
 PARTS = ("fashion", "identities", "ranks", "million")
 QUALITY_BAR = 0.999  # of faiss's, after ten iterations on all points
 
 FLAT = {"hierarchical": False, "sampling_fraction": 1.0}
+NESTED = {"hierarchical": True}
 CONTENDERS: dict[str, tuple[str, dict[str, Any]]] = {
     "faiss, 10 iterations": ("faiss", {"niter": 10}),
-    "faiss, 6 iterations": ("faiss", {"niter": 6}),
     "SuperKMeans flat": ("superkmeans", FLAT),
-    "SuperKMeans flat, 6 iterations": ("superkmeans", FLAT | {"iters": 6}),
-    "SuperKMeans flat, sq8": ("superkmeans", FLAT | {"quantizer": "sq8"}),
+    "SuperKMeans flat, 7 iterations": ("superkmeans", FLAT | {"iters": 7}),
     "SuperKMeans flat, rabitq": ("superkmeans", FLAT | {"quantizer": "rabitq"}),
-    "SuperKMeans hierarchical": ("superkmeans", {"hierarchical": True}),
-    "SuperKMeans hierarchical, 2 refinements": (
-        "superkmeans",
-        {"hierarchical": True, "iters_refinement": 2},
-    ),
+    "SuperKMeans hierarchical": ("superkmeans", NESTED),
+    "SuperKMeans hierarchical, 2 refinements": ("superkmeans", NESTED | {"iters_refinement": 2}),
+    "SuperKMeans hierarchical, 4 refinements": ("superkmeans", NESTED | {"iters_refinement": 4}),
     "nearkin": ("nearkin", {}),
 }
+if "int8" in fast_precisions():  # without the instructions it is several times slower than float32
+    CONTENDERS["SuperKMeans flat, sq8"] = ("superkmeans", FLAT | {"quantizer": "sq8"})
 
 
 def quality(x: np.ndarray, labels: np.ndarray) -> float:
@@ -45,7 +45,7 @@ def quality(x: np.ndarray, labels: np.ndarray) -> float:
 
 
 def contend(library: str, options: dict[str, Any], file: Path, k: int) -> tuple[float, float]:
-    """Seconds and quality. A fit of under ten seconds runs three times, and the fastest counts."""
+    """Seconds and quality. A fit of under five seconds runs three times, and the fastest counts."""
     x = np.load(file)
     if library == "faiss":
         import faiss
@@ -71,7 +71,7 @@ def contend(library: str, options: dict[str, Any], file: Path, k: int) -> tuple[
             return estimator.fit_predict(x)
 
     labels, seconds = timed(fit)
-    if seconds < 10:
+    if seconds < 5:
         seconds = min(seconds, timed(fit)[1], timed(fit)[1])
     return seconds, quality(x, labels)
 

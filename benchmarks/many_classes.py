@@ -10,10 +10,18 @@ import psutil
 import torch
 
 import nearkin
-from harness import GB, isolated, median_seconds, peak_gb, print_hardware, print_row, timed
+from harness import (
+    GB,
+    isolated,
+    median_seconds,
+    on_processes,
+    peak_gb,
+    print_hardware,
+    print_row,
+    timed,
+)
 from nearkin.distributed.collectives import all_objects, all_sum
 from nearkin.distributed.group import join
-from nearkin.distributed.launch import run_on_processes
 from nearkin.distributed.ranks import own_rows, world_size
 from nearkin.training.checkpoints import Checkpoint, list_checkpoints, save_checkpoint
 from nearkin.training.memory_plan import HeadPlan
@@ -90,7 +98,7 @@ def main() -> None:
     digests = []
     with tempfile.TemporaryDirectory() as folder:
         for ranks, job in ((2, train_and_save), (3, load)):
-            digest, loss, seconds, sent, peak, tables = run_on_processes(ranks, job, Path(folder))
+            digest, loss, seconds, sent, peak, tables = on_processes(ranks, job, Path(folder))
             digests.append(digest)
             planned = HeadPlan(CLASSES, DIM, 1, 1, RATE, 1).bytes_per_rank(ranks) / GB
             formula = (ranks - 1) / ranks * BATCH * (12 * DIM + 16 + 16 * ranks)

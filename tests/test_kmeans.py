@@ -85,8 +85,11 @@ def test_finds_clusters_that_are_far_apart():
 @pytest.mark.parametrize("noise", [1, 100], ids=["clustered", "no structure"])
 def test_two_level_keeps_lloyds_quality(noise):
     x, _ = blobs(12_000, 300, 48, noise)
-    lloyd, near = (KMeans(600, algorithm=name, init=x[:600]).fit(x) for name in ALGORITHMS)
-    assert near.inertia_ < 1.004 * lloyd.inertia_
+    lloyd, near = (
+        np.mean([KMeans(600, algorithm=name, random_state=s).fit(x).inertia_ for s in range(3)])
+        for name in ALGORITHMS
+    )
+    assert near < 1.004 * lloyd
 
 
 def test_auto_says_when_it_trades_quality(monkeypatch, messages):

@@ -53,9 +53,7 @@ def test_a_harmful_run_keeps_the_starting_model(trained, beetles, tmp_path):
     summary = nearkin.train(beetles, tmp_path, weights=trained, validate=beetles, steps=3, lr=0.3)
     assert summary["kept_step"] == 0
     assert "keeps the starting model" in summary["verdict"]
-    assert summary["before"]["map"] == pytest.approx(
-        nearkin.evaluate(trained, beetles)["map"], abs=0.03
-    )
+    assert summary["before"]["map"] == pytest.approx(nearkin.evaluate(trained, beetles)["map"])
     assert all(torch.equal(value, weights(tmp_path)[k]) for k, value in weights(trained).items())
 
 

@@ -19,6 +19,7 @@ CASES = {
     "fused norm layers": {"backbone": "test_efficientnet", "augment": "photos"},
     "a rank with no images": {
         "batch_size": 2,
+        "lr": 1e-6,  # norms over two images would amplify rounding at a real rate
         "accumulate": 2,
         "size": 64,
         "neck": "bn",

@@ -17,7 +17,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--precision", choices=("auto", "fp32", "bf16", "int8"))
     add("--init", metavar="FILE", help="A .npy file of centres to start from.")
     add("--max-iter", type=int, metavar="N", help="The most steps. Default: 100.")
-    add("--tol", type=float, help="Stop when a step gains less than this share. Default: 0.002.")
+    add("--tol", type=float, help="Stop when a step gains less than this share.")
     add("--memory-gb", type=float, metavar="GB", help="Input in use at a time. Default: 2.")
     add("--seed", type=int, metavar="N")
     add_processes(parser)

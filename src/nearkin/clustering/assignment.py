@@ -32,6 +32,11 @@ class Probe:
     def __init__(self, points: Points, rows: Tensor) -> None:
         self.rows, self.points = rows, points.gather(rows)
 
+    @staticmethod
+    def size_for(points: Points) -> int:
+        """Searching it in full should cost under a hundredth of searching all points."""
+        return min(2048, max(512, len(points) // 128))
+
     def costs(self, centers: Tensor, labels: Tensor) -> Tensor:
         """Each sampled point's squared distance to a centre."""
         return (self.points - centers[labels]).square_().sum(1)
@@ -42,6 +47,9 @@ class FullAssignment:
 
     `precision` is what the last step used. A precision that fails its check is not tried again.
     """
+
+    overshoot = 0.0  # how far centres move past their means, as a share of the way there
+    default_tol = 5e-4
 
     def __init__(self, points: Points, probe: Probe, precision: str) -> None:
         self._points, self._probe, self._is_auto = points, probe, precision == "auto"

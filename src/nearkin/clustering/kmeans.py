@@ -24,7 +24,6 @@ from nearkin.seeds import generator
 
 ALGORITHMS = ("auto", "lloyd", "two-level")
 
-_PROBE_POINTS = 1024
 _TWO_LEVEL_FROM_CLUSTERS, _TWO_LEVEL_FROM_PAIRS = 512, 2e7  # below either, Lloyd is about as quick
 
 
@@ -39,7 +38,9 @@ class KMeans:
             on a sample at every step, and dropped if it loses more than 0.1%.
         init: centres (n_clusters, width) to start from.
         max_iter: the most updates of the centres.
-        tol: stop when a step lowers the inertia by less than this share. At 0, when no point moves.
+        tol: stop when a step gains less than this share of the variance within the clusters, or of
+            that between them if it is less; at 0, when no point moves. By default 0.0005 for
+            Lloyd, and 0.007 for the longer steps of "two-level".
         memory_gb: how much of the input is read out of order at a time. The input is never copied,
             so a memory map needs only this much to stay in memory.
         random_state: None draws a seed, the same on all ranks.
@@ -61,7 +62,7 @@ class KMeans:
         precision: str = "auto",
         init: ArrayLike | None = None,
         max_iter: int = 100,
-        tol: float = 2e-3,
+        tol: float | None = None,
         memory_gb: float = 2.0,
         random_state: int | None = 0,
     ) -> None:
@@ -129,11 +130,11 @@ class KMeans:
             require(is_count, f"{name} must be a whole number from 1; got {value!r}.")
         require_choice("algorithm", self.algorithm, ALGORITHMS)
         require_choice("precision", self.precision, PRECISIONS)
-        require(self.tol >= 0, f"tol must not be negative; got {self.tol}.")
+        require(self.tol is None or self.tol >= 0, f"tol must not be negative; got {self.tol}.")
         require(self.memory_gb > 0, f"memory_gb must be positive; got {self.memory_gb}.")
 
     def _start(self, points: Points, random: np.random.Generator) -> tuple[FullAssignment, Tensor]:
-        count, probe_rows = self.n_clusters, points.draw(_PROBE_POINTS, random)
+        count, probe_rows = self.n_clusters, points.draw(Probe.size_for(points), random)
         points.move_origin_to(probe_rows)
         given, probe = self._given_centers(points), Probe(points, probe_rows)
         is_large = (
@@ -144,8 +145,8 @@ class KMeans:
         if self.algorithm_ == "lloyd":
             centers = spread_centers(points, count, random) if given is None else given
             return FullAssignment(points, probe, self.precision), centers
-        assign = TwoLevelAssignment(points, probe, self.precision, count, random)
-        return assign, assign.first_centers(count, random) if given is None else given
+        centers = points.gather(points.draw(count, random)) if given is None else given
+        return TwoLevelAssignment(points, probe, self.precision, random), centers
 
     def _given_centers(self, points: Points) -> Tensor | None:
         if self.init is None:
@@ -160,24 +161,21 @@ class KMeans:
         return from_leader(rows.read(slice(None)).clone())
 
     def _iterate(self, assign: FullAssignment, centers: Tensor, partition: Partition) -> Tensor:
-        inertia, reseeded, rows = np.inf, 0, len(partition.labels)
+        tol = assign.default_tol if self.tol is None else self.tol
+        within, rows, is_last = np.inf, len(partition.labels), False
         for step in range(1, self.max_iter + 2):
             with progress(f"k-means step {step}", rows) as advance:
                 assign(centers, partition, advance)
             moved = partition.synchronise()
-            before, inertia = inertia, from_leader(partition.inertia(centers))
             self.n_iter_ = min(step, self.max_iter)
-            log.debug(f"k-means step {step}: inertia {inertia:.6g}, {moved:,} points moved.")
-            if step > self.max_iter:
-                break
-            settled = moved == 0 or (self.tol > 0 and before - inertia <= self.tol * inertia)
-            has_few_empty = int((partition.counts == 0).sum()) <= self.tol * self.n_clusters
-            if settled and has_few_empty:
+            if is_last or (moved == 0 and not assign.overshoot and partition.counts.all()):
                 break
             reseeded = partition.reseed_empty(centers)
-            if settled and not reseeded:
-                break
-            centers = partition.means(centers)
+            before, (within, between) = within, from_leader(partition.variance_split())
+            log.debug(f"k-means step {step}: {within:.6g} within clusters, {moved:,} points moved.")
+            settled = moved == 0 or (tol > 0 and before - within <= tol * min(within, between))
+            is_last = step == self.max_iter or (settled and reseeded <= tol * len(centers) / 10)
+            centers = partition.means(centers, 0 if step == 1 or is_last else assign.overshoot)
         with progress("Labelling", rows) as advance:
             assign.finish(centers, partition, advance)
         partition.synchronise()

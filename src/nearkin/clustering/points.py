@@ -43,7 +43,7 @@ class Rows:
 
     def __init__(self, array: NDArray[Any], spherical: bool, first: int = 0) -> None:
         self.source_rows, self.dim = array.shape
-        self.origin: Tensor | None = None  # (d,) float64
+        self.origin: Tensor | None = None  # (d,)
         self.kept: Tensor | None = None
         self._array, self.tile_rows = array, tile_rows(self.dim, torch.device("cpu"))
         self._scales: Tensor | None = None
@@ -67,7 +67,7 @@ class Rows:
         if self._scales is not None:
             tile = tile * self._scales[rows]
         if self.origin is not None:
-            tile = tile - self.origin.to(tile.dtype)
+            tile = tile - self.origin
         return tile.float()
 
     def tiles(self, window: slice | None = None) -> Iterator[slice]:
@@ -147,7 +147,7 @@ class Points:
         """Centre data that lies far from the origin, where float32 would lose its distances."""
         variance, mean = torch.var_mean(self.gather(sample_rows).double(), dim=0, correction=0)
         if mean.square().sum() > variance.sum():
-            self.local.origin = mean
+            self.local.origin = mean.to(self.local.dtype)
 
 
 def gathered(local: Tensor) -> Tensor:

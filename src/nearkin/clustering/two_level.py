@@ -1,8 +1,11 @@
 """Assignment against nearby centres only.
 
-Points are divided once into coarse cells. At each step every centre is offered to its `reach`
-nearest cells, and a point meets only the centres on offer in its cell. A sample is searched in
-full to set the reach, so data without structure gets wider searches, up to Lloyd's own.
+Each step groups the centres into coarse cells and offers every centre to its `reach` nearest cells.
+A point meets only the centres on offer in its own cell, and the one that it already has. The cells
+are drawn afresh every step or two, so a centre that a boundary hides from a point is soon seen.
+
+A sample is searched in full to set the reach. Data without structure gets wider searches, up to
+Lloyd's own.
 """
 
 import math
@@ -12,128 +15,136 @@ import torch
 from torch import Tensor
 
 from nearkin.clustering.assignment import Advance, FullAssignment, Probe
-from nearkin.clustering.partition import UNASSIGNED, Partition
-from nearkin.clustering.points import Points, gathered
-from nearkin.distributed.collectives import all_stack, from_leader
-from nearkin.distributed.ranks import rank
+from nearkin.clustering.partition import Partition
+from nearkin.clustering.points import Points, Rows, gathered
+from nearkin.distributed.collectives import from_leader
 from nearkin.kernels.nearest import NearestCenter
 from nearkin.kernels.neighbors import top_k
-from nearkin.progress import progress
+from nearkin.progress import log
 
-_CELLS_PER_ROOT = 3  # times √K, which balances finding the cells against searching them
-_SAMPLE_PER_CELL, _CELL_STEPS = 32, 4
-_FIRST_REACH = 2
-_WANTED_GAIN = 0.9  # the share of a full step's gain that a step should capture
+_CELLS_PER_ROOT = 2  # times √K, which balances finding a point's cell against searching it
+_CENTERS_PER_CELL, _CELL_STEPS = 64, 3  # to fit the cells
+_LEAST_REACH = 2
+_WANTED_GAIN = 0.6  # the share of a full step's gain that a step should capture
+_MEMORY = 0.7  # the weight of earlier steps' evidence; late steps have few moves to go by
 _FULL_SEARCH_SHARE = 0.4  # beyond this share of the centres, comparing with all is as fast
 _MOST_COMPARED = 4096  # centres for each point, on average; the one trade of quality for time
+
+
+class _Cells:
+    """Coarse centres, and for each window of points, their cells and each cell's members."""
+
+    def __init__(self, centers: Tensor) -> None:
+        self.centers, self.find = centers, NearestCenter(centers)
+        self._windows: dict[int, tuple[Tensor, tuple[Tensor, ...]]] = {}
+
+    def divide(self, local: Rows, window: slice) -> tuple[Tensor, tuple[Tensor, ...]]:
+        if window.start not in self._windows:
+            homes = torch.cat([self.find(local.read(span)) for span in local.tiles(window)])
+            pairs = homes * len(homes) + torch.arange(len(homes))
+            self._windows[window.start] = homes, _group(pairs, len(homes), len(self.centers))
+        return self._windows[window.start]
 
 
 class TwoLevelAssignment(FullAssignment):
     """`was_capped` says whether the limit on comparisons held any step back."""
 
+    overshoot = 0.95  # up to 1, a step still cannot raise the inertia
+    default_tol = 7e-3
+
     def __init__(
-        self,
-        points: Points,
-        probe: Probe,
-        precision: str,
-        n_clusters: int,
-        random: np.random.Generator,
+        self, points: Points, probe: Probe, precision: str, random: np.random.Generator
     ) -> None:
         super().__init__(points, probe, precision)
-        count = min(n_clusters, math.ceil(_CELLS_PER_ROOT * math.sqrt(n_clusters)))
-        self._cell_centers = from_leader(_fit_cells(points, count, random))
-        search, local = NearestCenter(self._cell_centers), points.local
-        self._cells = torch.empty(len(local), dtype=torch.int64)
-        with progress("Finding cells", len(local)) as advance:
-            for span in local.tiles():
-                self._cells[span] = search(local.read(span))
-                advance(span.stop - span.start)
-        self._windows = [(window, self._rows_by_cell(window)) for window in points.windows()]
-        self._probe_cells = gathered(self._cells[probe.rows])
-        self._steps, self.was_capped = 0, False
-
-    def first_centers(self, count: int, random: np.random.Generator) -> Tensor:
-        """Points drawn from the cells in proportion to their sizes, however the ranks hold them."""
-        sizes = all_stack(self._cells.bincount(minlength=len(self._cell_centers))).numpy()
-        # Line all points up by cell, then by rank, and draw one from each of `count` equal runs.
-        bounds = np.arange(count + 1) * len(self._points) // count
-        places = random.integers(bounds[:-1], bounds[1:])
-        stops = np.cumsum(sizes.T)
-        cells, ranks = np.divmod(np.searchsorted(stops, places, side="right"), len(sizes))
-        own = np.flatnonzero(ranks == rank())
-        from_stop = stops.reshape(-1, len(sizes))[cells[own], rank()] - places[own]
-        by_cell = self._cells.argsort(stable=True)
-        rows, order = by_cell[np.cumsum(sizes[rank()])[cells[own]] - from_stop].sort()
-        return self._points.gather(rows)[gathered(torch.from_numpy(own)[order]).argsort()]
+        self._random, self._evidence = random, torch.zeros(())
+        self._cells: _Cells | None = None
+        self.was_capped = False
 
     def __call__(self, centers: Tensor, partition: Partition, advance: Advance) -> None:
-        cell_count = len(self._cell_centers)
-        reach = self._needed_reach(centers, partition) if self._steps else _FIRST_REACH
-        self._steps += 1
-        affordable = max(_FIRST_REACH, _MOST_COMPARED * cell_count // len(centers))
+        cells, reach = self._choose_cells(centers, partition)
+        count = len(cells.centers)
+        affordable = max(_LEAST_REACH, _MOST_COMPARED * count // len(centers))
         self.was_capped |= reach > affordable
         reach = min(reach, affordable)
-        if reach > _FULL_SEARCH_SHARE * cell_count:
+        log.debug(f"Each centre is offered to {reach} of {count} cells.")
+        if reach > _FULL_SEARCH_SHARE * count:
             super().__call__(centers, partition, advance)
             return
-        search = self._search(centers, len(centers) * reach / cell_count)
-        offers, local = self._offers(centers, reach, partition.labels), self._points.local
-        labels = torch.empty_like(partition.labels)
-        for window, rows_by_cell in self._windows:
-            for cell, rows in rows_by_cell:
-                labels[rows] = offers[cell][search.among(offers[cell])(local.read(rows))]
-                advance(len(rows))
-            partition.relabel(torch.arange(window.start, window.stop), labels[window])
+
+        search = self._search(centers, len(centers) * reach / count)
+        offered, local = _offers(centers, cells.centers, reach), self._points.local
+        for window in self._points.windows():
+            pairs, (homes, by_cell) = offered, cells.divide(local, window)
+            if partition.is_assigned:  # so that no point gets a worse centre
+                pairs = torch.cat([offered, homes * len(centers) + partition.labels[window]])
+            labels = torch.empty_like(homes)
+            for members, offers in zip(by_cell, _group(pairs, len(centers), count), strict=True):
+                nearby = search.among(offers)
+                for rows in members.split(2 * local.tile_rows):
+                    labels[rows] = offers[nearby(local.read(rows + window.start))]
+                advance(len(members))
+            partition.relabel(torch.arange(window.start, window.stop), labels)
 
     def finish(self, centers: Tensor, partition: Partition, advance: Advance) -> None:
-        """A full search would cost more than all the steps together, so the labels stay."""
+        """A full search could cost more than all the steps together, so the labels stay."""
 
-    def _rows_by_cell(self, window: slice) -> list[tuple[int, Tensor]]:
-        cells = self._cells[window]
-        by_cell = (cells.argsort(stable=True) + window.start).split(cells.bincount().tolist())
-        longest = 4 * self._points.local.tile_rows
-        return [
-            (cell, part)
-            for cell, rows in enumerate(by_cell)
-            for part in rows.split(longest)
-            if len(part)
-        ]
-
-    def _needed_reach(self, centers: Tensor, partition: Partition) -> int:
-        """The reach at which the sample would gain nearly what a full search gives it."""
+    def _choose_cells(self, centers: Tensor, partition: Partition) -> tuple[_Cells, int]:
+        """Cells and a reach that give the sample most of what a full search would."""
         probe = self._probe
         best = NearestCenter(centers)(probe.points)
-        gains = probe.costs(centers, gathered(partition.labels[probe.rows])) - probe.costs(
-            centers, best
-        )
+        gains = torch.ones(len(best))  # with no labels yet, every point counts alike
+        if partition.is_assigned:
+            current = gathered(partition.labels[probe.rows])
+            gains = probe.costs(centers, current) - probe.costs(centers, best)
         movers = (gains > 0).nonzero()[:, 0]
-        if len(movers) == 0:
-            return _FIRST_REACH
-        distances = torch.cdist(centers[best[movers]], self._cell_centers)
-        reaches = (distances <= distances.gather(1, self._probe_cells[movers, None])).sum(1)
-        captured = reaches.bincount(gains[movers]).cumsum(0)
-        return max(_FIRST_REACH, int((captured < _WANTED_GAIN * captured[-1]).sum()))
 
-    def _offers(self, centers: Tensor, reach: int, labels: Tensor) -> tuple[Tensor, ...]:
-        """For each cell, its centres in rising order."""
-        count, cells = len(centers), self._cell_centers
-        near = top_k(centers, cells, reach, bias=cells.square().sum(1) / -2)[1]
-        pairs = [(near * count + torch.arange(count)[:, None]).flatten()]
-        if len(labels) and labels[0] != UNASSIGNED:
-            pairs.append(self._cells * count + labels)  # so that no point gets a worse centre
-        else:
-            pairs.append(torch.arange(len(cells)) * count + NearestCenter(centers)(cells))
-        keys = torch.from_numpy(np.sort(torch.cat(pairs).numpy())).unique_consecutive()
-        return torch.split(keys % count, (keys // count).bincount(minlength=len(cells)).tolist())
+        def gain_by_reach(cells: _Cells) -> Tensor:
+            distances = torch.cdist(centers[best[movers]], cells.centers)
+            homes = cells.find(probe.points[movers])
+            reaches = (distances <= distances.gather(1, homes[:, None])).sum(1)
+            weights = gains[movers] / gains[movers].mean()
+            return from_leader(reaches.bincount(weights, minlength=len(cells.centers) + 1))
+
+        # Dividing the points is half of a step's work, so cells that still serve are used twice.
+        cells, self._cells = self._cells, None
+        if cells is not None and _reach_for(gain_by_reach(cells)) == _LEAST_REACH:
+            return cells, _LEAST_REACH
+        cells = self._cells = _Cells(from_leader(_fit_cells(centers, self._random)))
+        evidence = gain_by_reach(cells) + _MEMORY * self._evidence
+        if partition.is_assigned:
+            self._evidence = evidence
+        return cells, _reach_for(evidence)
 
 
-def _fit_cells(points: Points, count: int, random: np.random.Generator) -> Tensor:
-    """A few Lloyd steps on a sample. Cells only steer the search, so they need not be good."""
-    sample = points.gather(points.draw(_SAMPLE_PER_CELL * count, random))
-    centers = sample[random.choice(len(sample), count, replace=False)]
+def _reach_for(gain_by_reach: Tensor) -> int:
+    falls_short = gain_by_reach.cumsum(0) < _WANTED_GAIN * gain_by_reach.sum()
+    return max(_LEAST_REACH, int(falls_short.sum()))
+
+
+def _fit_cells(centers: Tensor, random: np.random.Generator) -> Tensor:
+    """A few Lloyd steps on the centres, which show the data's shape with less noise than points."""
+    count = min(len(centers), math.ceil(_CELLS_PER_ROOT * math.sqrt(len(centers))))
+    size = min(len(centers), _CENTERS_PER_CELL * count)
+    sample = centers[random.choice(len(centers), size, replace=False)]
+    cells = sample[:count]
     for _ in range(_CELL_STEPS):
-        labels = NearestCenter(centers)(sample)
+        labels = NearestCenter(cells)(sample)
         sizes = labels.bincount(minlength=count)[:, None]
-        sums = torch.zeros_like(centers).index_add_(0, labels, sample)
-        centers = torch.where(sizes > 0, sums / sizes, centers)
-    return centers
+        sums = torch.zeros_like(cells).index_add_(0, labels, sample)
+        cells = torch.where(sizes > 0, sums / sizes, cells)
+    return cells
+
+
+def _offers(centers: Tensor, cells: Tensor, reach: int) -> Tensor:
+    """Pairs as cell × K + centre. Every cell is in at least one."""
+    count = len(centers)
+    near = top_k(centers, cells, reach, bias=cells.square().sum(1) / -2)[1]
+    bare = (near.flatten().bincount(minlength=len(cells)) == 0).nonzero()[:, 0]
+    stand_ins = bare * count + NearestCenter(centers)(cells[bare])
+    return torch.cat([(near * count + torch.arange(count)[:, None]).flatten(), stand_ins])
+
+
+def _group(pairs: Tensor, base: int, groups: int) -> tuple[Tensor, ...]:
+    """From pairs as group × base + item, each group's distinct items in rising order."""
+    distinct = torch.from_numpy(np.sort(pairs.numpy())).unique_consecutive()
+    return torch.split(distinct % base, (distinct // base).bincount(minlength=groups).tolist())

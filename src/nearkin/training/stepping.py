@@ -1,10 +1,10 @@
 """One optimiser step: mixed precision, accumulation, clipping and the schedule."""
 
 import math
-import warnings
 from collections import Counter
 from collections.abc import Sequence
 from contextlib import nullcontext
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -22,6 +22,23 @@ from nearkin.training.method import Batch, Method
 from nearkin.training.state import TrainingState
 
 
+class _Replica(nn.Module):
+    def __init__(self, network: nn.Module) -> None:
+        super().__init__()
+        self.network = network
+        # DDP prints a warning on every rank unless it finds some parameter unused.
+        self.unused = nn.Parameter(next(network.parameters()).new_zeros(1))
+
+    def forward(self, images: Tensor) -> Any:
+        return self.network(images)
+
+
+def _replicate(network: nn.Module) -> nn.Module:
+    # A frozen backbone is unused. Looking for that also stops DDP from regrouping its buckets after
+    # the first step, which would make a resumed run add its gradients in another order.
+    return DistributedDataParallel(_Replica(network), find_unused_parameters=True)
+
+
 class Stepper:
     """Trains a method one step at a time. `step` counts those taken."""
 
@@ -37,12 +54,7 @@ class Stepper:
         self.state = TrainingState(method, self.optimizers, method.tables)
         self._groups = [group for each in self.optimizers for group in each.param_groups]
         self._peak_rates = [group["lr"] for group in self._groups]
-        self._network: nn.Module = method.network
-        if world_size() > 1:
-            # Looking for unused parameters also stops DDP from regrouping its buckets after the
-            # first step, which would make a resumed run add gradients in another order.
-            warnings.filterwarnings("ignore", message=".*find_unused_parameters=True was specified")
-            self._network = DistributedDataParallel(method.network, find_unused_parameters=True)
+        self._network = _replicate(method.network) if world_size() > 1 else method.network
 
     def take(self, batches: Sequence[Batch]) -> dict[str, float]:
         """Average these batches into one update, and return the figures to log."""

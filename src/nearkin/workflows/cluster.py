@@ -40,7 +40,7 @@ def cluster(
     precision: str = "auto",
     init: PathLike | None = None,
     max_iter: int = 100,
-    tol: float = 2e-3,
+    tol: float | None = None,
     memory_gb: float = 2.0,
     seed: int = 0,
     processes: int = 1,

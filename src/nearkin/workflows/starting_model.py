@@ -1,5 +1,6 @@
 """The model that a new run starts from."""
 
+import dataclasses
 import math
 from typing import Any
 
@@ -44,7 +45,10 @@ def _from_timm(settings: TrainSettings, typical_size: Size) -> Embedder:
         last_stride=2,
     )
     settings = fill(settings, dim=_DIM if settings.neck == "linear" else None)
-    spec = _spec(settings, tuple(record["mean"]), tuple(record["std"]))
+    resize = PRESETS[settings.augment].resize_rule
+    spec = ModelSpec(
+        resize=resize, mean=record["mean"], std=record["std"], **_architecture(settings)
+    )
     return Embedder(spec, pretrained=settings.weights == "pretrained")
 
 
@@ -70,7 +74,7 @@ def _from_earlier_run(settings: TrainSettings) -> Embedder:
     )
     settings = fill(settings, **{k: getattr(old, k) for k in _ARCHITECTURE if k != "dim"})
     settings = fill(settings, dim=earlier.dim if settings.neck == "linear" else None)
-    embedder = Embedder(_spec(settings, old.mean, old.std))
+    embedder = Embedder(dataclasses.replace(old, **_architecture(settings)))
     try:
         embedder.backbone.load_state_dict(earlier.backbone.state_dict())
     except RuntimeError as error:
@@ -87,8 +91,5 @@ def _from_earlier_run(settings: TrainSettings) -> Embedder:
     return embedder
 
 
-def _spec(settings: TrainSettings, mean: tuple[float, ...], std: tuple[float, ...]) -> ModelSpec:
-    architecture = {name: getattr(settings, name) for name in _ARCHITECTURE}
-    return ModelSpec(
-        resize=PRESETS[settings.augment].resize_rule, mean=mean, std=std, **architecture
-    )
+def _architecture(settings: TrainSettings) -> dict[str, Any]:
+    return {name: getattr(settings, name) for name in _ARCHITECTURE}
