@@ -55,7 +55,7 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("root", type=Path)
     parser.add_argument("--size", type=int, default=32)
-    parser.add_argument("--epochs", type=float, default=3)
+    parser.add_argument("--epochs", type=float, default=2)
     given = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:
         main(given.root, given.size, given.epochs, Path(scratch))

@@ -48,9 +48,7 @@ def both_heads(data: Path) -> list[list[torch.Tensor]]:
 
 
 def main(data: Path) -> None:
-    print_row(
-        "Processes", "Rate", "Backbone gradient", "Head gradient", "Loss, step 1", "To step 10"
-    )
+    print_row("Processes", "Rate", "Backbone gradient", "Head gradient", "First loss", "Ten losses")
     alone = both_heads(data)
     for processes in (2, 3):
         results = on_processes(processes, both_heads, data)

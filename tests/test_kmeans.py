@@ -89,7 +89,16 @@ def test_two_level_keeps_lloyds_quality(noise):
         np.mean([KMeans(600, algorithm=name, random_state=s).fit(x).inertia_ for s in range(3)])
         for name in ALGORITHMS
     )
-    assert near < 1.004 * lloyd
+    assert 1 - near / len(x) / 2 > 0.999 * (1 - lloyd / len(x) / 2)  # mean cosines
+
+
+def test_streaming_without_pooling_keeps_the_quality(monkeypatch):
+    x, _ = blobs(12_000, 300, 48)
+    whole = KMeans(100, algorithm="two-level").fit(x)
+    monkeypatch.setattr(two_level, "_MOST_POOLED_POINTS", 0)
+    streamed = KMeans(100, algorithm="two-level", memory_gb=1e-3).fit(x)
+    assert streamed.inertia_ == pytest.approx(whole.inertia_, rel=0.01)
+    assert streamed.inertia_ == pytest.approx(inertia(x, streamed), rel=1e-5)
 
 
 def test_auto_says_when_it_trades_quality(monkeypatch, messages):

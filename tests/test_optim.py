@@ -76,7 +76,17 @@ def test_clipping_matches_pytorch():
     assert all(relative_error(a.grad, b.grad) < 1e-6 for a, b in zip(ours, theirs, strict=True))
 
 
-def test_schedule():
-    rates = [warmup_cosine(step, 100, 10, floor=0.1) for step in range(101)]
-    assert [rates[step] for step in (0, 9, 10, 55, 100)] == pytest.approx([0.1, 1, 1, 0.55, 0.1])
-    assert warmup_cosine(5, 5, 5) == warmup_cosine(0, 5, 0) == 1
+@pytest.mark.parametrize(
+    ("total", "warmup", "expected"),
+    [
+        (1000, 0.1, {0: 0.01, 99: 1, 100: 1, 550: 0.55, 1000: 0.1}),
+        (100, 0.1, {0: 0.04, 24: 1, 100: 0.1}),
+        (10, 0.1, {0: 0.04, 4: 0.2, 10: 0.02}),
+        (50, 1, {0: 0.02, 49: 1, 50: 1}),
+        (1, 0, {0: 1}),
+    ],
+)
+def test_schedule(total, warmup, expected):
+    assert {s: warmup_cosine(s, total, warmup, floor=0.1) for s in expected} == pytest.approx(
+        expected
+    )

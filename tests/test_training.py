@@ -50,7 +50,9 @@ def test_a_saved_config_repeats_the_run(trained, beetles, tmp_path):
 
 
 def test_a_harmful_run_keeps_the_starting_model(trained, beetles, tmp_path):
-    summary = nearkin.train(beetles, tmp_path, weights=trained, validate=beetles, steps=3, lr=0.3)
+    summary = nearkin.train(
+        beetles, tmp_path, weights=trained, validate=beetles, steps=3, lr=0.3, warmup=0
+    )
     assert summary["kept_step"] == 0
     assert "keeps the starting model" in summary["verdict"]
     assert summary["before"]["map"] == pytest.approx(nearkin.evaluate(trained, beetles)["map"])

@@ -66,15 +66,18 @@ def progress(title: str, total: int, done: int = 0) -> Iterator[Callable[..., No
 class _ProgressLines:
     def __init__(self, title: str, total: int, done: int) -> None:
         self._title, self._total = title, total
-        self._done = self._done_at_start = done
-        self._started = self._spoke = time.monotonic()
+        self._done, self._spoke = done, 0.0
+        self._first: tuple[float, int] | None = None
 
     def advance(self, amount: int = 1, note: str = "") -> None:
         self._done += amount
         now = time.monotonic()
+        if self._first is None:  # the pace counts from here: the first item also waits for set-up
+            self._first = now, self._done
+            self._spoke = now
         if now - self._spoke < _SECONDS_BETWEEN_LINES:
             return
         self._spoke = now
-        seconds_each = (now - self._started) / max(1, self._done - self._done_at_start)
+        seconds_each = (now - self._first[0]) / max(1, self._done - self._first[1])
         left = timedelta(seconds=round(seconds_each * (self._total - self._done)))
         log.info(f"{self._title}: {self._done:,}/{self._total:,}, {left} left. {note}".rstrip())

@@ -197,10 +197,11 @@ class KMeans:
                 "fit, and have label 0."
             )
         if empty := int((self.cluster_sizes_ == 0).sum()):
-            log.warning(
-                f"{empty:,} of {self.n_clusters:,} clusters are empty. The usual cause is data "
-                "with fewer distinct points than that."
-            )
+            within, between = partition.variance_split()
+            cause = "they lost their points in the last step"
+            if within <= 1e-9 * max(between, 1e-30) or between <= 0:
+                cause = "the data has fewer distinct points than that"
+            log.warning(f"{empty:,} of {self.n_clusters:,} clusters are empty: {cause}.")
         if isinstance(assign, TwoLevelAssignment) and assign.was_capped:
             log.info(
                 "k-means limited how many centres each point meets, which trades some quality for "

@@ -9,6 +9,7 @@ Lloyd's own.
 """
 
 import math
+from collections.abc import Iterable
 
 import numpy as np
 import torch
@@ -28,6 +29,7 @@ _LEAST_REACH = 2
 _WANTED_GAIN = 0.6  # the share of a full step's gain that a step should capture
 _MEMORY = 0.7  # the weight of earlier steps' evidence; late steps have few moves to go by
 _FULL_SEARCH_SHARE = 0.4  # beyond this share of the centres, comparing with all is as fast
+_MOST_POOLED_POINTS = 1 << 21
 _MOST_COMPARED = 4096  # centres for each point, on average; the one trade of quality for time
 
 
@@ -73,10 +75,21 @@ class TwoLevelAssignment(FullAssignment):
 
         search = self._search(centers, len(centers) * reach / count)
         offered, local = _offers(centers, cells.centers, reach), self._points.local
+
+        def held(windows: Iterable[slice]) -> Tensor:
+            """The centres that points have now. Offering them too means that none gets worse."""
+            pairs = (
+                cells.divide(local, w)[0] * len(centers) + partition.labels[w] for w in windows
+            )
+            return torch.cat([offered[:0], *(pairs if partition.is_assigned else ())])
+
+        # Pooled, they make the result the same however the rows are divided. With many points
+        # that would cost much, and the division's effect averages out.
+        is_small = len(self._points) <= _MOST_POOLED_POINTS
+        everyone = gathered(held(self._points.windows())) if is_small else None
         for window in self._points.windows():
-            pairs, (homes, by_cell) = offered, cells.divide(local, window)
-            if partition.is_assigned:  # so that no point gets a worse centre
-                pairs = torch.cat([offered, homes * len(centers) + partition.labels[window]])
+            pairs = torch.cat([offered, held([window]) if everyone is None else everyone])
+            homes, by_cell = cells.divide(local, window)
             labels = torch.empty_like(homes)
             for members, offers in zip(by_cell, _group(pairs, len(centers), count), strict=True):
                 nearby = search.among(offers)

@@ -90,8 +90,7 @@ class Stepper:
 
     def _update(self) -> None:
         settings = self.settings
-        warmup_steps = round(settings.warmup * self.total_steps)
-        share = warmup_cosine(self.step, self.total_steps, warmup_steps, settings.lr_floor)
+        share = warmup_cosine(self.step, self.total_steps, settings.warmup, settings.lr_floor)
         for group, peak in zip(self._groups, self._peak_rates, strict=True):
             group["lr"] = peak * share
         if self.scaler.is_enabled():
