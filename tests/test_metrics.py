@@ -55,6 +55,13 @@ def test_a_collapsed_model_scores_badly(width, length):
     assert metrics["recall_at_10"] == metrics["map_at_r"] == 0
 
 
+@pytest.mark.parametrize("count", [725, 1031, 2003])
+def test_ties_hold_across_tiles(count, monkeypatch):
+    monkeypatch.setattr(comparison, "_SCORES_PER_BLOCK", 1 << 25)
+    vectors = np.tile(np.random.default_rng(0).normal(size=512), (count, 1))
+    assert retrieval_metrics(vectors, np.arange(count)[::-1] // 5)["recall_at_10"] == 0
+
+
 def test_one_camera_leaves_nothing_out():
     x, y, _ = clustered(60, 5)
     assert retrieval_metrics(x, y, query_cameras=["a"] * 60) == retrieval_metrics(x, y)

@@ -1,7 +1,7 @@
 """Queries, a gallery, and the rules for which of their pairs count."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
@@ -12,13 +12,14 @@ from torch import Tensor
 
 from nearkin.data.columns import MISSING, Indices
 from nearkin.errors import InputError, require
-from nearkin.kernels.products import row_products
+from nearkin.kernels.memory import Recycler
 from nearkin.kernels.tiles import spans
+from nearkin.seeds import generator
 
 Codes = NDArray[np.int32]
 Scores = NDArray[np.float32]
 
-_SCORES_PER_BLOCK = 1 << 23  # 32 MB, which malloc reuses instead of mapping afresh
+_SCORES_PER_BLOCK = 1 << 25  # 128 MB; each block reads the whole gallery, so few is fast
 _FEWEST_QUERIES_PER_BLOCK = 16
 
 
@@ -33,6 +34,7 @@ class Comparison:
     gallery: Tensor
     labels: tuple[Codes, Codes]
     cameras: tuple[Codes, Codes]
+    _buffer: Recycler = field(default_factory=Recycler)
 
     @staticmethod
     def of(
@@ -69,13 +71,20 @@ class Comparison:
 
     def blocks(self, queries: range) -> Iterator[slice]:
         """Runs of queries whose scores against the whole gallery fit a fixed budget."""
-        length = max(_FEWEST_QUERIES_PER_BLOCK, _SCORES_PER_BLOCK // len(self.gallery) - 1)
+        length = max(_FEWEST_QUERIES_PER_BLOCK, _SCORES_PER_BLOCK // len(self.gallery))
         for span in spans(len(queries), length):
             yield slice(queries.start + span.start, queries.start + span.stop)
 
     def cosines(self, block: slice) -> Scores:
         """(queries in the block, gallery)."""
-        return row_products(self.queries[block], self.gallery).cpu().numpy()
+        asked = self.queries[block]
+        scores = self._buffer((len(asked), len(self.gallery)), asked.dtype, asked.device).numpy()
+        # NumPy's BLAS is up to twice as fast as PyTorch's on so wide a product.
+        np.matmul(asked.numpy(), self.gallery.numpy().T, out=scores)
+        # Equal vectors must tie, and a BLAS may round a column differently by its position.
+        copies, originals = self._copies
+        scores[:, copies] = scores[:, originals]
+        return scores
 
     def same_label(self, query: int) -> tuple[Indices, Indices]:
         """The gallery items with a query's label: those that count as matches, and all of them."""
@@ -95,6 +104,16 @@ class Comparison:
         starts = np.searchsorted(searched[order], asked, side="left")
         stops = np.searchsorted(searched[order], asked, side="right")
         return order, starts, np.where(asked == MISSING, starts, stops)
+
+    @cached_property
+    def _copies(self) -> tuple[Indices, Indices]:
+        """The gallery rows that repeat an earlier one, and that row; by a 64-bit hash."""
+        bits = self.gallery.numpy().view(np.uint32)
+        mixers = generator("row hash").integers(2**64, size=bits.shape[1], dtype=np.uint64) | 1
+        hashes = np.concatenate([bits[span] @ mixers for span in spans(len(bits), 4096)])
+        _, firsts, kinds = np.unique(hashes, return_index=True, return_inverse=True)
+        copies = np.flatnonzero(firsts[kinds] != np.arange(len(bits)))
+        return copies, firsts[kinds[copies]]
 
     @cached_property
     def _has_several_cameras(self) -> bool:

@@ -58,11 +58,10 @@ def ranking_totals(
     threads = torch.get_num_threads()
     with ThreadPoolExecutor(threads) as pool, progress("Ranking", len(queries)) as advance:
         for block in comparison.blocks(queries):
-            scores = score(block)
             parts = np.array_split(np.arange(block.start, block.stop), threads)
             rank_part = partial(_totals, comparison)
-            totals += sum(pool.map(rank_part, parts, np.array_split(scores, threads)))
-            advance(len(scores))
+            totals += sum(pool.map(rank_part, parts, np.array_split(score(block), threads)))
+            advance(block.stop - block.start)
     return totals
 
 
@@ -96,6 +95,6 @@ def _ranks_of_matches(row: Scores, matches: Indices, related: Indices) -> Indice
     row[related] = -np.inf
     ahead = row >= scores[-1]
     # Selecting first pays when few items beat the worst match, as with any useful model.
-    rivals = row[ahead] if np.count_nonzero(ahead) < len(row) // 8 else row
+    rivals = row.compress(ahead) if np.count_nonzero(ahead) < len(row) // 4 else row
     rivals.sort()
     return np.arange(1, len(scores) + 1) + len(rivals) - np.searchsorted(rivals, scores)
