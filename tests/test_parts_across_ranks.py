@@ -1,11 +1,14 @@
 """The parts on 2 and 3 real processes, against one."""
 
+from contextlib import nullcontext
+
 import pytest
 import torch
 from torch import nn
 
 import nearkin
 from helpers import on_ranks, relative_error
+from nearkin.distributed.batch_norm import GlobalBatchNormMode
 from nearkin.distributed.ranks import rank, world_size
 
 # Uneven, and on three ranks one has no images. Labels are low, so the last rank has no positives.
@@ -103,6 +106,21 @@ def test_losses_and_gradients_agree(name, ranks, alone):
             assert relative_error(torch.cat(found)[:, 0], expected[:, 0]) < 1e-2
         else:
             assert all(relative_error(each, expected) < 1e-4 for each in found), key
+
+
+@pytest.mark.parametrize("shape", [(6, 5), (6, 5, 3, 4)])
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+def test_global_batch_norm_matches_pytorchs(dtype, shape):
+    torch.manual_seed(0)
+    x, upstream, results = (torch.randn(shape) + 3).to(dtype), torch.randn(shape), []
+    for context in (nullcontext(), GlobalBatchNormMode(counted=True)):
+        norm = (nn.BatchNorm1d if len(shape) == 2 else nn.BatchNorm2d)(5)
+        with context:
+            y = norm(x.requires_grad_())
+        gradients = torch.autograd.grad((y * upstream).sum(), [x, *norm.parameters()])
+        results.append([y, norm.running_mean, norm.running_var, *gradients])
+    tolerance = 1e-5 if dtype == torch.float32 else 2e-2
+    assert all(relative_error(*pair) < tolerance for pair in zip(*results, strict=True))
 
 
 def test_a_fault_on_one_rank_reaches_all(ranks, alone):

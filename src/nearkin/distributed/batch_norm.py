@@ -19,10 +19,12 @@ def global_batch_norm(*, counted: bool = True) -> AbstractContextManager[Any]:
     It intercepts the functional call, so timm's fused norm layers are covered and no module is
     replaced. A rank with no images runs a stand-in image with `counted=False`.
     """
-    return _GlobalBatchNormMode(counted) if world_size() > 1 else nullcontext()
+    return GlobalBatchNormMode(counted) if world_size() > 1 else nullcontext()
 
 
-class _GlobalBatchNormMode(TorchFunctionMode):
+class GlobalBatchNormMode(TorchFunctionMode):
+    """The context behind `global_batch_norm`, which also works in a world of one."""
+
     def __init__(self, counted: bool) -> None:
         super().__init__()
         self._counted = counted
@@ -63,16 +65,28 @@ class _GlobalBatchNormMode(TorchFunctionMode):
 
 def _global_moments(x: Tensor, counted: bool) -> tuple[Tensor, Tensor, Tensor]:
     """Count, mean and biased variance, each (channels,)."""
-    local = torch.zeros(3, x.shape[1], device=x.device)
+    local = torch.zeros(3, x.shape[1], dtype=torch.float64, device=x.device)
     if counted:
-        # Passing float32 running statistics makes the result float32 for half inputs too.
-        local[1], local[2] = torch.batch_norm_update_stats(x, local[1], local[2], 0.0)
         local[0] = x.numel() // x.shape[1]
-    counts, means, variances = all_stack(local).double().unbind(1)  # each (ranks, channels)
+        local[1], local[2] = _local_moments(x)
+    counts, means, variances = all_stack(local).unbind(1)  # each (ranks, channels)
     count = counts.sum(0)
     mean = (counts * means).sum(0) / count
     variance = (counts * (variances + (means - mean) ** 2)).sum(0) / count
     return count.float(), mean.float(), variance.float()
+
+
+def _local_moments(x: Tensor) -> tuple[Tensor, Tensor]:
+    if x.dtype != torch.float32 or x.device.type != "cpu":
+        # Passing float32 running statistics makes the result float32 for half inputs too.
+        return torch.batch_norm_update_stats(x, *torch.zeros(2, x.shape[1], device=x.device), 0.0)
+    # Each image alone, then float64: the result rounds alike however the batch is divided.
+    # Otherwise a few ReLUs flip, which moves a deep network's gradient by a part in a thousand.
+    cells = x.flatten(2) if x.ndim > 2 else x[..., None]
+    means = cells.mean(2, keepdim=True)
+    within = (cells - means).square_().mean(2).double().mean(0)
+    between, mean = torch.var_mean(means[..., 0].double(), dim=0, correction=0)
+    return mean, within + between
 
 
 class _Normalise(torch.autograd.Function):

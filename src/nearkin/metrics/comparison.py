@@ -107,13 +107,15 @@ class Comparison:
 
     @cached_property
     def _copies(self) -> tuple[Indices, Indices]:
-        """The gallery rows that repeat an earlier one, and that row; by a 64-bit hash."""
+        """The gallery rows that repeat an earlier one, and that row."""
         bits = self.gallery.numpy().view(np.uint32)
         mixers = generator("row hash").integers(2**64, size=bits.shape[1], dtype=np.uint64) | 1
         hashes = np.concatenate([bits[span] @ mixers for span in spans(len(bits), 4096)])
         _, firsts, kinds = np.unique(hashes, return_index=True, return_inverse=True)
         copies = np.flatnonzero(firsts[kinds] != np.arange(len(bits)))
-        return copies, firsts[kinds[copies]]
+        originals = firsts[kinds[copies]]
+        equal = (bits[copies] == bits[originals]).all(1)
+        return copies[equal], originals[equal]
 
     @cached_property
     def _has_several_cameras(self) -> bool:

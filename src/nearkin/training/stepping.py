@@ -10,7 +10,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn.parallel import DistributedDataParallel
 
-from nearkin.distributed.batch_norm import global_batch_norm
+from nearkin.distributed.batch_norm import GlobalBatchNormMode
 from nearkin.distributed.ranks import rank, world_size
 from nearkin.errors import Diverged
 from nearkin.kernels.hardware import FLOAT_TYPES
@@ -85,7 +85,9 @@ class Stepper:
         if count == 0:
             images = images.new_zeros((1, *images.shape[1:]))
         autocast = torch.autocast(self.device.type, dtype, enabled=dtype != torch.float32)
-        with autocast, global_batch_norm(counted=count > 0):
+        # In float32 on a CPU one process takes the same route, so that it rounds as several do.
+        is_global = world_size() > 1 or (dtype == torch.float32 and self.device.type == "cpu")
+        with autocast, GlobalBatchNormMode(counted=count > 0) if is_global else nullcontext():
             return tuple(output[:count] for output in self._network(images))
 
     def _update(self) -> None:
