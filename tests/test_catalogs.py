@@ -92,6 +92,7 @@ def test_tables_as_people_save_them(content, tmp_path):
         ("path,label\na.png,Smith, J\n", "line 2 has 3 cells"),
         ("path,label\na.png,x\n,cat\n", "line 3 has no path"),
         ('path,label\na.png,"cat\nb.png,dog\n', "quotation marks"),
+        ("path,label\na.png,cat\0\n", "line 2 holds a NUL"),
         ("path,class,identity\na.png,x,y\n", "several columns"),
     ],
 )

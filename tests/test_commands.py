@@ -128,6 +128,15 @@ def test_search(trained, beetles, tmp_path, run_json, capsys):
         nearkin.search(tmp_path / "other", tmp_path, query)
 
 
+def test_labels_cannot_crash_or_steer_the_terminal(trained, beetles, tmp_path, monkeypatch):
+    image, table = beetles / "beetle-0000" / "00.jpg", tmp_path / "t.csv"
+    table.write_text(f"path,label\n{image},é\x1b[2J", encoding="utf-8")
+    with (tmp_path / "out").open("w", encoding="ascii") as terminal:
+        monkeypatch.setattr(sys, "stdout", terminal)
+        assert main(["search", str(trained), str(table), str(image)]) == 0
+    assert r"\xe9\x1b[2J" in (tmp_path / "out").read_text()
+
+
 def test_the_market_protocol(trained, beetles, tmp_path):
     def place(folder, identity, camera, beetle, photo):
         target = tmp_path / "market" / folder / f"{identity}_c{camera}s1_{beetle}{photo}.jpg"

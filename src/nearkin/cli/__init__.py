@@ -55,7 +55,9 @@ def main(argv: Sequence[str] | None = None) -> int:
     except (NearkinError, OSError) as error:
         return _fail(f"Error: {error}", 1)
     if os.environ.get("RANK", "0") == "0":
-        print(json.dumps(result) if as_json else printable(command.describe(result)))
+        text = json.dumps(result) if as_json else printable(command.describe(result))
+        encoding = sys.stdout.encoding or "utf-8"  # a label must not crash an ASCII terminal
+        print(text.encode(encoding, "backslashreplace").decode(encoding))
     return 0
 
 

@@ -89,6 +89,8 @@ def _read_rows(
             )
             row = row + [""] * (width - len(row))
         image, *names = ["" if at is None else unguard_cell(row[at].strip()) for at in columns]
+        if "\0" in "".join(row):
+            raise InputError(f"{path}, line {line} holds a NUL character. Save it as plain CSV.")
         if not image:
             require(not any(names), f"{path}, line {line} has no path. Fill it in or remove it.")
         elif row != header:  # tables that were joined end to end repeat their header
