@@ -54,8 +54,8 @@ def main(root: Path, size: int, epochs: float, folder: Path) -> None:
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("root", type=Path)
-    parser.add_argument("--size", type=int, default=32)
-    parser.add_argument("--epochs", type=float, default=2)
+    parser.add_argument("--size", type=int, default=64)
+    parser.add_argument("--epochs", type=float, default=3)
     given = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:
         main(given.root, given.size, given.epochs, Path(scratch))

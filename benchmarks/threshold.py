@@ -10,7 +10,7 @@ from harness import print_row
 if __name__ == "__main__":
     root = Path(sys.argv[1])
     with tempfile.TemporaryDirectory() as run:
-        summary = nearkin.train(root / "train", run, size=32, epochs=3, false_accept_rate=0.01)
+        summary = nearkin.train(root / "train", run, size=64, epochs=3, false_accept_rate=0.01)
         tested = nearkin.evaluate(run, root / "test", verify=True)["verification"]
     print(summary["verdict"])
     print_row("Pairs", "Threshold", "False accepts", "True accepts")
