@@ -79,7 +79,8 @@ def _global_moments(x: Tensor, counted: bool) -> tuple[Tensor, Tensor, Tensor]:
 def _local_moments(x: Tensor) -> tuple[Tensor, Tensor]:
     if x.dtype != torch.float32 or x.device.type != "cpu":
         # Passing float32 running statistics makes the result float32 for half inputs too.
-        return torch.batch_norm_update_stats(x, *torch.zeros(2, x.shape[1], device=x.device), 0.0)
+        unused = torch.zeros(2, x.shape[1], device=x.device)
+        return torch.batch_norm_update_stats(x, unused[0], unused[1], 0.0)
     # Each image alone, then float64: the result rounds alike however the batch is divided.
     # Otherwise a few ReLUs flip, which moves a deep network's gradient by a part in a thousand.
     cells = x.flatten(2) if x.ndim > 2 else x[..., None]
