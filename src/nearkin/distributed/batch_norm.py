@@ -83,10 +83,10 @@ def _local_moments(x: Tensor) -> tuple[Tensor, Tensor]:
         return torch.batch_norm_update_stats(x, unused[0], unused[1], 0.0)
     # Each image alone, then float64: the result rounds alike however the batch is divided.
     # Otherwise a few ReLUs flip, which moves a deep network's gradient by a part in a thousand.
-    cells = x.flatten(2) if x.ndim > 2 else x[..., None]
-    means = cells.mean(2, keepdim=True)
-    within = (cells - means).square_().mean(2).double().mean(0)
-    between, mean = torch.var_mean(means[..., 0].double(), dim=0, correction=0)
+    cells = x.movedim(1, -1).reshape(len(x), -1, x.shape[1])  # a view, if channels are last
+    means = cells.mean(1, keepdim=True)
+    within = (cells - means).square_().mean(1).double().mean(0)
+    between, mean = torch.var_mean(means[:, 0].double(), dim=0, correction=0)
     return mean, within + between
 
 
@@ -112,11 +112,14 @@ class _Normalise(torch.autograd.Function):
     def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
         x, weight, mean, variance, share = ctx.saved_tensors
         inverse_std = (variance + ctx.eps).rsqrt()
-        # First as if the statistics were constants, then less the part that flows through them.
+        # Alone, PyTorch's kernel does it all. Otherwise the statistics first count as constants,
+        # and the part that flows through them is subtracted afterwards.
+        is_alone = world_size() == 1
         direct, weight_gradient, bias_gradient = torch.ops.aten.native_batch_norm_backward(
-            gradient, x, weight, mean, variance, mean, inverse_std, False, ctx.eps, [True] * 3
+            gradient, x, weight, mean, variance, mean, inverse_std, is_alone, ctx.eps, [True] * 3
         )
-        totals = all_sum(torch.stack([weight_gradient, bias_gradient]))
-        slope, offset = totals * (weight * inverse_std * share)
-        direct -= F.batch_norm(x, mean, variance, slope, offset, eps=ctx.eps)
+        if not is_alone:
+            totals = all_sum(torch.stack([weight_gradient, bias_gradient]))
+            slope, offset = totals * (weight * inverse_std * share)
+            direct -= F.batch_norm(x, mean, variance, slope, offset, eps=ctx.eps)
         return direct, weight_gradient, bias_gradient if ctx.has_bias else None, *[None] * 4
