@@ -85,7 +85,7 @@ class Partition:
         empty = (self.counts == 0).nonzero()[:, 0]
         if len(empty) == 0:
             return 0
-        misfits = self._misfits(centers)
+        misfits = self.misfits(centers)
         rows = _highest_distinct(misfits, len(empty)).sort().values
         own = Shares(len(rows)).own
         chosen = _highest_distinct(gathered(misfits[rows]), len(empty))
@@ -95,11 +95,7 @@ class Partition:
         self.synchronise()
         return len(chosen)
 
-    def _projected(self, centers: Tensor) -> Tensor:
-        norms: Tensor = centers.norm(dim=1, keepdim=True)
-        return centers / norms if self.points.spherical else centers
-
-    def _misfits(self, centers: Tensor) -> Tensor:
+    def misfits(self, centers: Tensor) -> Tensor:
         """Each local point's distance to its centre; 0 where that is only rounding."""
         local, misfits = self.points.local, torch.empty(len(self.labels))
         for span in local.tiles():
@@ -107,6 +103,10 @@ class Partition:
             distances = (tile - centers.index_select(0, self.labels[span])).norm(dim=1)
             misfits[span] = distances * (distances > 1e-5 * tile.norm(dim=1))
         return misfits
+
+    def _projected(self, centers: Tensor) -> Tensor:
+        norms: Tensor = centers.norm(dim=1, keepdim=True)
+        return centers / norms if self.points.spherical else centers
 
 
 def _highest_distinct(values: Tensor, count: int) -> Tensor:
