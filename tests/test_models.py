@@ -10,7 +10,7 @@ import nearkin
 from helpers import TINY, relative_error
 from nearkin import InputError
 from nearkin.models.embedder import Embedder, ModelSpec
-from nearkin.models.whitening import fit_neck, half_whitening
+from nearkin.models.whitening import fit_neck, whitening
 
 
 @pytest.mark.parametrize(
@@ -53,7 +53,7 @@ def test_the_starting_projection_is_stable(count, dim):
     torch.manual_seed(0)
     features = torch.randn(count, 40, dtype=torch.float64)
     nudged = features + 1e-6 * torch.randn_like(features)
-    assert relative_error(half_whitening(nudged, dim, 0), half_whitening(features, dim, 0)) < 1e-4
+    assert relative_error(whitening(nudged, dim, 0), whitening(features, dim, 0)) < 1e-4
 
 
 def test_a_fitted_neck_half_whitens():

@@ -36,12 +36,17 @@ if TYPE_CHECKING:
     from nearkin.losses.pairs import MultiSimilarityLoss as MultiSimilarityLoss
     from nearkin.losses.pairs import NPairLoss as NPairLoss
     from nearkin.losses.pairs import TripletLoss as TripletLoss
+    from nearkin.losses.vicreg import VICRegLLoss as VICRegLLoss
+    from nearkin.losses.vicreg import VICRegLoss as VICRegLoss
     from nearkin.metrics.reranking import Reranker as Reranker
     from nearkin.metrics.retrieval import retrieval_metrics as retrieval_metrics
     from nearkin.metrics.verification import verification_metrics as verification_metrics
     from nearkin.models.pooling import GeM as GeM
+    from nearkin.models.projector import Projector as Projector
     from nearkin.optim.gradients import agree_on_overflow as agree_on_overflow
     from nearkin.optim.gradients import clip_grad_norm as clip_grad_norm
+    from nearkin.optim.lars import LARC as LARC
+    from nearkin.optim.lars import LARS as LARS
     from nearkin.optim.rows import RowAdamW as RowAdamW
     from nearkin.optim.rows import RowSGD as RowSGD
     from nearkin.workflows.cluster import cluster as cluster
@@ -67,11 +72,14 @@ _MODULES = {
     "losses.margin_softmax": ["MarginSoftmax"],
     "losses.margins": ["AdaFace", "ArcFace", "CircleSoftmax", "CosFace", "Margin", "NormSoftmax"],
     "losses.pairs": ["CircleLoss", "MultiSimilarityLoss", "NPairLoss", "TripletLoss"],
+    "losses.vicreg": ["VICRegLLoss", "VICRegLoss"],
     "metrics.reranking": ["Reranker"],
     "metrics.retrieval": ["retrieval_metrics"],
     "metrics.verification": ["verification_metrics"],
     "models.pooling": ["GeM"],
+    "models.projector": ["Projector"],
     "optim.gradients": ["agree_on_overflow", "clip_grad_norm"],
+    "optim.lars": ["LARC", "LARS"],
     "optim.rows": ["RowAdamW", "RowSGD"],
     "workflows.cluster": ["cluster"],
     "workflows.demo": ["demo"],

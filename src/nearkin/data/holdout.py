@@ -22,13 +22,15 @@ class Split(NamedTuple):
 
 
 def default_holdout(catalog: Catalog) -> float:
-    """A tenth, or less of a large data set."""
-    return min(_DEFAULT_SHARE, _DEFAULT_MAX_IMAGES / len(catalog))
+    """A tenth of what is labelled, or less of a large data set."""
+    return min(_DEFAULT_SHARE, _DEFAULT_MAX_IMAGES / max(1, int(catalog.labels.counts().sum()))) * (
+        catalog.num_classes >= 2
+    )
 
 
 def hold_out(catalog: Catalog, share: float, seed: int) -> Split:
-    """Hold out a share of a fully labelled catalog's classes or, with too few, of its images."""
-    if share == 0:
+    """Hold out a share of a catalog's classes or, with too few, of their images."""
+    if share == 0 or catalog.num_classes < 2:
         return Split(catalog, None, "nothing")
     random = generator(seed, "holdout")
     codes, counts = catalog.labels.codes, catalog.labels.counts()
@@ -39,7 +41,7 @@ def hold_out(catalog: Catalog, share: float, seed: int) -> Split:
     else:
         quotas = np.minimum(np.maximum(_PAIR, np.round(share * counts)), counts - _PAIR)
         quotas[quotas < _PAIR] = 0
-        held, kind = catalog.labels.shuffled_places(random) < quotas[codes], "images"
+        held, kind = catalog.labels.shuffled_places(random) < np.append(quotas, 0)[codes], "images"
     validation = catalog.take(np.flatnonzero(held))
     if validation.num_classes < 2:
         return Split(catalog, None, "nothing")

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing
+from itertools import chain
 
 import torch
 from torch import Tensor
@@ -57,10 +58,32 @@ def embed_batches(
             yield output.cpu()
 
 
-def embed_on_all_ranks(embedder: Embedder, images: ImageCache, *, pooled: bool = False) -> Tensor:
-    """Split the images among the ranks; each gets all embeddings, or all pooled features."""
-    rows = own_rows(len(images))
-    stage, width = (embedder.features, embedder.width) if pooled else (None, embedder.dim)
-    with failing_together():
-        local = torch.cat([torch.empty(0, width), *embed_batches(embedder, images, rows, stage)])
-    return Shares(len(rows)).gather(local)
+def embed_own_rows(
+    embedder: Embedder,
+    images: ImageCache,
+    stage: Callable[[Tensor], Tensor] | None = None,
+    sample: Sequence[int] | None = None,
+) -> Tensor:
+    """This rank's share of the embeddings of all images, or of a sample of them. Collective."""
+    indices = range(len(images)) if sample is None else sample
+    rows = own_rows(len(indices))
+    with failing_together():  # a rank without rows learns the width from the first image
+        parts = embed_batches(embedder, images, indices[rows.start : rows.stop] or [0], stage)
+        first = next(parts)
+        vectors = first.new_empty((max(1, len(rows)), *first.shape[1:]))
+        for start, part in zip(
+            range(0, len(vectors), len(first)), chain([first], parts), strict=True
+        ):
+            vectors[start : start + len(part)] = part
+    return vectors[: len(rows)]
+
+
+def embed_on_all_ranks(
+    embedder: Embedder,
+    images: ImageCache,
+    stage: Callable[[Tensor], Tensor] | None = None,
+    sample: Sequence[int] | None = None,
+) -> Tensor:
+    """Every rank's `embed_own_rows`, on every rank."""
+    local = embed_own_rows(embedder, images, stage, sample)
+    return Shares(len(local)).gather(local)

@@ -8,10 +8,13 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor
+from torch.optim import Optimizer
 
-from nearkin.data.augment import PRESETS, Augmentation
+from nearkin.data.augment import PRESETS, STRONG_PRESETS, Augmentation
 from nearkin.data.catalog import Catalog
 from nearkin.data.columns import MISSING
+from nearkin.data.images import Size, load_pixels_quickly
+from nearkin.data.loading import ImageCache
 from nearkin.data.samplers.base import PlannedSampler
 from nearkin.data.samplers.identities import CameraSampler, IdentitySampler, WeightedSetSampler
 from nearkin.data.samplers.images import ClassBalancedSampler, ShuffledSampler
@@ -19,7 +22,8 @@ from nearkin.errors import require
 from nearkin.losses.margin_softmax import MarginSoftmax
 from nearkin.losses.margins import AdaFace, ArcFace, CircleSoftmax, CosFace, Margin, NormSoftmax
 from nearkin.losses.pairs import CircleLoss, MultiSimilarityLoss, NPairLoss, PairLoss, TripletLoss
-from nearkin.optim.rows import RowAdamW, RowSGD
+from nearkin.optim.lars import LARC, LARS
+from nearkin.optim.rows import RowAdamW, RowOptimizer, RowSGD
 from nearkin.settings.train import TrainSettings
 from nearkin.training.memory_plan import HeadPlan, free_memory
 
@@ -32,10 +36,24 @@ _MARGINS: dict[str, Callable[..., Margin]] = {
 }
 _MOMENTUM, _BETAS = 0.9, (0.9, 0.99)
 _MINING_MARGIN = 0.1
+_AUGMENTATION_SETTINGS = ("erase", "min_area", "jitter", "hue", "greyscale", "blur", "solarize")
+_BASE_BATCH = 256
 
 
 def create_augmentation(settings: TrainSettings) -> Augmentation:
-    return dataclasses.replace(PRESETS[settings.augment], **_given(erase=settings.erase))
+    presets = PRESETS if settings.method == "supervised" else STRONG_PRESETS
+    changes = _given(**{name: getattr(settings, name) for name in _AUGMENTATION_SETTINGS})
+    return dataclasses.replace(presets[settings.augment], **changes)
+
+
+def create_images(catalog: Catalog, size: Size, cache_bytes: float) -> ImageCache:
+    """The images that augmentation starts from."""
+    return ImageCache(
+        lambda index: load_pixels_quickly(catalog.file(index), size),
+        len(catalog),
+        size,
+        cache_bytes,
+    )
 
 
 def create_sampler(settings: TrainSettings, catalog: Catalog) -> PlannedSampler:
@@ -78,14 +96,19 @@ def _complete_column(catalog: Catalog, name: str) -> NDArray[np.int32]:
 def create_head(
     settings: TrainSettings, num_classes: int, dim: int, device: torch.device
 ) -> MarginSoftmax:
-    rate, tables = settings.sample_rate or 1.0, 1 if settings.optimizer == "sgd" else 2
+    """The head, if it fits in memory. Collective."""
+    rate, tables = settings.sample_rate or 1.0, 2 if settings.optimizer == "adamw" else 1
     plan = HeadPlan(num_classes, dim, settings.sub_centers, tables, rate, settings.accumulate)
     plan.check(free_memory(device))
+    return create_unchecked_head(settings, num_classes, dim)
+
+
+def create_unchecked_head(settings: TrainSettings, num_classes: int, dim: int) -> MarginSoftmax:
     return MarginSoftmax(
         num_classes,
         dim,
         _MARGINS[settings.loss](**_given(scale=settings.scale), margin=settings.margin),
-        sample_rate=rate,
+        sample_rate=settings.sample_rate or 1.0,
         label_smoothing=settings.label_smoothing,
         sub_centers=settings.sub_centers,
         filter_above=settings.filter_above,
@@ -93,6 +116,13 @@ def create_head(
         precision=settings.precision,
         seed=settings.seed,
     )
+
+
+@torch.no_grad()
+def start_centers(head: MarginSoftmax, means: Tensor) -> None:
+    """Add every class's unit mean to the small random start, which keeps sub-centres apart."""
+    own = means[head.rows.start : head.rows.stop].to(head.centers.device)
+    head.centers.add_(own if head.centers.ndim == 2 else own[:, None])
 
 
 def create_pair_loss(settings: TrainSettings) -> PairLoss | None:
@@ -114,26 +144,30 @@ def create_pair_loss(settings: TrainSettings) -> PairLoss | None:
     return MultiSimilarityLoss(**_given(beta=scale), mining_margin=mining_margin)
 
 
-def create_optimizers(
-    settings: TrainSettings, replicated: Iterable[Tensor], tables: Iterable[Tensor]
-) -> list[torch.optim.Optimizer]:
-    """One optimiser for the network and one for the tables of rows."""
-    trained = [parameter for parameter in replicated if parameter.requires_grad]
+def create_optimizer(settings: TrainSettings, parameters: Iterable[Tensor]) -> Optimizer:
+    """The optimiser of what all ranks replicate."""
+    trained = [parameter for parameter in parameters if parameter.requires_grad]
     groups: list[dict[str, Any]] = [
         {"params": [p for p in trained if p.ndim > 1]},
         {"params": [p for p in trained if p.ndim <= 1], "weight_decay": 0.0},  # norms and biases
     ]
-    network = _given(lr=settings.lr, weight_decay=settings.weight_decay)
-    head = _given(lr=settings.head_lr, weight_decay=settings.weight_decay)
+    options = _given(lr=settings.lr, weight_decay=settings.weight_decay)
+    if settings.base_lr is not None:
+        images = (settings.batch_size or 0) * settings.accumulate
+        options["lr"] = settings.base_lr * images / _BASE_BATCH
+    if settings.optimizer == "adamw":
+        return torch.optim.AdamW(groups, betas=_BETAS, fused=True, **options)
     if settings.optimizer == "sgd":
-        return [
-            torch.optim.SGD(groups, momentum=_MOMENTUM, **network),
-            RowSGD(tables, momentum=_MOMENTUM, **head),
-        ]
-    return [
-        torch.optim.AdamW(groups, betas=_BETAS, fused=True, **network),
-        RowAdamW(tables, betas=_BETAS, **head),
-    ]
+        return torch.optim.SGD(groups, momentum=_MOMENTUM, **options)
+    return (LARS if settings.optimizer == "lars" else LARC)(trained, momentum=_MOMENTUM, **options)
+
+
+def create_row_optimizer(settings: TrainSettings, tables: Iterable[Tensor]) -> RowOptimizer:
+    """The optimiser of the class centres."""
+    options = _given(lr=settings.head_lr, weight_decay=settings.weight_decay)
+    if settings.optimizer == "adamw":
+        return RowAdamW(tables, betas=_BETAS, **options)
+    return RowSGD(tables, momentum=_MOMENTUM, **options)
 
 
 def _given(**values: Any) -> dict[str, Any]:

@@ -8,8 +8,6 @@ from torch import Tensor, nn
 from torch.optim import Optimizer
 
 from nearkin.data.catalog import Catalog
-from nearkin.data.images import load_pixels_quickly
-from nearkin.data.loading import ImageCache
 from nearkin.inference.passes import embed_on_all_ranks, inference_images
 from nearkin.kernels.tiles import unit_rows
 from nearkin.methods import components
@@ -53,12 +51,7 @@ class Supervised(Method):
         self.tables = {"head.centers": self.head.rows}
         self._augment = components.create_augmentation(settings)
         size = self._augment.source_size(embedder.spec.size)
-        self.images = ImageCache(
-            lambda index: load_pixels_quickly(catalog.file(index), size),
-            len(catalog),
-            size,
-            cache_bytes,
-        )
+        self.images = components.create_images(catalog, size, cache_bytes)
 
     @property
     def embedder(self) -> Embedder:
@@ -69,9 +62,10 @@ class Supervised(Method):
         return self._catalog.labels.names
 
     def create_optimizers(self) -> list[Optimizer]:
-        return components.create_optimizers(
-            self._settings, self.network.parameters(), self.head.parameters()
-        )
+        return [
+            components.create_optimizer(self._settings, self.network.parameters()),
+            components.create_row_optimizer(self._settings, self.head.parameters()),
+        ]
 
     @torch.no_grad()
     def initialize(self) -> None:
@@ -80,17 +74,14 @@ class Supervised(Method):
             return
         sample = self._starting_sample()
         images = inference_images(sample, self.embedder.spec)
-        features = embed_on_all_ranks(self.embedder, images, pooled=True)
+        features = embed_on_all_ranks(self.embedder, images, self.embedder.features)
         if not self.embedder.neck_has_trained:
             fit_neck(self.embedder.neck, features, self._settings.seed)
         if sample.num_classes == self.head.num_classes:
             units = unit_rows(self.embedder.project(features.to(self.embedder.mean.device))).cpu()
             sums = torch.zeros(sample.num_classes, self.head.dim)
             sums.index_add_(0, torch.from_numpy(sample.labels.codes), units)
-            means = unit_rows(sums)[self.head.rows.start : self.head.rows.stop]
-            centers = self.head.centers
-            # Added to the small random start, which keeps a class's sub-centres apart.
-            centers.add_((means if centers.ndim == 2 else means[:, None]).to(centers.device))
+            components.start_centers(self.head, unit_rows(sums))
 
     def _starting_sample(self) -> Catalog:
         """A few images of every class if that is affordable, and otherwise of any."""
@@ -106,7 +97,7 @@ class Supervised(Method):
 
     def loss(self, batch: Batch, forward: Forward) -> tuple[Tensor, dict[str, Tensor]]:
         device, key = self.embedder.mean.device, (self._settings.seed, batch.position)
-        pixels = torch.from_numpy(batch.pixels).to(device)
+        pixels = self.on_device(batch)
         labels = torch.from_numpy(self._catalog.labels.codes[batch.indices]).to(device)
         images = self._augment(pixels, self.embedder.spec.size, self.sampler.places, *key)
         pooled, embeddings = forward(images)

@@ -71,22 +71,28 @@ class Embedder(nn.Module):
 
     def features(self, images: Tensor) -> Tensor:
         """The pooled features that the neck takes, (batch, width)."""
-        images = ((images - self.mean) / self.std).contiguous(memory_format=torch.channels_last)
-        own_pooling = self.spec.pooling == "backbone"
-        if own_pooling and self.spec.stages == 1:
-            features: Tensor = self.backbone(images).float()
+        if self.spec.pooling == "backbone" and self.spec.stages == 1:
+            features: Tensor = self.backbone(self._normalised(images)).float()
             return features
+        return self.features_and_cells(images)[0]
+
+    def features_and_cells(self, images: Tensor) -> tuple[Tensor, Tensor]:
+        """The pooled features, and the finest of the maps that they pool (batch, c, h, w)."""
+        images, own_pooling = self._normalised(images), self.spec.pooling == "backbone"
         last, maps = self.backbone.forward_intermediates(images, indices=self.spec.stages)
         pooled = [self.pool(cells).flatten(1) for cells in (maps[:-1] if own_pooling else maps)]
         if own_pooling:
             pooled.append(self.backbone.forward_head(last, pre_logits=True))
-        return torch.cat([part.float() for part in pooled], dim=1)
+        return torch.cat([part.float() for part in pooled], dim=1), maps[0]
 
     def project(self, features: Tensor) -> Tensor:
         """Embeddings that are not yet unit, (batch, dim). The neck is small: it stays float32."""
         with torch.autocast(features.device.type, enabled=False):
             embeddings: Tensor = self.neck(features)
         return embeddings
+
+    def _normalised(self, images: Tensor) -> Tensor:
+        return ((images - self.mean) / self.std).contiguous(memory_format=torch.channels_last)
 
     @torch.no_grad()
     def _measure_width(self) -> int:

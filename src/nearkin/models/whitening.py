@@ -6,16 +6,16 @@ from torch import Tensor, nn
 from nearkin.seeds import generator
 
 _RIDGE = 0.01  # features are standardised, so the mean eigenvalue is about 1
-_POWER = -0.25  # half whitening; full whitening amplifies noise
+_HALF = 0.5  # full whitening amplifies noise
 
 
 @torch.no_grad()
-def fit_neck(neck: nn.Sequential, features: Tensor, seed: int) -> None:
+def fit_neck(neck: nn.Sequential, features: Tensor, seed: int, strength: float = _HALF) -> None:
     """Set the norms' statistics and the projection from a sample of features (n, width)."""
     features = features.double()
     for layer in neck:
         if isinstance(layer, nn.Linear):
-            layer.weight.copy_(half_whitening(features, layer.out_features, seed))
+            layer.weight.copy_(whitening(features, layer.out_features, seed, strength))
             features = features @ layer.weight.to(features).T
         elif isinstance(layer, nn.BatchNorm1d):
             variance, mean = torch.var_mean(features, dim=0, correction=0)
@@ -24,7 +24,7 @@ def fit_neck(neck: nn.Sequential, features: Tensor, seed: int) -> None:
             features = (features - mean) / (variance + layer.eps).sqrt()
 
 
-def half_whitening(centered: Tensor, dim: int, seed: int) -> Tensor:
+def whitening(centered: Tensor, dim: int, seed: int, strength: float = _HALF) -> Tensor:
     """(dim, width): keeps about the `dim` strongest directions and evens out their variances.
 
     Eigenvectors jump under rounding when eigenvalues are close or zero. So they are used only to
@@ -36,5 +36,5 @@ def half_whitening(centered: Tensor, dim: int, seed: int) -> Tensor:
     gate = (axes * (variances / (variances + weakest_kept)) ** 4) @ axes.T
     mixing = torch.from_numpy(generator(seed, "neck").standard_normal((dim, len(variances))))
     left, _, right = torch.linalg.svd(mixing.to(gate) @ gate, full_matrices=False)
-    projection: Tensor = left @ right @ (axes * variances**_POWER) @ axes.T
+    projection: Tensor = left @ right @ (axes * variances ** (-strength / 2)) @ axes.T
     return projection / projection.square().sum(1).mean().sqrt()

@@ -19,7 +19,7 @@ FORMAT_VERSION = 1
 
 _RECIPES = resources.files("nearkin.settings") / "recipes"
 _MAX_CONFIG_BYTES = 1 << 20
-_LENGTHS = ("epochs", "steps")
+_ALTERNATIVES = (("epochs", "steps"), ("lr", "base_lr"))
 _ONE_LAUNCH_ONLY = ("processes", "stop_after")
 
 
@@ -39,8 +39,9 @@ def requested_settings(
         layers.insert(0, _parse(tomllib.loads((_RECIPES / f"{recipe}.toml").read_text("utf-8"))))
     requested: dict[str, Any] = {}
     for layer in layers:
-        if any(name in layer for name in _LENGTHS):
-            requested = {k: v for k, v in requested.items() if k not in _LENGTHS}
+        for rivals in _ALTERNATIVES:
+            if any(name in layer for name in rivals):
+                requested = {k: v for k, v in requested.items() if k not in rivals}
         requested |= layer
     return {name: value for name, value in requested.items() if value != AUTO}
 
@@ -96,7 +97,8 @@ def _parse(values: Mapping[str, Any]) -> dict[str, Any]:
             parsed[name] = AUTO
         elif value is not None:
             parsed[name] = OPTIONS[name].parse(name, value)
-    require(not all(name in parsed for name in _LENGTHS), "Give --epochs or --steps, not both.")
+    for one, other in _ALTERNATIVES:
+        require(not {one, other} <= set(parsed), f"Give {flag(one)} or {flag(other)}, not both.")
     return parsed
 
 

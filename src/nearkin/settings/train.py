@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
-from nearkin.settings.values import AUTO, Option, parse_size, parse_weights
+from nearkin.settings.values import AUTO, Option, parse_counts, parse_size, parse_widths
 
 DEFAULT_BACKBONE = "resnet18.a1_in1k"
 DEVICES = (AUTO, "cpu", "cuda")
@@ -27,17 +27,28 @@ def _setting(
     return dataclasses.field(default=default, metadata={"option": option})
 
 
-_data, _model, _batches, _head, _pairs, _optimiser = (
+_data, _views, _model, _batches, _head, _pairs, _optimiser = (
     partial(_setting, group)
-    for group in ("data", "model", "batches", "class loss", "pair loss", "optimiser")
+    for group in (
+        "data",
+        "augmentation",
+        "model",
+        "batches",
+        "class loss",
+        "pair loss",
+        "optimiser",
+    )
 )
+_label_free = partial(_setting, "without labels")
 _running = partial(_setting, "running (these may change on a resume)", defines_result=False)
 
 
 # fmt: off
 @dataclass(frozen=True)
 class TrainSettings:
-    method: str = _data(AUTO, (AUTO, "supervised"), "The way of training.")
+    method: str = _data(
+        AUTO, (AUTO, "supervised", "cluster", "deepcluster", "vicreg", "vicregl"),
+        "The way of training. auto picks from the labels present.")
     holdout: float | None = _data(
         None, float, "Share of classes kept for validation; 0 trains on all. Default: a tenth, "
         "up to about 20,000 images.", "[0, 1)")
@@ -48,11 +59,21 @@ class TrainSettings:
         None, int, "Steps between validations. Default: an epoch, at most ten times.", _COUNT)
     false_accept_rate: float = _data(
         0.01, float, "Share of wrong pairs that the stored match threshold accepts.", "(0, 1)")
-    augment: str = _data(
+
+    augment: str = _views(
         AUTO, (AUTO, "photos", "drawings", "people", "any-rotation", "none"),
         "Which changes leave an image's identity alone.")
-    erase: float | None = _data(
+    erase: float | None = _views(
         None, float, "Chance of random erasing. Default: 0.5 for people, else 0.", "[0, 1]")
+    min_area: float | None = _views(
+        None, float, "The smallest crop, as a share of the image. Default: the preset's.", "(0, 1]")
+    jitter: float | None = _views(
+        None, float, "Change in brightness, contrast and saturation. Default: the preset's.",
+        "[0, 1]")
+    hue: float = _views(0.0, float, "Change in hue, as a share of the circle.", "[0, 0.5]")
+    greyscale: float = _views(0.0, float, "Chance of removing colour.", "[0, 1]")
+    blur: float = _views(0.0, float, "Chance of blurring.", "[0, 1]")
+    solarize: float = _views(0.0, float, "Chance of inverting the bright half.", "[0, 1]")
 
     backbone: str | None = _model(None, str, f"Any timm model. Default: {DEFAULT_BACKBONE}.")
     weights: str = _model("pretrained", str, "pretrained, none, or an earlier run or model file.")
@@ -80,7 +101,8 @@ class TrainSettings:
     remainder: str = _batches(
         "complete", ("complete", "drop"), "What happens to an identity's last incomplete group.")
     set_weights: tuple[int, ...] | None = _batches(
-        None, parse_weights, "For --sampler sets: each domain's weight, like 2,1.")
+        None, partial(parse_counts, "--set-weights"),
+        "For --sampler sets: each domain's weight, like 2,1.")
     cameras_as_domains: bool = _batches(
         False, bool, "Let --sampler sets or domains divide batches by camera.")
     draws_per_epoch: int | None = _batches(
@@ -116,9 +138,42 @@ class TrainSettings:
     pair_input: str = _pairs(
         "neck", ("neck", "pooled"), "Whether it sees features after or before the neck.")
 
-    optimizer: str = _optimiser("adamw", ("adamw", "sgd"), "SGD has momentum 0.9.")
+    rounds: int | None = _label_free(
+        None, int, "How often clusters or neighbours are found. Default: by method.", _COUNT)
+    clusters: tuple[int, ...] | None = _label_free(
+        None, partial(parse_counts, "--clusters"),
+        "K of k-means; for deepcluster, one for each head, like 3000,3000. Default: from the data.")
+    clustering: str = _label_free(
+        AUTO, (AUTO, "kmeans", "graph"), "For cluster: k-means, or DBSCAN on shared neighbours.")
+    graph_eps: float = _label_free(0.5, float, "The Jaccard distance that DBSCAN joins.", "(0, 1)")
+    use_labels: bool | None = _label_free(
+        None, bool, "For cluster: keep known labels as classes. Default: only if auto chose it.")
+    neighbors: int | None = _label_free(
+        None, int, "For vicreg: draw the second view from this many mutual neighbours. Default: by "
+        "the data's size.", _NOT_NEGATIVE)
+    small_views: int | None = _label_free(
+        None, int, "Small crops beside the two large ones. Default: 2 for deepcluster on photos.",
+        _NOT_NEGATIVE)
+    projector: str | None = _label_free(
+        None, parse_widths, "Its widths, like 2048-2048-128. Default: by method.")
+    local_projector: str = _label_free("256-256", parse_widths, "That of vicregl's cells.")
+    projector_norm: str = _label_free(AUTO, (AUTO, "batch", "layer"), "auto: as the backbone.")
+    invariance_weight: float = _label_free(25.0, float, "Of VICReg's terms.", _NOT_NEGATIVE)
+    variance_weight: float = _label_free(25.0, float, "Likewise.", _NOT_NEGATIVE)
+    covariance_weight: float = _label_free(1.0, float, "Likewise.", _NOT_NEGATIVE)
+    alpha: float = _label_free(0.75, float, "For vicregl: the share of the global loss.", "[0, 1]")
+    blend: float | None = _label_free(
+        None, float, "The share of the starting weights in the saved model. Default: 0.5 on small "
+        "data, else 0.", "[0, 1)")
+    whitening: float = _label_free(0.5, float, "Of the saved model, from none to full.", "[0, 1]")
+    probe: bool = _label_free(False, bool, "Log a linear probe's accuracy on the known labels.")
+
+    optimizer: str = _optimiser(
+        "adamw", ("adamw", "sgd", "lars", "larc"), "All but AdamW have momentum 0.9.")
     lr: float | None = _optimiser(
         None, float, "Peak learning rate. Default: by optimiser and backbone.", _POSITIVE)
+    base_lr: float | None = _optimiser(
+        None, float, "Instead of --lr: the rate for each 256 images in a step.", _POSITIVE)
     head_lr: float | None = _optimiser(None, float, "That of the class centres.", _POSITIVE)
     weight_decay: float | None = _optimiser(
         None, float, "Default: 0.05 for AdamW, 5e-4 for SGD.", _NOT_NEGATIVE)
@@ -147,3 +202,9 @@ class TrainSettings:
 OPTIONS: dict[str, Option] = {
     field.name: field.metadata["option"] for field in dataclasses.fields(TrainSettings)
 }
+
+
+def fill(settings: TrainSettings, **choices: Any) -> TrainSettings:
+    """The settings, with these choices for those that are still open."""
+    still_open = {k: v for k, v in choices.items() if getattr(settings, k) in (None, AUTO)}
+    return dataclasses.replace(settings, **still_open)

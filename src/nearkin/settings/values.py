@@ -75,9 +75,18 @@ def parse_size(value: Any) -> tuple[int, int]:
     return sides[0], sides[1]
 
 
-def parse_weights(value: Any) -> tuple[int, ...]:
-    """Whole numbers from "2,1" or [2, 1]."""
+def parse_counts(name: str, value: Any) -> tuple[int, ...]:
+    """Whole numbers from 2, "2,1" or [2, 1]."""
     parts = value if isinstance(value, list | tuple) else str(value).split(",")
     whole = all(isinstance(p, numbers.Integral) or str(p).strip().isdecimal() for p in parts)
-    require(whole, f"--set-weights must be whole numbers, like 2,1; got {value!r}.")
+    require(parts and whole, f"{name} must be whole numbers, like 2 or 2,1; got {value!r}.")
     return tuple(int(part) for part in parts)
+
+
+def parse_widths(value: Any) -> str:
+    """A projector's layers, from 128 or "2048-2048-128"."""
+    require(
+        re.fullmatch(r"[1-9]\d{0,4}(-[1-9]\d{0,4})*", str(value)),
+        f"A projector is widths joined by hyphens, like 2048-2048-128; got {value!r}.",
+    )
+    return str(value)

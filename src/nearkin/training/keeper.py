@@ -15,6 +15,7 @@ from nearkin.metrics.comparison import Comparison
 from nearkin.models.embedder import Embedder
 from nearkin.models.model_file import ModelFacts, read_description, save_model, space_id_of
 from nearkin.progress import log
+from nearkin.training.method import Method
 from nearkin.training.run_folder import RunFolder
 
 
@@ -28,16 +29,16 @@ class ModelKeeper:
     def __init__(
         self,
         run: RunFolder,
-        embedder: Embedder,
+        method: Method,
         split: Split,
         false_accept_rate: float,
         cache_bytes: float,
         on_keep: Callable[[Catalog, Tensor], None],
     ) -> None:
-        self._run, self._embedder, self._split = run, embedder, split
+        self._run, self._method, self._split = run, method, split
         self._false_accept_rate, self._on_keep = false_accept_rate, on_keep
-        catalog = split.validation
-        self._images = inference_images(catalog, embedder.spec, cache_bytes) if catalog else None
+        catalog, spec = split.validation, method.embedder.spec
+        self._images = inference_images(catalog, spec, cache_bytes) if catalog else None
 
     @property
     def validates(self) -> bool:
@@ -46,11 +47,13 @@ class ModelKeeper:
     def review(self, step: int) -> None:
         """Validate the model as it is now, and keep it if it is the best. Collective."""
         self.check_finite(step)
-        catalog = self._split.validation
+        if health := self._method.health():
+            on_leader(lambda: self._run.append_metrics({"after_step": step, "health": health}))
+        catalog, model = self._split.validation, self._method.finished_model()
         if catalog is None or self._images is None:
-            on_leader(lambda: self._save(step))
+            on_leader(lambda: self._save(model, step))
             return
-        vectors = embed_on_all_ranks(self._embedder, self._images)
+        vectors = embed_on_all_ranks(model, self._images)
         _require_finite(vectors, step)
         comparison = compare((catalog, vectors))
         metrics = score_retrieval(comparison)
@@ -61,13 +64,13 @@ class ModelKeeper:
         on_leader(lambda: self._run.append_metrics({"after_step": step, "validation": metrics}))
         if metrics["map"] > on_leader(self._best_map):
             calibration = self._calibrate(comparison, warn=step == 0)
-            on_leader(lambda: self._save(step, metrics, calibration))
+            on_leader(lambda: self._save(model, step, metrics, calibration))
             on_leader(lambda: self._on_keep(catalog, vectors))
 
     @torch.no_grad()
     def check_finite(self, step: int) -> None:
         """Raise if the weights are past saving, which the step's own loss cannot show."""
-        embedder = self._embedder.eval()
+        embedder = self._method.embedder.eval()
         grey = torch.full((1, 3, *embedder.spec.size), 0.5, device=embedder.mean.device)
         _require_finite(embedder.project(embedder.features(grey)).norm(), step)
 
@@ -89,12 +92,13 @@ class ModelKeeper:
 
     def _save(
         self,
+        model: Embedder,
         step: int,
         validation: dict[str, float] | None = None,
         calibration: dict[str, float] | None = None,
     ) -> None:
-        facts = ModelFacts(space_id_of(self._embedder), step, validation, calibration)
-        save_model(self._run.model, self._embedder, facts)
+        facts = ModelFacts(space_id_of(model), step, validation, calibration)
+        save_model(self._run.model, model, facts)
 
 
 def _require_finite(values: Tensor, step: int) -> None:

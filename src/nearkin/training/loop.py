@@ -92,44 +92,57 @@ class Trainer:
         stepper, settings = self._stepper, self._settings
         last = min(stepper.total_steps, settings.stop_after or stepper.total_steps)
         workers = default_workers() if settings.workers is None else settings.workers
-        saved_at = time.monotonic()
-        with (
-            closing(prefetched(self._load, self._positions(last), workers)) as batches,
-            progress("Training", stepper.total_steps, stepper.step) as advance,
-        ):
+        self._saved_at = time.monotonic()
+        with progress("Training", stepper.total_steps, stepper.step) as advance:
             while stepper.step < last:
-                started = time.monotonic()
-                figures = stepper.take(list(islice(batches, settings.accumulate)))
-                step = stepper.step
-                advance(note=f"Loss {figures['loss']:.3f}")
-                if is_leader() and (step in (1, last) or step % settings.log_every == 0):
-                    self._log(figures, time.monotonic() - started)
+                number, taken = divmod(stepper.step, stepper.steps_per_round)
+                if not taken:
+                    self._begin_round(number)
+                # A round may change what a batch holds, so loading stops at its end.
+                end = min(last, (number + 1) * stepper.steps_per_round)
+                with closing(prefetched(self._load, self._positions(end), workers)) as batches:
+                    while stepper.step < end:
+                        started = time.monotonic()
+                        figures = stepper.take(list(islice(batches, settings.accumulate)))
+                        advance(note=f"Loss {figures['loss']:.3f}")
+                        if stepper.step in (1, last) or stepper.step % settings.log_every == 0:
+                            self._log(figures, time.monotonic() - started)
+                        self._after_step(stop, last)
 
-                reviewed = step % self._validate_every == 0 or step == stepper.total_steps
-                if reviewed:
-                    self._keeper.review(step)
-                # Clocks and signals differ between ranks, so they decide together.
-                is_time = time.monotonic() - saved_at >= 60 * settings.checkpoint_minutes
-                number, is_time = all_max(torch.tensor([stop.number, is_time])).tolist()
-                is_due = settings.checkpoint_every and step % settings.checkpoint_every == 0
-                if number or is_time or is_due or step == last:
-                    if not (reviewed or self._keeper.validates):
-                        self._keeper.review(step)
-                    self._save()
-                    saved_at = time.monotonic()
-                if number and step < last:
-                    self._stop(number)
+    def _begin_round(self, number: int) -> None:
+        if figures := self._method.before_round(number):
+            line = {"before_step": self._stepper.step + 1, "round": figures}
+            on_leader(lambda: self._run.append_metrics(line))
+
+    def _after_step(self, stop: StopRequest, last: int) -> None:
+        settings, step = self._settings, self._stepper.step
+        reviewed = step % self._validate_every == 0 or step == self._stepper.total_steps
+        if reviewed:
+            self._keeper.review(step)
+        # Clocks and signals differ between ranks, so they decide together.
+        is_time = time.monotonic() - self._saved_at >= 60 * settings.checkpoint_minutes
+        number, is_time = all_max(torch.tensor([stop.number, is_time])).tolist()
+        is_due = settings.checkpoint_every and step % settings.checkpoint_every == 0
+        if number or is_time or is_due or step == last:
+            if not (reviewed or self._keeper.validates):
+                self._keeper.review(step)
+            self._save()
+            self._saved_at = time.monotonic()
+        if number and step < last:
+            self._stop(number)
 
     def _positions(self, last_step: int) -> Iterator[tuple[int, list[int]]]:
         accumulate = self._settings.accumulate
         for position in range(self._stepper.step * accumulate, last_step * accumulate):
-            yield position, self._method.sampler.local_batch(position)
+            yield position, self._method.images_for(position)
 
     def _load(self, planned: tuple[int, list[int]]) -> Batch:
         position, indices = planned
         return Batch(position, indices, self._method.images.read(indices))
 
     def _log(self, figures: dict[str, float], seconds: float) -> None:
+        if not is_leader():
+            return
         step = self._stepper.step
         images = self._method.sampler.batch_size * self._settings.accumulate
         epoch = round(step / self._stepper.steps_per_epoch, 4)
@@ -168,7 +181,7 @@ class Trainer:
             manifest["fingerprint"] == self._fingerprint,
             f"{checkpoint.folder} comes from a run on other data. Move it out of this run.",
         )
-        self._stepper.state.restore(checkpoint)
+        self._stepper.state.restore(checkpoint, self._method.before_restore)
         self._stepper.scaler.load_state_dict(manifest["scaler"])
         self._stepper.step = manifest["step"]
 

@@ -98,7 +98,8 @@ class RunFolder:
 
     def rewind_metrics(self, step: int) -> None:
         """Drop the lines of later steps, which will be taken again."""
-        kept = [x for x in self.read_metrics() if x.get("step", x.get("after_step", 0)) <= step]
+        keys = ("step", "before_step", "after_step")
+        kept = [x for x in self.read_metrics() if all(x.get(key, 0) <= step for key in keys)]
         write_text(self.metrics, "".join(json.dumps(line) + "\n" for line in kept))
 
     @contextmanager

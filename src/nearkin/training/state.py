@@ -1,6 +1,6 @@
 """A method's and its optimisers' state, under names that outlast code changes and resharding."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 
 import torch
 from torch import Tensor, nn
@@ -42,9 +42,13 @@ class TrainingState:
                     shards[f"{_OPTIMIZER}{name}.{key}"] = Shard(value, self._tables[name])
         return shards
 
-    def restore(self, checkpoint: Checkpoint) -> None:
-        """Read the shared tensors, and this rank's rows. It holds no collective."""
+    def restore(
+        self, checkpoint: Checkpoint, prepare: Callable[[dict[str, Tensor]], None] | None = None
+    ) -> None:
+        """Read the shared tensors, which `prepare` sees first, and this rank's rows."""
         shared = checkpoint.read_shared()
+        if prepare is not None:
+            prepare(shared)
         for name, tensor in self._module.state_dict().items():
             if name not in self._tables:
                 tensor.copy_(shared[name])

@@ -29,8 +29,8 @@ class _Replica(nn.Module):
         # DDP prints a warning on every rank unless it finds some parameter unused.
         self.unused = nn.Parameter(next(network.parameters()).new_zeros(1))
 
-    def forward(self, images: Tensor) -> Any:
-        return self.network(images)
+    def forward(self, *views: Tensor) -> Any:
+        return self.network(*views)
 
 
 def _replicate(network: nn.Module) -> nn.Module:
@@ -49,6 +49,7 @@ class Stepper:
         self.total_steps = settings.steps or math.ceil(
             (settings.epochs or 0) * self.steps_per_epoch
         )
+        self.steps_per_round = math.ceil(self.total_steps / (settings.rounds or 1))
         self.optimizers = method.create_optimizers()
         self.scaler = torch.amp.GradScaler(device.type, enabled=settings.precision == "fp16")
         self.state = TrainingState(method, self.optimizers, method.tables)
@@ -79,16 +80,16 @@ class Stepper:
             totals.update({name: value.item() for name, value in {"loss": loss, **figures}.items()})
         return {name: total / len(batches) for name, total in totals.items()}
 
-    def _forward(self, images: Tensor) -> tuple[Tensor, ...]:
+    def _forward(self, *views: Tensor) -> tuple[Tensor, ...]:
         # Many backbones cannot run on no images, so a rank without any runs a blank one.
-        count, dtype = len(images), FLOAT_TYPES[self.settings.precision]
+        count, dtype = len(views[0]), FLOAT_TYPES[self.settings.precision]
         if count == 0:
-            images = images.new_zeros((1, *images.shape[1:]))
+            views = tuple(view.new_zeros((1, *view.shape[1:])) for view in views)
         autocast = torch.autocast(self.device.type, dtype, enabled=dtype != torch.float32)
         # In float32 on a CPU one process takes the same route, so that it rounds as several do.
         is_global = world_size() > 1 or (dtype == torch.float32 and self.device.type == "cpu")
         with autocast, GlobalBatchNormMode(counted=count > 0) if is_global else nullcontext():
-            return tuple(output[:count] for output in self._network(images))
+            return tuple(output[:count] for output in self._network(*views))
 
     def _update(self) -> None:
         settings = self.settings

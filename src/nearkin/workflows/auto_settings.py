@@ -1,8 +1,6 @@
 """Choosing the settings that the user left open, from the data and the machine."""
 
-import dataclasses
 import math
-from typing import Any
 
 import torch
 from torch import nn
@@ -13,19 +11,14 @@ from nearkin.data.survey import Survey
 from nearkin.kernels.hardware import choose_precision
 from nearkin.models.embedder import Embedder
 from nearkin.progress import log
-from nearkin.settings.train import TrainSettings
+from nearkin.settings.train import TrainSettings, fill
 from nearkin.settings.values import AUTO
+from nearkin.workflows.auto_method import choose_label_free
 
 _EPOCHS, _BATCH_SIZE, _LOWEST_SCALE = 10.0, 64, 16
 # Below twice this many classes the head costs little beside a backbone, so sampling gains nothing.
 _CHEAP_CLASSES = 50_000
 _LOWEST_SAMPLE_RATE = 0.1  # published accuracy holds down to here
-
-
-def fill(settings: TrainSettings, **choices: Any) -> TrainSettings:
-    """The settings, with these choices for those that are still open."""
-    still_open = {k: v for k, v in choices.items() if getattr(settings, k) in (None, AUTO)}
-    return dataclasses.replace(settings, **still_open)
 
 
 def choose_augmentation(settings: TrainSettings, survey: Survey) -> TrainSettings:
@@ -39,32 +32,44 @@ def choose_training(
     settings: TrainSettings, catalog: Catalog, embedder: Embedder, device: torch.device
 ) -> TrainSettings:
     """Everything that depends on the model and on the images that train."""
-    classes = catalog.num_classes
-    rate = (
-        max(_LOWEST_SAMPLE_RATE, _CHEAP_CLASSES / classes) if classes > 2 * _CHEAP_CLASSES else 1.0
-    )
     settings = fill(
         settings,
-        method="supervised",
-        # The target logit must outweigh a sum over all classes, whose logarithm grows with them.
-        scale=float(max(_LOWEST_SCALE, round(2.3 * math.log(classes)))),
         epochs=None if settings.steps else _EPOCHS,
         sampler="shuffled" if settings.pair_loss == "none" else "identity",
-        sample_rate=math.ceil(rate * 100) / 100,
         pair_mining="hard" if settings.pair_loss == "triplet" else "none",
         precision=choose_precision(settings.precision, device),
     )
-    most = classes * settings.images_per_identity
-    if settings.sampler in ("identity", "camera"):
-        size = min(
-            most, max(2, _BATCH_SIZE // settings.images_per_identity) * settings.images_per_identity
-        )
+    settings = fill(settings, batch_size=_batch_size(settings, catalog))
+    has_batch_norm = any(isinstance(layer, nn.BatchNorm2d) for layer in embedder.backbone.modules())
+    if settings.method != "supervised":
+        settings = choose_label_free(settings, catalog, has_batch_norm)
+    classes = (
+        catalog.num_classes if settings.method == "supervised" else max(settings.clusters or [2])
+    )
+    rate = _CHEAP_CLASSES / classes if classes > 2 * _CHEAP_CLASSES else 1.0
+    settings = fill(
+        settings,
+        # The target logit must outweigh a sum over all classes, whose logarithm grows with them.
+        scale=float(max(_LOWEST_SCALE, round(2.3 * math.log(classes)))),
+        sample_rate=math.ceil(max(_LOWEST_SAMPLE_RATE, rate) * 100) / 100,
+    )
+    return _choose_rates(settings, has_batch_norm)
+
+
+def _batch_size(settings: TrainSettings, catalog: Catalog) -> int:
+    if settings.sampler not in ("identity", "camera"):
+        return min(_BATCH_SIZE, len(catalog))
+    each = settings.images_per_identity
+    return each * min(catalog.num_classes, max(2, _BATCH_SIZE // each))
+
+
+def _choose_rates(settings: TrainSettings, has_batch_norm: bool) -> TrainSettings:
+    if settings.optimizer == "adamw":
+        # Without batch norm (ViT, ConvNeXt), a rate that suits a ResNet erases what was pretrained.
+        lr, head_lr, decay = 2e-3 if has_batch_norm else 1e-4, 2e-2, 0.05
+    elif settings.optimizer == "sgd":
+        lr = settings.lr or (0.1 if settings.weights == "none" else 0.01)
+        head_lr, decay = lr, 5e-4
     else:
-        size = min(_BATCH_SIZE, len(catalog))
-    settings = fill(settings, batch_size=size)
-    if settings.optimizer == "sgd":
-        settings = fill(settings, lr=0.1 if settings.weights == "none" else 0.01)
-        return fill(settings, head_lr=settings.lr, weight_decay=5e-4)
-    # Without batch norm (ViT, ConvNeXt), a rate that suits a ResNet erases what was pretrained.
-    is_robust = any(isinstance(layer, nn.BatchNorm2d) for layer in embedder.backbone.modules())
-    return fill(settings, lr=2e-3 if is_robust else 1e-4, head_lr=2e-2, weight_decay=0.05)
+        lr, head_lr, decay = 0.3 * (settings.batch_size or 0) / 256, 0.1, 1e-6
+    return fill(settings, lr=None if settings.base_lr else lr, head_lr=head_lr, weight_decay=decay)

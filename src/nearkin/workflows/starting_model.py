@@ -11,8 +11,7 @@ from nearkin.models.backbones import count_stages, describe_backbone
 from nearkin.models.embedder import Embedder, ModelSpec
 from nearkin.models.model_file import load_model
 from nearkin.progress import log
-from nearkin.settings.train import DEFAULT_BACKBONE, TrainSettings
-from nearkin.workflows.auto_settings import fill
+from nearkin.settings.train import DEFAULT_BACKBONE, TrainSettings, fill
 
 _DIM, _STAGES = 512, 2
 _ARCHITECTURE = ("backbone", "size", "pooling", "stages", "last_stride", "neck", "dim")

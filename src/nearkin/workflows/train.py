@@ -21,20 +21,21 @@ from nearkin.errors import require
 from nearkin.files import PathLike, write_text
 from nearkin.methods import METHODS
 from nearkin.models.embedder import Embedder
-from nearkin.models.model_file import spec_from_json
+from nearkin.models.model_file import load_model, spec_from_json
 from nearkin.pages.examples import save_examples, save_training_examples
 from nearkin.pages.run_report import write_report
 from nearkin.progress import log
 from nearkin.seeds import derive_seed
 from nearkin.settings.layers import config_text, read_config, requested_settings, resumed_settings
-from nearkin.settings.train import TrainSettings
+from nearkin.settings.train import TrainSettings, fill
 from nearkin.training.checkpoints import list_checkpoints
 from nearkin.training.keeper import ModelKeeper
 from nearkin.training.loop import Trainer
 from nearkin.training.run_folder import RunFolder, describe_launch
 from nearkin.training.stepping import Stepper
 from nearkin.training.summary import summarise_run
-from nearkin.workflows.auto_settings import choose_augmentation, choose_training, fill
+from nearkin.workflows.auto_method import choose_method
+from nearkin.workflows.auto_settings import choose_augmentation, choose_training
 from nearkin.workflows.starting_model import create_starting_model
 from nearkin.workflows.training_data import TrainingData, class_size_histogram
 
@@ -104,15 +105,16 @@ def _train(paths: list[Path], out: Path, requested: dict[str, Any]) -> dict[str,
         trainer.train(stop)
 
         if plan.split.validation is None:
-            save_training_examples(run, plan.embedder, plan.split.training)
+            save_training_examples(run, load_model(run.model)[0].to(device), plan.split.training)
         return on_leader(lambda: _close_folder(run, record, stepper.step == stepper.total_steps))
 
 
 def plan_new_run(paths: Sequence[Path], settings: TrainSettings, device: torch.device) -> Plan:
     """Read the data, build the model, and choose what was left open."""
     data = TrainingData(paths, settings.validate)
+    settings = choose_method(settings, data.catalog)
     settings = fill(settings, holdout=0.0 if settings.validate else default_holdout(data.catalog))
-    split = data.split(settings.holdout or 0, settings.seed)
+    split = data.split(settings)
     seen = on_leader(lambda: survey(split.training))
     settings = choose_augmentation(settings, seen)
     torch.default_generator.manual_seed(derive_seed(settings.seed, "model"))
@@ -128,7 +130,7 @@ def plan_resumed_run(
     settings = resumed_settings(read_config(run.config), requested)
     data = TrainingData(paths, settings.validate)
     data.check_unchanged(record["fingerprint"])
-    split = data.split(settings.holdout or 0, settings.seed)
+    split = data.split(settings)
     return Plan(settings, data, split, Embedder(spec_from_json(record["spec"])))
 
 
@@ -142,7 +144,7 @@ def _assemble(plan: Plan, run: RunFolder, device: torch.device) -> tuple[Trainer
     stepper = Stepper(method.to(device), settings, device)
     keeper = ModelKeeper(
         run,
-        embedder,
+        method,
         split,
         settings.false_accept_rate,
         bytes_each * held_out,
@@ -158,7 +160,8 @@ def _new_record(
         "data": [str(path) for path in paths],
         "fingerprint": plan.data.fingerprint,
         "held_out": plan.split.kind,
-        "notes": plan.data.describe(plan.split),
+        "method": plan.settings.method,
+        "notes": plan.data.describe(plan.split, plan.settings),
         "spec": dataclasses.asdict(plan.embedder.spec),
         "total_steps": total_steps,
         "launch": describe_launch(device),
@@ -175,7 +178,8 @@ def _start_folder(run: RunFolder, record: dict[str, Any], settings: TrainSetting
 
 def _announce(plan: Plan, stepper: Stepper, device: torch.device) -> None:
     settings, (height, width) = plan.settings, plan.embedder.spec.size
-    for line in (*plan.data.describe(plan.split), *class_size_histogram(plan.split.training)):
+    histogram = class_size_histogram(plan.split.training) if settings.method == "supervised" else []
+    for line in (*plan.data.describe(plan.split, settings), *histogram):
         log.info(line)
     sampled = (
         f", sampling {settings.sample_rate:g} of the classes" if settings.sample_rate != 1 else ""

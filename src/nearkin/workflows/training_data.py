@@ -14,25 +14,20 @@ from nearkin.distributed.collectives import failing_together, on_leader
 from nearkin.errors import require
 from nearkin.inference.scoring import has_matches
 from nearkin.progress import log
+from nearkin.settings.train import TrainSettings
 
 _BAR_WIDTH = 40
+_FEWEST_IMAGES = 4
 
 
 class TrainingData:
-    """The labelled images of the DATA arguments, and those of `--validate`."""
+    """The images of the DATA arguments, and those of `--validate`."""
 
     def __init__(self, paths: Sequence[Path], validate: str | None) -> None:
         with failing_together():
-            everything = Catalog.combine([read_catalog(path, "train") for path in paths])
+            self.catalog = Catalog.combine([read_catalog(path, "train") for path in paths])
             self._separate = None if validate is None else read_catalog(validate, "gallery")
-        self.catalog = everything.labelled()
-        self.unlabelled = len(everything) - len(self.catalog)
-        found = "only one class" if self.catalog.num_classes else "no labels"
-        require(
-            self.catalog.num_classes >= 2,
-            f"{', '.join(map(str, paths))} has {found}, and training needs at least two classes. "
-            "Put each class in its own folder, or give a table with path and label columns.",
-        )
+        self._name = ", ".join(map(str, paths))
         require(
             self._separate is None or has_matches(self._separate),
             f"{validate} cannot validate: no image in it has another with the same label.",
@@ -58,23 +53,49 @@ class TrainingData:
             "Restore it to resume, or give a new --out for a new run.",
         )
 
-    def split(self, holdout: float, seed: int) -> Split:
+    def split(self, settings: TrainSettings) -> Split:
+        """What the chosen method trains and validates on."""
+        catalog, holdout = self._usable(settings), settings.holdout or 0
         if self._separate is not None:
             require(not holdout, "Give --holdout or --validate, not both.")
-            return Split(self.catalog, self._separate, "another set")
-        split = hold_out(self.catalog, holdout, seed)
+            return Split(catalog, self._separate, "another set")
+        split = hold_out(catalog, holdout, settings.seed)
         if split.validation is not None and not has_matches(split.validation):
-            split = Split(self.catalog, None, "nothing")
+            split = Split(catalog, None, "nothing")
         if holdout and split.validation is None:
             log.warning("There are too few matching images to hold any out for validation.")
         return split
 
-    def describe(self, split: Split) -> list[str]:
+    def _usable(self, settings: TrainSettings) -> Catalog:
+        catalog = self.catalog
+        if settings.method == "supervised" or settings.use_labels:
+            found = "only one class" if catalog.num_classes else "no labels"
+            require(
+                catalog.num_classes >= 2,
+                f"{self._name} has {found}, and training on labels needs at least two classes. Put "
+                "each class in its own folder, give a table with path and label columns, or use "
+                "--method auto.",
+            )
+        require(
+            settings.method == "supervised" or len(catalog) >= _FEWEST_IMAGES,
+            f"{self._name} has only {len(catalog)} of the {_FEWEST_IMAGES} images that a batch "
+            "needs without labels. Thousands make it worthwhile.",
+        )
+        return catalog.labelled() if settings.method == "supervised" else catalog
+
+    def describe(self, split: Split, settings: TrainSettings) -> list[str]:
         """Sentences on what trains and what validates."""
         training, validation = split.training, split.validation
+        unlabelled = len(self.catalog) - int(self.catalog.labels.counts().sum())
         notes = [f"Training on {len(training):,} images of {training.num_classes:,} classes."]
-        if self.unlabelled:
-            notes.append(f"{self.unlabelled:,} images have no label and are left out.")
+        if settings.use_labels:
+            notes.append(
+                f"{unlabelled:,} of them have no label, and join a class or form new ones."
+            )
+        elif settings.method != "supervised":
+            notes = [f"Training on {len(training):,} images, without labels."]
+        elif unlabelled:
+            notes.append(f"{unlabelled:,} images have no label and are left out.")
         if validation is None:
             return [*notes, "Nothing is held out, so quality will not be measured."]
         held = f"{len(validation):,} images of {validation.num_classes:,}"

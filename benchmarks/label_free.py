@@ -1,0 +1,120 @@
+"""Training without labels: python benchmarks/label_free.py DATA/SET RUN… [NAME=VALUE…]
+
+SET is omniglot or grocery. A RUN is `start`, `auto` or a method, which train from a flat folder; or
+`labelled`, `unlabelled` or `both`, the parts of a set in which a tenth of the classes have labels.
+NAME=VALUE is a setting. With --tune, a third of train/'s classes stand in for test/.
+"""
+
+import argparse
+import copy
+import tempfile
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+
+import nearkin
+from harness import print_hardware, print_row, timed
+from nearkin.data.catalog import Catalog, Record
+from nearkin.data.sources import read_catalog
+from nearkin.data.tables import write_table
+from nearkin.inference.passes import embed_on_all_ranks, inference_images
+from nearkin.models.embedder import Embedder
+from nearkin.models.whitening import fit_neck
+from nearkin.settings.layers import read_config
+from nearkin.settings.train import TrainSettings
+from nearkin.training.checkpoints import Checkpoint, list_checkpoints
+from nearkin.workflows.train import plan_new_run
+from quality import SETTINGS
+
+PARTS = ("labelled", "unlabelled", "both")
+
+
+def features(model: Embedder, catalog: Catalog) -> torch.Tensor:
+    return embed_on_all_ranks(model, inference_images(catalog, model.spec), model.features)
+
+
+def score(vectors: torch.Tensor, test: Catalog) -> str:
+    """Where files are named test_* and train_*, the first query the second."""
+    labels, names = test.labels.codes, [Path(path).name for path in test.paths]
+    asks, answers = (np.array([n.startswith(p) for n in names]) for p in ("test_", "train_"))
+    sides = [vectors[asks], labels[asks], vectors[answers], labels[answers]]
+    metrics = nearkin.retrieval_metrics(*(sides if asks.any() else (vectors, labels)))
+    return f"{100 * metrics['recall_at_1']:.1f} / {100 * metrics['map']:.1f}"
+
+
+@torch.no_grad()
+def bare_and_saved(model: Embedder, test: Catalog) -> list[str]:
+    pooled = features(model, test)
+    return [score(pooled, test), score(model.project(pooled), test)]
+
+
+def whitened(model: Embedder, train: Catalog) -> Embedder:
+    sample = np.random.default_rng(0).permutation(len(train))[:4096]
+    fit_neck(model.neck, features(model, train.take(sample)), 0)
+    return model
+
+
+def stages(run: Path, train: Catalog, test: Catalog) -> list[str]:
+    """The trained features as they are, whitened, and as saved: blended too, if the run blends."""
+    saved = nearkin.load(run, device="cpu").module
+    scores = bare_and_saved(saved, test)
+    if not read_config(run / "config.toml").get("blend"):
+        return [*scores, scores[1]]
+    state = Checkpoint.open(list_checkpoints(run / "checkpoints")[0]).read_shared()
+    trained = copy.deepcopy(saved)
+    trained.load_state_dict({key: state[f"network.embedder.{key}"] for key in saved.state_dict()})
+    return [*bare_and_saved(whitened(trained, train), test), scores[1]]
+
+
+def training_data(name: str, train: Catalog, folder: Path) -> Path:
+    files = [train.file(index).resolve() for index in range(len(train))]
+    if name not in PARTS:
+        (folder / "flat").mkdir(exist_ok=True)
+        for number, place in enumerate(np.random.default_rng(0).permutation(len(files))):
+            if not (link := folder / "flat" / f"{number}{files[place].suffix}").exists():
+                link.symlink_to(files[place])
+        return folder / "flat"
+    is_known = np.random.default_rng(0).permutation(train.num_classes)[train.labels.codes] % 10 == 0
+    records = [
+        Record(str(file), record.label if known else "")
+        for file, record, known in zip(files, train, is_known, strict=True)
+        if name == "both" or known == (name == "labelled")
+    ]
+    write_table(folder / f"{name}.csv", records)
+    return folder / f"{name}.csv"
+
+
+def main(root: Path, names: list[str], given: dict[str, Any], tune: bool, folder: Path) -> None:
+    print_hardware()
+    train, test = read_catalog(root / "train"), read_catalog(root / "test")
+    if tune:
+        is_held = train.labels.codes % 3 == 0
+        train, test = (train.take(np.flatnonzero(part)) for part in (~is_held, is_held))
+    settings = SETTINGS[root.name] | {"holdout": 0} | given
+    print_row("Run", "Seconds", "Trained", "Whitened", "Saved")
+    for name in names:
+        data = training_data(name, train, folder)
+        if name == "start":
+            size = (settings["size"],) * 2
+            model = plan_new_run([data], TrainSettings(size=size), torch.device("cpu")).embedder
+            print_row(name, "", *bare_and_saved(whitened(model, train), test), "")
+            continue
+        method = "auto" if name in PARTS else name
+        _, seconds = timed(nearkin.train, data, folder / name, **{"method": method} | settings)
+        print_row(name, round(seconds), *stages(folder / name, train, test))
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("root", type=Path)
+    parser.add_argument("words", nargs="+", metavar="RUN")
+    parser.add_argument("--tune", action="store_true")
+    parser.add_argument("--keep", type=Path, help="A folder to keep the runs in, and resume from.")
+    asked = parser.parse_args()
+    options = dict(word.split("=") for word in asked.words if "=" in word)
+    with tempfile.TemporaryDirectory() as scratch:
+        kept = asked.keep or Path(scratch)
+        kept.mkdir(parents=True, exist_ok=True)
+        main(asked.root, [w for w in asked.words if "=" not in w], options, asked.tune, kept)

@@ -1,0 +1,87 @@
+"""From clusters to classes that a head can train on. `MISSING` marks an image without one."""
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from scipy import sparse
+from torch import Tensor
+
+from nearkin.clustering.kmeans import KMeans
+from nearkin.clustering.points import gathered
+from nearkin.data.columns import MISSING, Indices
+from nearkin.distributed.collectives import all_sum
+from nearkin.kernels.tiles import unit_rows
+
+_VOTES_TO_JOIN, _AGREEMENT_TO_JOIN = 3, 2 / 3
+
+
+def kmeans_labels(vectors: Tensor, clusters: int, seed: int) -> tuple[NDArray[np.int64], Tensor]:
+    """All ranks' labels and the unit centres, from this rank's rows. Zero rows get no label."""
+    has_direction = vectors.any(1)
+    usable = vectors if has_direction.all() else vectors[has_direction]
+    kmeans = KMeans(clusters, random_state=seed).fit(usable)
+    labels = torch.full((len(vectors),), MISSING)
+    labels[has_direction.cpu()] = torch.from_numpy(kmeans.labels_)
+    return gathered(labels).numpy(), torch.from_numpy(kmeans.cluster_centers_)
+
+
+def as_classes(clusters: Indices, known: Indices) -> NDArray[np.int64]:
+    """Known labels stay. Other images join their cluster's known class, or form new ones after it.
+
+    A cluster is a known class's if two thirds of its labelled images are that class's, and they
+    number three or half of the class. New classes of one image are dropped: they teach nothing.
+    """
+    labels, known_classes = known.astype(np.int64), int(known.max()) + 1
+    is_free = (known == MISSING) & (clusters != MISSING)
+    if not is_free.any():
+        return labels
+    classes = np.full(int(clusters.max()) + 1, MISSING)
+    if known_classes:
+        votes = _contingency(clusters, known).tocoo()
+        class_sizes = np.bincount(known[known != MISSING])
+        wins = votes.data >= np.minimum(_VOTES_TO_JOIN, class_sizes[votes.col] / 2)
+        wins &= votes.data >= _AGREEMENT_TO_JOIN * votes.sum(1)[votes.row]
+        classes[votes.row[wins]] = votes.col[wins]
+    is_new = (classes == MISSING) & (np.bincount(clusters[is_free], minlength=len(classes)) > 1)
+    classes[is_new] = known_classes + np.arange(is_new.sum())
+    labels[is_free] = classes[clusters[is_free]]
+    return labels
+
+
+def class_means(vectors: Tensor, labels: Indices, classes: int) -> Tensor:
+    """(classes, d): each class's unit mean, from this rank's rows and their labels. Collective."""
+    sums = torch.zeros(classes + 1, vectors.shape[1])  # the last row takes those without a class
+    sums.index_add_(0, torch.from_numpy(labels % (classes + 1)), vectors)
+    return unit_rows(all_sum(sums[:-1]))
+
+
+def describe_labels(labels: Indices, earlier: Indices) -> dict[str, float]:
+    """The spread of class sizes, and the agreement with the round before if there was one."""
+    sizes = np.bincount(labels[labels != MISSING])
+    sizes = sizes[sizes > 0]
+    figures = {
+        "clusters": len(sizes),
+        "median_size": float(np.median(sizes)),
+        "largest_share": float(sizes.max() / len(labels)),
+        "unassigned_share": float((labels == MISSING).mean()),
+    }
+    if ((labels != MISSING) & (earlier != MISSING)).sum() > 1:
+        figures["agreement"] = adjusted_rand_index(labels, earlier)
+    return figures
+
+
+def adjusted_rand_index(first: Indices, second: Indices) -> float:
+    """1 for the same grouping and 0 for chance, over the images that both have labelled."""
+    table = _contingency(first, second)
+    both, in_first, in_second, total = (
+        float((counts * (counts - 1) / 2).sum())
+        for counts in (table.data, table.sum(1), table.sum(0), table.sum())
+    )
+    by_chance, best = in_first * in_second / total, (in_first + in_second) / 2
+    return (both - by_chance) / (best - by_chance) if best > by_chance else 1.0
+
+
+def _contingency(rows: Indices, columns: Indices) -> sparse.csr_array:
+    both = (rows != MISSING) & (columns != MISSING)
+    shape = int(rows.max()) + 1, int(columns.max()) + 1
+    return sparse.csr_array((np.ones(both.sum()), (rows[both], columns[both])), shape=shape)

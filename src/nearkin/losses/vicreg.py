@@ -1,0 +1,158 @@
+"""VICReg and VICRegL (Bardes, Ponce and LeCun, 2022), over the global batch."""
+
+from collections.abc import Iterator, Sequence
+
+import torch
+from torch import Tensor, nn
+
+from nearkin.distributed.collectives import Shares
+from nearkin.errors import require
+
+TERMS = ("invariance", "variance", "covariance")
+
+_LARGE_VIEWS = 2
+
+
+class VICRegLoss(nn.Module):
+    """Pulls views of an image together, while it keeps features spread out and uncorrelated.
+
+    Call it with two or more views (n, d) of this rank's images, not normalised. Each of the first
+    two is paired with every other. It returns the global batch's loss.
+
+    Attributes:
+        terms: the last batch's invariance, variance and covariance, before their weights.
+    """
+
+    def __init__(
+        self, invariance: float = 25.0, variance: float = 25.0, covariance: float = 1.0
+    ) -> None:
+        super().__init__()
+        self.weights = (invariance, variance, covariance)
+        require(min(self.weights) >= 0, f"The weights must not be negative; got {self.weights}.")
+        self.terms = torch.zeros(3)
+
+    def forward(self, *views: Tensor) -> Tensor:
+        with torch.autocast(views[0].device.type, enabled=False):
+            terms = _global_terms(views, _shares(views))
+            terms = terms * terms.new_tensor([1, 1, 2])  # covariance is summed over a pair of views
+            self.terms = terms.detach()
+            return terms @ terms.new_tensor(self.weights)
+
+
+class VICRegLLoss(nn.Module):
+    """VICReg on whole views, and on the cells of their feature maps that match.
+
+    As published, covariance is averaged over views, so it weighs half of what it does in VICReg.
+
+    Args:
+        alpha: the share of the whole views' loss.
+        matches: how many of the closest matches count for each image: from a large view to
+            another, and back.
+        limit_feature_matches: apply `matches` to matches by feature too, not only by location.
+    """
+
+    def __init__(
+        self,
+        invariance: float = 25.0,
+        variance: float = 25.0,
+        covariance: float = 1.0,
+        *,
+        alpha: float = 0.75,
+        matches: tuple[int, int] = (20, 4),
+        limit_feature_matches: bool = False,
+    ) -> None:
+        super().__init__()
+        self.weights = (invariance, variance, covariance)
+        require(min(self.weights) >= 0, f"The weights must not be negative; got {self.weights}.")
+        require(0 <= alpha <= 1, f"alpha must be in [0, 1]; got {alpha}.")
+        require(min(matches) >= 1, f"matches must be at least 1; got {matches}.")
+        self.alpha, self.matches = alpha, matches
+        self.limit_feature_matches = limit_feature_matches
+        self.terms = torch.zeros(3)
+
+    def forward(
+        self, views: Sequence[Tensor], cells: Sequence[Tensor], locations: Sequence[Tensor]
+    ) -> Tensor:
+        """For each view: its embeddings (n, d), its cells' (n, …, c), and their places (n, …, 2).
+
+        `views` may be empty if `alpha` is 0, and the other two if it is 1.
+        """
+        given = views if self.alpha else cells
+        shares, parts = _shares(given), []
+        with torch.autocast(given[0].device.type, enabled=False):
+            if self.alpha > 0:
+                parts.append(self.alpha * _global_terms(views, shares))
+            if self.alpha < 1:
+                parts.append((1 - self.alpha) * self._local_terms(cells, locations, shares))
+            terms = torch.stack(parts).sum(0)
+            self.terms = terms.detach()
+            return terms @ terms.new_tensor(self.weights)
+
+    def _local_terms(
+        self, cells: Sequence[Tensor], locations: Sequence[Tensor], shares: Shares
+    ) -> Tensor:
+        require(
+            [each.shape[:-1] for each in cells] == [each.shape[:-1] for each in locations],
+            "Give each view's cells, and a location for every cell.",
+        )
+        cells = [shares.gather(_wide(each).flatten(1, -2)) for each in cells]  # (B, cells, c)
+        locations = [shares.gather(_wide(each).flatten(1, -2)) for each in locations]
+        parts = []
+        for pair in _pairs(len(cells)):
+            for (source, target), most in zip((pair, pair[::-1]), self.matches, strict=True):
+                by_feature = most if self.limit_feature_matches else cells[source].shape[1]
+                for keys, count in ((locations, most), (cells, by_feature)):
+                    rows = _closest_matches(keys[source], keys[target], count)
+                    matched = [
+                        cells[view].take_along_dim(its_rows[..., None], 1).transpose(0, 1)
+                        for view, its_rows in zip((source, target), rows, strict=True)
+                    ]
+                    parts.append(_terms(matched, [(0, 1)]))
+        return 2 * torch.stack(parts).mean(0)  # the two kinds of matching add up
+
+
+def _shares(views: Sequence[Tensor]) -> Shares:
+    require(len(views) >= 2, f"VICReg compares at least two views; got {len(views)}.")
+    shares = Shares(len(views[0]))
+    require(
+        shares.total >= 2,
+        f"A batch of {shares.total} has no variance to keep. Use a batch size of at least 2.",
+    )
+    return shares
+
+
+def _wide(values: Tensor) -> Tensor:
+    """Covariances overflow in half precision."""
+    return values.to(torch.promote_types(values.dtype, torch.float32))
+
+
+def _pairs(views: int) -> Iterator[tuple[int, int]]:
+    return ((i, j) for i in range(_LARGE_VIEWS) for j in range(views) if i != j)
+
+
+def _global_terms(views: Sequence[Tensor], shares: Shares) -> Tensor:
+    shapes = {tuple(view.shape) for view in views}
+    require(len(shapes) == 1 and views[0].ndim == 2, f"Views must all be (n, d); got {shapes}.")
+    return _terms([shares.gather(_wide(view)) for view in views], list(_pairs(len(views))))
+
+
+def _terms(views: Sequence[Tensor], pairs: Sequence[tuple[int, int]]) -> Tensor:
+    """Invariance, variance and covariance of views (…, B, d), averaged over the leading axes."""
+    invariance = torch.stack([(views[i] - views[j]).square().mean() for i, j in pairs]).mean()
+    stacked = torch.stack(list(views))
+    count, dim = stacked.shape[-2:]
+    centered = (stacked - stacked.mean(-2, keepdim=True)) / (count - 1) ** 0.5
+    variances = centered.square().sum(-2)
+    variance = (1 - (variances + 1e-4).sqrt()).relu().mean()
+    # XᵀX and XXᵀ have the same sum of squares, so the smaller will do.
+    products = centered @ centered.mT if count < dim else centered.mT @ centered
+    off_diagonal = products.square().sum((-2, -1)) - variances.square().sum(-1)
+    return torch.stack([invariance, variance, off_diagonal.mean() / dim])
+
+
+@torch.no_grad()
+def _closest_matches(source: Tensor, target: Tensor, count: int) -> tuple[Tensor, Tensor]:
+    """The `count` source cells that lie closest to a target cell, in order, and those targets."""
+    distances, nearest = torch.cdist(source, target).min(2)
+    kept = distances.argsort(dim=1, stable=True)[:, :count].sort(1).values
+    return kept, nearest.gather(1, kept)

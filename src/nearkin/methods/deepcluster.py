@@ -1,0 +1,101 @@
+"""DeepCluster-v2 (Caron et al., 2020): every view must predict its image's clusters."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from nearkin.clustering.points import gathered
+from nearkin.clustering.pseudo_labels import describe_labels, kmeans_labels
+from nearkin.data.augment import View
+from nearkin.data.catalog import Catalog
+from nearkin.data.columns import MISSING
+from nearkin.distributed.ranks import own_rows
+from nearkin.inference.passes import embed_own_rows
+from nearkin.kernels.tiles import unit_rows
+from nearkin.losses.batches import IGNORED_LABEL
+from nearkin.losses.margin_softmax import MarginSoftmax
+from nearkin.losses.margins import NormSoftmax
+from nearkin.methods.label_free import LabelFree
+from nearkin.methods.watch import announce_clusters
+from nearkin.models.embedder import Embedder
+from nearkin.seeds import derive_seed
+from nearkin.settings.train import TrainSettings
+from nearkin.training.method import Figures
+
+
+class DeepCluster(LabelFree):
+    """The heads hold the centroids, and never train. They take the large views' banks in turn."""
+
+    bank: Tensor  # (this rank's images, large views, d): the latest projections, by image id
+    labels: Tensor  # (heads, N)
+
+    def __init__(
+        self, embedder: Embedder, catalog: Catalog, settings: TrainSettings, cache_bytes: float
+    ) -> None:
+        super().__init__(embedder, catalog, settings, cache_bytes)
+        self.network.projector = self.create_projector(embedder.width, settings.projector)
+        dim, margin = self.network.projector.dim, NormSoftmax(settings.scale or 0)
+        self.heads = nn.ModuleList(
+            MarginSoftmax(
+                count,
+                dim,
+                margin,
+                sample_rate=settings.sample_rate or 1.0,
+                precision=settings.precision,
+                seed=derive_seed(settings.seed, "head", number),
+            )
+            for number, count in enumerate(settings.clusters or ())
+        ).requires_grad_(False)
+        self._rows = own_rows(len(catalog))
+        self.register_buffer("bank", torch.zeros(len(self._rows), self.large_views, dim))
+        self.register_buffer("labels", torch.full((len(self.heads), len(catalog)), MISSING))
+        self.tables["bank"] = self._rows
+        self.tables |= {f"heads.{n}.centers": head.rows for n, head in enumerate(self._heads)}
+
+    @property
+    def _heads(self) -> list[MarginSoftmax]:
+        return [head for head in self.heads if isinstance(head, MarginSoftmax)]
+
+    @torch.no_grad()
+    def initialize(self) -> None:
+        """Fill the banks from the plain images."""
+        projector = self.network.projector
+        assert projector is not None
+        features = embed_own_rows(self.embedder, self.plain_images, self.embedder.features)
+        projector.fit_norms(self.sample_of(features).to(self.device))
+        for rows, part in zip(self.bank.split(8192), features.split(8192), strict=True):
+            rows.copy_(unit_rows(projector.eval()(part.to(self.device)))[:, None])
+
+    @torch.no_grad()
+    def before_round(self, number: int) -> Figures:
+        earlier = self.labels[0].cpu().numpy().copy()
+        for index, head in enumerate(self._heads):
+            seed = derive_seed(self.settings.seed, "round", number, index)
+            labels, centers = kmeans_labels(
+                self.bank[:, index % self.large_views], head.num_classes, seed
+            )
+            head.centers.copy_(centers[head.rows.start : head.rows.stop])
+            self.labels[index] = torch.from_numpy(labels)
+        return announce_clusters(number, describe_labels(self.labels[0].cpu().numpy(), earlier))
+
+    def objective(
+        self, indices: list[int], views: Sequence[View], projections: Tensor, cells: list[Tensor]
+    ) -> tuple[Tensor, dict[str, Tensor]]:
+        self._remember(indices, projections.detach()[:, : self.large_views].float())
+        labels = self.labels[:, indices].repeat_interleave(len(views), dim=1)
+        labels = labels.masked_fill(labels == MISSING, IGNORED_LABEL)
+        losses = [
+            head(projections.flatten(0, 1), its_labels)
+            for head, its_labels in zip(self._heads, labels, strict=True)
+        ]
+        first = self._heads[0]
+        return torch.stack(losses).mean(), {"top1": first.top1, "top5": first.top5}
+
+    def _remember(self, indices: list[int], projections: Tensor) -> None:
+        """Each rank stores its own images' projections, whichever rank made them."""
+        # An image can be in a batch twice. Its first place counts, so that the result is fixed.
+        ids, places = np.unique(gathered(torch.tensor(indices, dtype=torch.int64)), True)
+        is_own = (ids >= self._rows.start) & (ids < self._rows.stop)
+        self.bank[ids[is_own] - self._rows.start] = unit_rows(gathered(projections)[places[is_own]])

@@ -1,0 +1,99 @@
+"""Choosing a method, and the settings of those that need no labels. See docs/methods.md."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from nearkin.data.catalog import Catalog
+from nearkin.errors import require
+from nearkin.progress import log
+from nearkin.settings.train import TrainSettings, fill
+from nearkin.settings.values import AUTO
+
+_MOSTLY_LABELLED = 0.8
+_SMALL_DATA = 10_000  # images; fewer are soon memorised, so training must stay near its start
+_MOST_SEARCHED = 200_000  # finding exact neighbours costs the square of this
+_IMAGES_PER_CLUSTER = 16
+_PROJECTORS = {"deepcluster": "1024-128", "vicreg": "1024-1024", "vicregl": "1024-1024"}
+
+
+def choose_method(settings: TrainSettings, catalog: Catalog) -> TrainSettings:
+    """A named method stays. `auto` picks by how much of the data is labelled, and says why."""
+    if settings.method == AUTO:
+        share = catalog.labels.counts().sum() / len(catalog)
+        if catalog.num_classes < 2:
+            method, reason = "vicreg", "there are no classes, and it measured best without labels"
+        elif share >= _MOSTLY_LABELLED:
+            method, reason = "supervised", f"{share:.0%} of the images have a label"
+        else:
+            method, reason = "cluster", f"only {share:.0%} of the images have a label"
+            settings = fill(settings, use_labels=True)
+        log.info(f"Chose --method {method}: {reason}.")
+        settings = fill(settings, method=method)
+    require(
+        not settings.use_labels or settings.method == "cluster",
+        f"--use-labels is for --method cluster, not {settings.method}.",
+    )
+    return settings
+
+
+def choose_label_free(
+    settings: TrainSettings, catalog: Catalog, has_batch_norm: bool
+) -> TrainSettings:
+    """Call it once the length and the batch size are set."""
+    method, images = settings.method, len(catalog)
+    require(
+        settings.sampler in ("shuffled", "ordered") and settings.pair_loss == "none",
+        f"--method {method} has no classes for a sampler or a pair loss. Leave those out.",
+    )
+    require(
+        not settings.neighbors or method == "vicreg", f"--neighbors is for vicreg, not {method}."
+    )
+    is_gentle = images < _SMALL_DATA and settings.weights != "none" and not settings.use_labels
+    if is_gentle and settings.blend is None:
+        log.info(
+            f"With only {images:,} images, the rate is low and the saved model is the mean of the "
+            "trained and the starting weights."
+        )
+    drawn = (settings.steps or 0) * (settings.batch_size or 0) * settings.accumulate
+    epochs = math.ceil(settings.epochs or drawn / (settings.draws_per_epoch or images))
+    choices: dict[str, Any] = {"blend": 0.5 if is_gentle else 0.0, "use_labels": False}
+    if method in _PROJECTORS:
+        choices |= {"projector": _PROJECTORS[method], "rounds": epochs}
+        choices["projector_norm"] = "batch" if has_batch_norm else "layer"
+    if settings.optimizer == "adamw" and has_batch_norm and settings.base_lr is None:
+        choices["lr"] = 3e-4 if is_gentle else 1e-3
+    if method == "vicreg":
+        finds_neighbors = _SMALL_DATA <= images <= _MOST_SEARCHED and settings.weights != "none"
+        choices["neighbors"] = 5 if finds_neighbors else 0
+    elif method == "deepcluster":
+        count = _expected_classes(settings, catalog)
+        choices |= {"clusters": (count, count, max(2, count // 2)), "scale": 10.0}
+        choices["small_views"] = 2 if settings.augment == "photos" else 0
+    elif method == "cluster":
+        uses_graph = is_gentle and settings.clusters is None and images >= 1000
+        choices |= {"clustering": "graph" if uses_graph else "kmeans", "rounds": max(epochs, 4)}
+        choices["clusters"] = (_expected_classes(settings, catalog),)
+    settings = fill(settings, **choices)
+    _check_clusters(settings, images)
+    return settings
+
+
+def _expected_classes(settings: TrainSettings, catalog: Catalog) -> int:
+    """Known classes show how many images one has, unless they are only a few examples of each."""
+    known = np.median(catalog.labels.counts()) if settings.use_labels else 0
+    return max(2, round(len(catalog) / max(known, _IMAGES_PER_CLUSTER)))
+
+
+def _check_clusters(settings: TrainSettings, images: int) -> None:
+    counts = settings.clusters or ()
+    require(
+        all(2 <= count <= images for count in counts),
+        f"Cannot make {','.join(map(str, counts))} clusters of {images:,} images. Give --clusters "
+        f"from 2 to {images:,}; about {max(2, images // _IMAGES_PER_CLUSTER):,} would suit.",
+    )
+    require(
+        len(counts) <= 1 or settings.method == "deepcluster",
+        f"Only deepcluster has several heads. Give {settings.method} one number for --clusters.",
+    )
