@@ -14,8 +14,8 @@ from nearkin.kernels.products import row_products
 
 _CELLS_PER_ROOT = 2  # times √K, which balances finding a point's cell against searching it
 _CENTERS_PER_CELL, _CELL_STEPS = 64, 3  # to fit the cells
-_SKETCH_WIDTH, _SKETCH_FROM_WIDTH = 48, 256
-_MOST_SKETCHED_POINTS = 1 << 21  # 400 MB
+_SKETCH_WIDTH, _SKETCH_FROM_WIDTH = 64, 256
+_MOST_SKETCHED_POINTS = 1 << 21  # 540 MB
 _LEAST_SKETCHED_VARIANCE = 0.5
 
 
@@ -23,23 +23,27 @@ class Sketch:
     """The points along their strongest directions, if a few of those show where a point lies.
 
     Finding cells is then far cheaper. For any other data, the sketch is the points themselves.
+
+    Attributes:
+        rows: the sketch of this rank's rows, or None if it is no narrower than they are.
     """
 
     def __init__(self, points: Points, sample: Tensor) -> None:
         self._local = points.local
         fits = points.dim >= _SKETCH_FROM_WIDTH and len(points) <= _MOST_SKETCHED_POINTS
         self._axes = from_leader(_strongest_axes(sample)) if fits else None
+        self.rows: Tensor | None = None
         if self._axes is not None:
-            self._rows = torch.empty(len(self._local), len(self._axes))
+            self.rows = torch.empty(len(self._local), len(self._axes))
             for span in self._local.tiles():
-                self._rows[span] = self.of(self._local.read(span))
+                self.rows[span] = self.of(self._local.read(span))
 
     def of(self, vectors: Tensor) -> Tensor:
         return vectors if self._axes is None else row_products(vectors, self._axes)
 
     def read(self, rows: Tensor | slice) -> Tensor:
         """The sketch of some local rows."""
-        return self._local.read(rows) if self._axes is None else self._rows[rows]
+        return self._local.read(rows) if self.rows is None else self.rows[rows]
 
 
 def _strongest_axes(sample: Tensor) -> Tensor | None:

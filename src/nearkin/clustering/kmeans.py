@@ -1,5 +1,6 @@
 """The k-means estimator."""
 
+import copy
 import inspect
 import numbers
 import secrets
@@ -25,6 +26,7 @@ from nearkin.seeds import generator
 ALGORITHMS = ("auto", "lloyd", "two-level")
 
 _TWO_LEVEL_FROM_CLUSTERS, _TWO_LEVEL_FROM_PAIRS = 512, 2e7  # below either, Lloyd is about as quick
+_SKETCH_STEPS = 5
 
 
 class KMeans:
@@ -97,10 +99,7 @@ class KMeans:
                 self.n_clusters <= len(points),
                 f"Cannot make {self.n_clusters:,} clusters of {len(points):,} points{aside}.",
             )
-            assign, centers = self._start(points, random)
-            partition = Partition(points, self.n_clusters)
-            centers = self._iterate(assign, centers, partition)
-            self._keep(assign, centers, partition, zero_rows)
+            self._keep(*self._solve(points, random), zero_rows)
         return self
 
     def fit_predict(self, x: ArrayLike, y: object = None) -> NDArray[np.int64]:
@@ -133,6 +132,20 @@ class KMeans:
         require(self.tol is None or self.tol >= 0, f"tol must not be negative; got {self.tol}.")
         require(self.memory_gb > 0, f"memory_gb must be positive; got {self.memory_gb}.")
 
+    def _solve(
+        self, points: Points, random: np.random.Generator
+    ) -> tuple[FullAssignment, Tensor, Partition]:
+        assign, centers = self._start(points, random)
+        partition = Partition(points, self.n_clusters)
+        sketch = assign.sketch.rows if isinstance(assign, TwoLevelAssignment) else None
+        if sketch is not None and self.init is None:  # the first steps need no detail
+            rough = copy.copy(self).set_params(max_iter=min(self.max_iter, _SKETCH_STEPS))
+            labels = rough._solve(Points(sketch, False, self.memory_gb * 1e9), random)[2].labels
+            partition.relabel(torch.arange(len(labels)), labels)
+            partition.synchronise()
+            centers = partition.means(centers)
+        return assign, self._iterate(assign, centers, partition), partition
+
     def _start(self, points: Points, random: np.random.Generator) -> tuple[FullAssignment, Tensor]:
         count, probe_rows = self.n_clusters, points.draw(Probe.size_for(points), random)
         points.move_origin_to(probe_rows)
@@ -162,7 +175,8 @@ class KMeans:
 
     def _iterate(self, assign: FullAssignment, centers: Tensor, partition: Partition) -> Tensor:
         tol = assign.default_tol if self.tol is None else self.tol
-        within, rows, is_last = np.inf, len(partition.labels), False
+        rows, is_last = len(partition.labels), False
+        within = from_leader(partition.variance_split())[0] if partition.is_assigned else np.inf
         for step in range(1, self.max_iter + 2):
             with progress(f"k-means step {step}", rows) as advance:
                 assign(centers, partition, advance)

@@ -51,7 +51,7 @@ class TwoLevelAssignment(FullAssignment):
     ) -> None:
         super().__init__(points, probe, precision)
         self._random, self._gain_by_reach = random, torch.zeros(())
-        self._sketch = Sketch(points, probe.points)
+        self.sketch = Sketch(points, probe.points)
         self._spare_cells: Cells | None = None
         self.was_capped = False
 
@@ -131,7 +131,7 @@ class TwoLevelAssignment(FullAssignment):
         cells, self._spare_cells = self._spare_cells, None
         if cells is not None and _reach_for(gain_by_reach(cells)) == _LEAST_REACH:
             return cells, _LEAST_REACH
-        cells = self._spare_cells = Cells(centers, self._sketch, self._random)
+        cells = self._spare_cells = Cells(centers, self.sketch, self._random)
         gains = gain_by_reach(cells) + _MEMORY * self._gain_by_reach
         if is_assigned:
             self._gain_by_reach = gains
