@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint
+.PHONY: demo test lint bench
 
 demo: .venv/installed
 	$(BIN)/nearkin demo
@@ -14,6 +14,34 @@ lint: .venv/installed-dev
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+# DATA holds omniglot/ and grocery/; see docs/performance.md. Runs are kept, so it resumes.
+BENCH := cd benchmarks && ../$(BIN)/python
+SETS = $(abspath $(DATA))
+KEPT := $(abspath runs/bench)
+
+bench: .venv/installed-bench
+	@test -d "$(DATA)/omniglot" || { echo "Give DATA=FOLDER; see docs/performance.md."; exit 2; }
+	$(BENCH) quality.py $(SETS)
+	$(BENCH) throughput.py $(SETS)/omniglot/train 64
+	$(BENCH) head_step.py
+	$(BENCH) whole_job.py
+	$(BENCH) many_classes.py
+	$(BENCH) process_counts.py
+	$(BENCH) faults.py
+	$(BENCH) metrics.py
+	$(BENCH) large_data.py
+	$(BENCH) kmeans.py --plot ../docs/kmeans.png
+	$(BENCH) pseudo_labels.py
+	$(BENCH) noisy_labels.py $(SETS)/omniglot --size 32
+	$(BENCH) threshold.py $(SETS)/omniglot $(KEPT)/omniglot
+	$(BENCH) audit.py labels $(KEPT)/omniglot $(SETS)/omniglot/test
+	$(BENCH) audit.py scale $(KEPT)/omniglot $(SETS)/omniglot/test
+	$(BENCH) audit.py copies $(KEPT)/omniglot $(SETS)/grocery/test
+	$(BENCH) compression.py $(SETS)/omniglot --model $(KEPT)/omniglot --keep $(KEPT)/small
+	$(BENCH) compression.py $(SETS)/grocery 16 --keep $(KEPT)/small-grocery
+	$(BENCH) label_free.py $(SETS)/omniglot start auto --keep $(KEPT)/free
+	$(BENCH) label_free.py $(SETS)/grocery start auto --keep $(KEPT)/free-grocery
 
 $(BIN)/python:
 	$(PYTHON) -m venv .venv

@@ -1,13 +1,16 @@
 """What the benchmarks share: fresh processes, timing and peak memory."""
 
+import argparse
 import importlib
 import multiprocessing
 import os
 import sys
+import tempfile
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from concurrent.futures import ProcessPoolExecutor
+from contextlib import contextmanager
 from pathlib import Path
 from statistics import median
 from typing import Any, TypeVar
@@ -82,3 +85,14 @@ def print_hardware() -> None:
 def print_row(*cells: object) -> None:
     """One row of a Markdown table."""
     print("|", " | ".join(map(str, cells)), "|", flush=True)
+
+
+def add_keep(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--keep", type=Path, help="A folder to keep the runs in, and resume from.")
+
+
+@contextmanager
+def runs_folder(keep: Path | None) -> Iterator[Path]:
+    with tempfile.TemporaryDirectory() as scratch:
+        (folder := keep or Path(scratch)).mkdir(parents=True, exist_ok=True)
+        yield folder

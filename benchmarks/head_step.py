@@ -16,18 +16,20 @@ CASES = [(1_000_000, 0.1), (200_000, 1.0)]
 Loss = Callable[[torch.Tensor, torch.Tensor], torch.Tensor]
 
 
-def plain_head(classes: int, rate: float) -> tuple[Loss, torch.optim.Optimizer]:
-    centers = torch.nn.Parameter(torch.empty(classes, DIM).normal_(0, 0.01))
+def plain_head(
+    classes: int, rate: float, device: str = "cpu"
+) -> tuple[Loss, torch.optim.Optimizer]:
+    centers = torch.nn.Parameter(torch.empty(classes, DIM, device=device).normal_(0, 0.01))
 
     def loss(embeddings: torch.Tensor, labels: torch.Tensor) -> torch.Tensor:
         sampled = centers
         if rate < 1:
-            priority = torch.rand(classes)
+            priority = torch.rand(classes, device=device)
             priority[labels] = 2
             rows = priority.topk(int(rate * classes)).indices.sort().values
             sampled, labels = centers[rows], torch.searchsorted(rows, labels)
         cosines = F.normalize(embeddings) @ F.normalize(sampled).T
-        cosines[torch.arange(BATCH), labels] -= MARGIN
+        cosines[torch.arange(len(labels), device=device), labels] -= MARGIN
         return F.cross_entropy(SCALE * cosines, labels)
 
     return loss, torch.optim.SGD([centers], **SGD)

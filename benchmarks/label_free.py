@@ -7,7 +7,6 @@ NAME=VALUE is a setting. With --tune, a third of train/'s classes stand in for t
 
 import argparse
 import copy
-import tempfile
 from pathlib import Path
 from typing import Any
 
@@ -15,7 +14,7 @@ import numpy as np
 import torch
 
 import nearkin
-from harness import print_hardware, print_row, timed
+from harness import add_keep, print_hardware, print_row, runs_folder, timed
 from nearkin.data.catalog import Catalog, Record
 from nearkin.data.sources import read_catalog
 from nearkin.data.tables import write_table
@@ -26,22 +25,13 @@ from nearkin.settings.layers import read_config
 from nearkin.settings.train import TrainSettings
 from nearkin.training.checkpoints import Checkpoint, list_checkpoints
 from nearkin.workflows.train import plan_new_run
-from quality import SETTINGS
+from quality import SETTINGS, score
 
 PARTS = ("labelled", "unlabelled", "both")
 
 
 def features(model: Embedder, catalog: Catalog) -> torch.Tensor:
     return embed_on_all_ranks(model, inference_images(catalog, model.spec), model.features)
-
-
-def score(vectors: torch.Tensor, test: Catalog) -> str:
-    """Where files are named test_* and train_*, the first query the second."""
-    labels, names = test.labels.codes, [Path(path).name for path in test.paths]
-    asks, answers = (np.array([n.startswith(p) for n in names]) for p in ("test_", "train_"))
-    sides = [vectors[asks], labels[asks], vectors[answers], labels[answers]]
-    metrics = nearkin.retrieval_metrics(*(sides if asks.any() else (vectors, labels)))
-    return f"{100 * metrics['recall_at_1']:.1f} / {100 * metrics['map']:.1f}"
 
 
 @torch.no_grad()
@@ -111,10 +101,8 @@ if __name__ == "__main__":
     parser.add_argument("root", type=Path)
     parser.add_argument("words", nargs="+", metavar="RUN")
     parser.add_argument("--tune", action="store_true")
-    parser.add_argument("--keep", type=Path, help="A folder to keep the runs in, and resume from.")
+    add_keep(parser)
     asked = parser.parse_args()
     options = dict(word.split("=") for word in asked.words if "=" in word)
-    with tempfile.TemporaryDirectory() as scratch:
-        kept = asked.keep or Path(scratch)
-        kept.mkdir(parents=True, exist_ok=True)
+    with runs_folder(asked.keep) as kept:
         main(asked.root, [w for w in asked.words if "=" not in w], options, asked.tune, kept)

@@ -14,7 +14,6 @@ from nearkin.distributed.collectives import Shares
 from nearkin.distributed.group import join
 from nearkin.methods.supervised import Supervised
 from nearkin.settings.train import TrainSettings
-from nearkin.training.method import Batch
 from nearkin.training.stepping import Stepper
 from nearkin.workflows.train import plan_new_run
 
@@ -39,7 +38,7 @@ def first_steps(data: Path, rate: float) -> list[torch.Tensor]:
     stepper.optimizers[0].register_step_pre_hook(record)
     for position in range(10):
         indices = method.sampler.local_batch(position)
-        losses.append(stepper.take([Batch(position, indices, method.images.read(indices))])["loss"])
+        losses.append(stepper.take([method.load(position, indices)])["loss"])
     return [*gradients, torch.tensor(losses)]
 
 

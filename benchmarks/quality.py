@@ -8,36 +8,43 @@ import tempfile
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 import nearkin
 from harness import print_hardware, print_row, timed
+from nearkin.data.catalog import Catalog
 from nearkin.data.sources import read_catalog
-from nearkin.data.tables import write_table
 
 SETTINGS = {"omniglot": {"size": 64, "epochs": 3}, "grocery": {"size": 96, "epochs": 6}}
 
 
-def evaluate(model: Path | str, test: Path, scratch: Path, **options: Any) -> dict[str, Any]:
-    """Grocery's test_* files query its train_* files. In Omniglot each image queries the others."""
-    if test.parent.name != "grocery":
-        return nearkin.evaluate(model, test, **options)
-    records = [r._replace(path=str(test.resolve() / r.path)) for r in read_catalog(test)]
-    for part in ("test", "train"):
-        chosen = (r for r in records if Path(r.path).name.startswith(f"{part}_"))
-        write_table(scratch / f"{part}.csv", chosen)
-    return nearkin.evaluate(model, scratch / "test.csv", gallery=scratch / "train.csv", **options)
+def score(vectors: Any, test: Catalog, gallery: Any = None) -> str:
+    """Recall@1 / mAP. Grocery's test_* files query its train_* files; else each queries the others.
+
+    `gallery` holds another model's embeddings of the same images.
+    """
+    gallery, labels = vectors if gallery is None else gallery, test.labels.codes
+    names = [Path(path).name for path in test.paths]
+    asks, answers = (np.array([n.startswith(p) for n in names]) for p in ("test_", "train_"))
+    sides = [vectors[asks], labels[asks], gallery[answers], labels[answers]]
+    if not asks.any():  # a camera for each image leaves out only the query itself
+        sides = [vectors, labels, gallery, labels, *[np.arange(len(test))] * 2]
+    metrics = nearkin.retrieval_metrics(*sides)
+    return f"{100 * metrics['recall_at_1']:.1f} / {100 * metrics['map']:.1f}"
 
 
 def main(root: Path, names: list[str]) -> None:
     print_hardware()
-    print_row("Data", "Recall@1", "mAP", "Training seconds")
+    print_row("Data", "Recall@1 / mAP", "Training seconds")
     for name in names or SETTINGS:
         with tempfile.TemporaryDirectory() as folder:
             run = Path(folder) / "run"
             _, seconds = timed(
                 nearkin.train, root / name / "train", run, holdout=0, **SETTINGS[name]
             )
-            metrics = evaluate(run, root / name / "test", Path(folder))
-        print_row(name, f"{metrics['recall_at_1']:.1%}", f"{metrics['map']:.1%}", round(seconds))
+            test = read_catalog(root / name / "test")
+            vectors = nearkin.load(run).embed(map(test.file, range(len(test))))
+        print_row(name, score(vectors, test), round(seconds))
 
 
 if __name__ == "__main__":

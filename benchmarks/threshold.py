@@ -1,15 +1,14 @@
-"""A threshold from held-out classes, on new ones: python benchmarks/threshold.py OMNIGLOT"""
+"""A threshold from held-out classes, on new ones: python benchmarks/threshold.py OMNIGLOT [RUN]"""
 
 import sys
-import tempfile
 from pathlib import Path
 
 import nearkin
-from harness import print_row
+from harness import print_row, runs_folder
 
 if __name__ == "__main__":
     root = Path(sys.argv[1])
-    with tempfile.TemporaryDirectory() as run:
+    with runs_folder(Path(sys.argv[2]) if len(sys.argv) > 2 else None) as run:
         summary = nearkin.train(root / "train", run, size=64, epochs=3, false_accept_rate=0.01)
         tested = nearkin.evaluate(run, root / "test", verify=True)["verification"]
     print(summary["verdict"])

@@ -7,7 +7,7 @@ import pytest
 from hypothesis import settings
 
 import nearkin
-from helpers import TINY
+from helpers import COMPRESSION, TINY
 from nearkin.data.synthetic import write_beetles
 
 settings.register_profile("quick", derandomize=True, max_examples=40, deadline=None, database=None)
@@ -30,6 +30,14 @@ def trained(beetles, tmp_path_factory):
     """A finished run, which tests must not change."""
     run = tmp_path_factory.mktemp("trained") / "run"
     nearkin.train(beetles, run, **TINY, epochs=12, holdout=0.25, lr=5e-3, log_every=1)
+    return run
+
+
+@pytest.fixture(scope="session")
+def compressed(trained, beetles, tmp_path_factory):
+    """A finished compression of `trained`, which tests must not change."""
+    run = tmp_path_factory.mktemp("compressed") / "run"
+    nearkin.compress(trained, beetles, run, **COMPRESSION)
     return run
 
 

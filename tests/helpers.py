@@ -8,6 +8,7 @@ import torch
 from nearkin.distributed.collectives import all_objects
 from nearkin.distributed.group import join
 from nearkin.distributed.launch import run_on_processes
+from nearkin.training.checkpoints import list_checkpoints
 
 TINY = {
     "backbone": "test_resnet",
@@ -18,6 +19,13 @@ TINY = {
     "augment": "drawings",
     "precision": "fp32",
     "device": "cpu",
+}
+COMPRESSION = {
+    **{name: TINY[name] for name in ("batch_size", "augment", "precision", "device")},
+    "sparsity": 0.5,
+    "steps": 45,
+    "holdout": 0.25,
+    "log_every": 1,
 }
 
 
@@ -41,6 +49,11 @@ def training_lines(run):
 
 def losses(run):
     return [line["loss"] for line in training_lines(run)]
+
+
+def last_state(run):
+    folder = list_checkpoints(run / "checkpoints")[0]
+    return {file.name: file.read_bytes() for file in [*folder.iterdir(), run / "model.safetensors"]}
 
 
 def wait_for(condition, process, seconds=120):

@@ -130,3 +130,41 @@ def jaccard_distances(points, k1, k2):
     weights = (weights / weights.sum(1, keepdims=True))[order[:, :k2]].mean(1)
     overlap = np.minimum(weights[:, None], weights).sum(2)
     return np.maximum(0, 1 - overlap / (2 - overlap))
+
+
+def vicreg_terms(first, second):
+    """Invariance; variance, averaged over the two; and covariance, averaged over the two."""
+    variance = covariance = 0
+    for view in (first, second):
+        matrix = torch.cov(view.T)
+        variance += F.relu(1 - (matrix.diag() + 1e-4).sqrt()).mean() / 2
+        covariance += (matrix - matrix.diag().diag()).square().sum() / view.shape[1] / 2
+    return torch.stack([F.mse_loss(first, second), variance, covariance])
+
+
+def vicregl_loss(views, cells, locations, alpha, matches):
+    weights = torch.tensor([25.0, 25.0, 1.0]).double()
+    pairs = [(i, j) for i in (0, 1) for j in range(len(views)) if i != j]
+    whole = torch.stack([vicreg_terms(view, view) for view in views]).mean(0)
+    whole[0] = torch.stack([F.mse_loss(views[i], views[j]) for i, j in pairs]).mean()
+    cells, locations = ([each.flatten(1, 2) for each in maps] for maps in (cells, locations))
+
+    def direction(keys, source, target, count):
+        sides = [], []
+        for image in range(len(views[0])):
+            found = [
+                min((float((a - b).norm()), j) for j, b in enumerate(keys[target][image].detach()))
+                for a in keys[source][image].detach()
+            ]
+            kept = sorted(sorted(range(len(found)), key=lambda i: found[i][0])[:count])
+            sides[0].append(cells[source][image, kept])
+            sides[1].append(cells[target][image, [found[i][1] for i in kept]])
+        slots = zip(*(torch.stack(side, 1) for side in sides), strict=True)
+        return torch.stack([vicreg_terms(*slot) for slot in slots]).mean(0)
+
+    local = sum(
+        (direction(keys, i, j, counts[0]) + direction(keys, j, i, counts[1])) / 2
+        for i, j in pairs
+        for keys, counts in ((locations, matches), (cells, (None, None)))
+    ) / len(pairs)
+    return (alpha * whole + (1 - alpha) * local) @ weights

@@ -9,10 +9,11 @@ from hypothesis import strategies as st
 from nearkin import InputError
 from nearkin.data import columns
 from nearkin.data.catalog import Catalog, Record
-from nearkin.data.fingerprint import fingerprint
+from nearkin.data.csv_files import guard_cell
+from nearkin.data.fingerprint import fingerprint, sign_files
 from nearkin.data.holdout import hold_out
 from nearkin.data.sources import read_catalog
-from nearkin.data.tables import guard_cell, write_table, written_records
+from nearkin.data.tables import write_table, written_records
 
 
 def touch(root, *paths):
@@ -158,8 +159,13 @@ def test_holdout(classes, each, kind, held):
 def test_the_fingerprint_follows_the_data_and_not_its_place(tmp_path):
     touch(tmp_path / "a", "x/1.png", "y/2.png")
     shutil.copytree(tmp_path / "a", tmp_path / "b")
-    first = fingerprint(read_catalog(tmp_path / "a"))
-    assert fingerprint(read_catalog(tmp_path / "b")) == first
+
+    def of(name):
+        catalog = read_catalog(tmp_path / name)
+        return fingerprint(catalog, sign_files(catalog, decode=False))
+
+    first = of("a")
+    assert of("b") == first
     (tmp_path / "b/x/1.png").write_text("x/9.png")
-    second = fingerprint(read_catalog(tmp_path / "b"))
+    second = of("b")
     assert [name for name in first if first[name] != second[name]] == ["file contents"]

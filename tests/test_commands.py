@@ -166,8 +166,9 @@ def test_a_failed_embed_loses_nothing(trained, beetles, tmp_path):
     data, out = shutil.copytree(beetles / "beetle-0000", tmp_path / "data"), tmp_path / "out"
     nearkin.embed(trained, data, out)
     before = {file.name: file.read_bytes() for file in out.iterdir()}
-    (data / "bad.jpg").write_text("not an image")
-    with pytest.raises(InputError, match=r"bad\.jpg"):
+    for number in range(11):
+        (data / f"bad{number}.jpg").write_text("not an image")
+    with pytest.raises(InputError, match=r"11 of 17 .*bad0\.jpg"):
         nearkin.embed(trained, data, out)
     assert {file.name: file.read_bytes() for file in out.iterdir()} == before
     with pytest.raises(InputError, match="not empty"):

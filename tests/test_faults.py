@@ -10,7 +10,8 @@ import psutil
 import pytest
 
 import nearkin
-from helpers import TINY, flags, losses, start, training_lines, wait_for
+from helpers import TINY, flags, last_state, losses, start, training_lines, wait_for
+from nearkin.settings.train import LABEL_FREE
 
 OPTIONS = {**TINY, "steps": 60, "log_every": 1, "sample_rate": 0.5}
 
@@ -86,12 +87,41 @@ def test_the_user_sees_the_failing_ranks_error(beetles, tmp_path):
     data = shutil.copytree(beetles, tmp_path / "data")
     options = {"processes": 2, "sampler": "ordered", "cache_gb": 0, "holdout": 0, "steps": 9999}
     with training(data, tmp_path / "run", **options) as (process, _):
-        (data / "beetle-0003" / "02.jpg").write_text("gone bad")  # the 21st image: rank 1's
+        for file in sorted(data.glob("*/*.jpg"))[16:32]:  # rank 1's half of the first batch
+            file.write_text("gone bad")
         _, errors = process.communicate(timeout=60)
     assert process.returncode == 2
-    assert "beetle-0003/02.jpg" in errors
+    assert "cannot be read, which is over 5%" in errors
     assert "Traceback" not in errors
-    assert "beetle-0003/02.jpg" in (tmp_path / "run" / "logs" / "rank-1.log").read_text()
+    assert "over 5%" in (tmp_path / "run" / "logs" / "rank-1.log").read_text()
+
+
+def test_a_file_that_goes_bad_is_skipped_and_the_run_still_resumes(beetles, tmp_path):
+    data, run = shutil.copytree(beetles, tmp_path / "data"), tmp_path / "run"
+    options = {"processes": 2, "sampler": "ordered", "cache_gb": 0, "holdout": 0, "steps": 9999}
+    with training(data, run, **options) as (process, _):
+        (data / "beetle-0003" / "02.jpg").write_text("gone bad")  # the 21st image: rank 1's
+        wait_for((run / "skipped.csv").exists, process)
+        process.terminate()
+        process.communicate(timeout=60)
+    listed = (run / "skipped.csv").read_text()
+    assert listed.splitlines()[1:] == ["beetle-0003/02.jpg,it is not an image in a known format"]
+    step = saved_steps(run)[-1] + 2
+    assert nearkin.train(data, run, stop_after=step)["step"] == step
+    assert (run / "skipped.csv").read_text() == listed
+
+
+@pytest.mark.parametrize("method", LABEL_FREE)
+def test_a_killed_run_without_labels_ends_with_identical_weights(method, beetles, tmp_path):
+    options = {"method": method, "checkpoint_every": 5, "steps": 21, "rounds": 3, "blend": 0.3}
+    options |= {"neighbors": 3} if method == "vicreg" else {}
+    nearkin.train(beetles, tmp_path / "whole", **OPTIONS | options)
+    with training(beetles, tmp_path / "run", **options) as (process, _):
+        wait_for(lambda: saved_steps(tmp_path / "run"), process)
+    for stop_after in (14, 17, None):  # at a round's end, and within one
+        nearkin.train(beetles, tmp_path / "run", **OPTIONS | options, stop_after=stop_after)
+    assert losses(tmp_path / "run") == losses(tmp_path / "whole")
+    assert last_state(tmp_path / "run") == last_state(tmp_path / "whole")
 
 
 def test_a_full_disk_leaves_the_last_checkpoint_whole(beetles, tmp_path):

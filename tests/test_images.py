@@ -50,7 +50,7 @@ def test_the_cache_keeps_to_its_budget():
     decoded = []
     cache = ImageCache(lambda i: decoded.append(i) or np.full((2, 2, 3), i), 5, (2, 2), 3 * 12 + 5)
     for _ in range(2):
-        assert cache.read([4, 0, 1, 2, 3])[:, 0, 0, 0].tolist() == [4, 0, 1, 2, 3]
+        assert cache.read([4, 0, 1, 2, 3])[0][:, 0, 0, 0].tolist() == [4, 0, 1, 2, 3]
     assert decoded[5:] == [4, 3]
 
 

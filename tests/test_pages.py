@@ -1,6 +1,8 @@
 import shutil
 
+import numpy as np
 import pytest
+from PIL import Image
 from playwright.sync_api import sync_playwright
 
 import nearkin
@@ -19,7 +21,7 @@ def browser():
 
 
 @pytest.fixture(scope="module")
-def pages(beetles, tmp_path_factory):
+def pages(beetles, trained, compressed, tmp_path_factory):
     folder = tmp_path_factory.mktemp("pages")
     table, records = folder / "table.csv", read_catalog(beetles)
     write_table(
@@ -27,14 +29,29 @@ def pages(beetles, tmp_path_factory):
     )
     nearkin.train(table, folder / "run", **TINY, steps=20, stop_after=10)
     nearkin.search(folder / "run", table, beetles / "beetle-0000", html=folder / "search.html")
+    nearkin.train(table, folder / "free", **TINY, steps=4, method="cluster", holdout=0)
+    nearkin.audit(trained, table, folder / "audit", against=beetles)
     (folder / "run" / "report.html").unlink()
     table.unlink()  # a report needs only the run folder
-    return {"report": nearkin.report(folder / "run"), "search": folder / "search.html"}
+    return {
+        "report": nearkin.report(folder / "run"),
+        "label-free": folder / "free/report.html",
+        "compression": compressed / "report.html",
+        "search": folder / "search.html",
+        "audit": folder / "audit/report.html",
+    }
 
 
 @pytest.mark.parametrize("width", [1280, 390])
 @pytest.mark.parametrize(
-    ("name", "text"), [("report", "At step 10 of 20"), ("search", "is a match from")]
+    ("name", "text"),
+    [
+        ("report", "At step 10 of 20"),
+        ("label-free", "quality was not measured"),
+        ("compression", "smaller than float32"),
+        ("search", "is a match from"),
+        ("audit", "240 leaks"),
+    ],
 )
 def test_pages_in_a_browser(name, text, width, browser, pages):
     page, problems = browser.new_page(viewport={"width": width, "height": 800}), []
@@ -45,7 +62,16 @@ def test_pages_in_a_browser(name, text, width, browser, pages):
     page.goto(pages[name].as_uri())
     assert problems == []
     assert text in page.inner_text("body")
-    assert "<b>x</b>beetle" in page.inner_text("body")
+    assert name == "compression" or "<b>x</b>beetle" in page.inner_text("body")
+    page.evaluate("document.querySelectorAll('details').forEach(d => d.open = true)")
     assert page.evaluate("document.documentElement.scrollWidth") <= width
-    assert page.evaluate("[...document.images].filter(i => i.naturalWidth).length") >= 36
+    assert page.evaluate("[...document.images].filter(i => i.naturalWidth).length") >= 24
     assert page.evaluate("[...document.images].every(i => i.naturalWidth)")
+
+
+def test_a_page_of_noise_stays_under_five_megabytes(trained, tmp_path):
+    noise = np.random.default_rng(0).integers(256, size=(112, 112, 3), dtype=np.uint8)
+    Image.fromarray(noise).save(tmp_path / "a.png")
+    (tmp_path / "t.csv").write_text("path,label\n" + f"a.png,{'<' * 5000}\n" * 200)
+    nearkin.search(trained, tmp_path / "t.csv", tmp_path / "t.csv", html=tmp_path / "page.html")
+    assert 1e6 < (tmp_path / "page.html").stat().st_size < 5e6

@@ -6,16 +6,11 @@ import safetensors.torch
 import torch
 
 import nearkin
-from helpers import TINY, losses, training_lines
+from helpers import TINY, last_state, losses, training_lines
 from nearkin import InputError
 from nearkin.training import checkpoints
 
 OPTIONS = {**TINY, "steps": 12, "log_every": 1, "checkpoint_every": 2, "sample_rate": 0.5}
-
-
-def last_state(run):
-    folder = checkpoints.list_checkpoints(run / "checkpoints")[0]
-    return {file.name: file.read_bytes() for file in [*folder.iterdir(), run / "model.safetensors"]}
 
 
 @pytest.fixture(scope="module")

@@ -12,7 +12,7 @@ import torch
 import nearkin
 from helpers import TINY, flags, losses, relative_error, start, training_lines
 from nearkin.cli import main
-from nearkin.settings.layers import recipe_names
+from nearkin.settings.layers import read_config, recipe_names, requested_settings
 from nearkin.training.memory_plan import HeadPlan
 
 
@@ -119,8 +119,10 @@ def test_every_part_is_a_setting(options, beetles, tmp_path):
 @pytest.mark.parametrize("recipe", recipe_names())
 def test_recipes_run(recipe, beetles, tmp_path):
     small = {k: v for k, v in TINY.items() if k not in ("dim", "augment")}
+    small |= {"clusters": 9, "projector": "32-16"} if "imagenet" in recipe else {}
     assert nearkin.train(beetles, tmp_path, recipe=recipe, **small, steps=2)["finished"]
-    assert config(tmp_path)["last_stride"] == 1
+    asked = requested_settings(small | {"steps": 2}, recipe)
+    assert {name: read_config(tmp_path / "config.toml")[name] for name in asked} == asked
 
 
 def test_a_frozen_backbone_waits(trained, beetles, tmp_path):
@@ -143,9 +145,15 @@ def test_a_frozen_backbone_waits(trained, beetles, tmp_path):
     [
         ("missing", [], "does not exist"),
         ("empty", [], "holds no images"),
-        ("one", [], "only one class"),
-        ("one/a", [], "no labels"),
-        ("gone.csv", [], "Cannot read .*1.png"),
+        ("one", ["--method=supervised"], "only one class"),
+        ("one/a", ["--method=supervised"], "no labels"),
+        ("one/a/00.jpg", [], "only 1 of the 4 images"),
+        (None, ["--method=vicreg", "--batch-size=1"], "--batch-size must be in"),
+        (None, ["--method=cluster", "--clusters=999"], "Cannot make 999 clusters of 216"),
+        (None, ["--method=vicreg", "--projector=12x"], "widths joined by hyphens"),
+        (None, ["--method=vicreg", "--use-labels"], "is for --method cluster"),
+        ("one/a", ["--probe", "--batch-size=4"], "--probe needs"),
+        ("gone.csv", [], "No image can be read: 1.png"),
         (None, ["--backbone=resnet19"], "Did you mean resnet1"),
         (None, ["--backbone=resnet18.b9"], "Known ones: resnet18"),
         (None, ["--weights=nowhere"], "pretrained, none or an earlier model"),

@@ -7,7 +7,6 @@ from nearkin.data.synthetic import write_beetles
 from nearkin.methods.supervised import Supervised
 from nearkin.settings.layers import requested_settings
 from nearkin.settings.train import TrainSettings
-from nearkin.training.method import Batch
 from nearkin.training.stepping import Stepper
 from nearkin.workflows.train import plan_new_run
 
@@ -44,7 +43,7 @@ def create_stepper(data, **options):
 def batches(stepper, step):
     method, count = stepper.method, stepper.settings.accumulate
     planned = {p: method.sampler.local_batch(p) for p in range(step * count, (step + 1) * count)}
-    return [Batch(p, indices, method.images.read(indices)) for p, indices in planned.items()]
+    return [method.load(p, indices) for p, indices in planned.items()]
 
 
 def gradients(stepper, given):

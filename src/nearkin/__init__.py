@@ -11,6 +11,13 @@ from nearkin.version import __version__ as __version__
 
 if TYPE_CHECKING:
     from nearkin.clustering.kmeans import KMeans as KMeans
+    from nearkin.compression.codebooks import cluster_weights as cluster_weights
+    from nearkin.compression.layers import plain_state_dict as plain_state_dict
+    from nearkin.compression.norms import recalibrating_norms as recalibrating_norms
+    from nearkin.compression.pruning import cubic_sparsity as cubic_sparsity
+    from nearkin.compression.pruning import prune as prune
+    from nearkin.compression.quantization import calibrate_activations as calibrate_activations
+    from nearkin.compression.quantization import quantize as quantize
     from nearkin.data.samplers.identities import CameraSampler as CameraSampler
     from nearkin.data.samplers.identities import DomainSampler as DomainSampler
     from nearkin.data.samplers.identities import IdentitySampler as IdentitySampler
@@ -49,16 +56,24 @@ if TYPE_CHECKING:
     from nearkin.optim.lars import LARS as LARS
     from nearkin.optim.rows import RowAdamW as RowAdamW
     from nearkin.optim.rows import RowSGD as RowSGD
+    from nearkin.workflows.audit import audit as audit
     from nearkin.workflows.cluster import cluster as cluster
+    from nearkin.workflows.compress import compress as compress
     from nearkin.workflows.demo import demo as demo
     from nearkin.workflows.embed import embed as embed
     from nearkin.workflows.evaluate import evaluate as evaluate
+    from nearkin.workflows.export import export as export
     from nearkin.workflows.report import report as report
     from nearkin.workflows.search import search as search
     from nearkin.workflows.train import train as train
 
 _MODULES = {
     "clustering.kmeans": ["KMeans"],
+    "compression.codebooks": ["cluster_weights"],
+    "compression.layers": ["plain_state_dict"],
+    "compression.norms": ["recalibrating_norms"],
+    "compression.pruning": ["cubic_sparsity", "prune"],
+    "compression.quantization": ["calibrate_activations", "quantize"],
     "data.samplers.identities": [
         "CameraSampler",
         "DomainSampler",
@@ -81,10 +96,13 @@ _MODULES = {
     "optim.gradients": ["agree_on_overflow", "clip_grad_norm"],
     "optim.lars": ["LARC", "LARS"],
     "optim.rows": ["RowAdamW", "RowSGD"],
+    "workflows.audit": ["audit"],
     "workflows.cluster": ["cluster"],
+    "workflows.compress": ["compress"],
     "workflows.demo": ["demo"],
     "workflows.embed": ["embed"],
     "workflows.evaluate": ["evaluate"],
+    "workflows.export": ["export"],
     "workflows.report": ["report"],
     "workflows.search": ["search"],
     "workflows.train": ["train"],

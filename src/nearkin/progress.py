@@ -25,13 +25,14 @@ def printable(text: str) -> str:
     return _CONTROLS.sub(lambda match: ascii(match[0])[1:-1], text)
 
 
-def _speaks() -> bool:
+def speaks() -> bool:
+    """Whether this is the one process of a launch that prints."""
     return os.environ.get("RANK", "0") == "0"
 
 
 class _TerminalHandler(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
-        if not _speaks() or record.exc_info:
+        if not speaks() or record.exc_info:
             return
         message = printable(record.getMessage())
         if record.levelno >= logging.WARNING:
@@ -48,7 +49,7 @@ log.propagate = False
 @contextmanager
 def progress(title: str, total: int, done: int = 0) -> Iterator[Callable[..., None]]:
     """Yield `advance(amount=1, note="")`, which drives a bar, or occasional lines in a log."""
-    if not (_speaks() and _console.is_terminal and log.isEnabledFor(logging.INFO)):
+    if not (speaks() and _console.is_terminal and log.isEnabledFor(logging.INFO)):
         yield _ProgressLines(title, total, done).advance
         return
     columns = (

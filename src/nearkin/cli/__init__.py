@@ -11,10 +11,21 @@ import sys
 from collections.abc import Sequence
 from contextlib import redirect_stdout
 
-from nearkin.cli import cluster, demo, embed, evaluate, report, search, train
+from nearkin.cli import (
+    audit,
+    cluster,
+    compress,
+    demo,
+    embed,
+    evaluate,
+    export,
+    report,
+    search,
+    train,
+)
 from nearkin.cli.common import Parser
 from nearkin.errors import InputError, NearkinError, Stopped
-from nearkin.progress import printable
+from nearkin.progress import printable, speaks
 from nearkin.version import __version__
 
 _COMMANDS = {
@@ -24,6 +35,9 @@ _COMMANDS = {
     "embed": embed,
     "search": search,
     "cluster": cluster,
+    "audit": audit,
+    "export": export,
+    "compress": compress,
     "report": report,
 }
 
@@ -54,7 +68,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         return _fail(f"Error: {error}", 2)
     except (NearkinError, OSError) as error:
         return _fail(f"Error: {error}", 1)
-    if os.environ.get("RANK", "0") == "0":
+    if speaks():
         text = json.dumps(result) if as_json else printable(command.describe(result))
         encoding = sys.stdout.encoding or "utf-8"  # a label must not crash an ASCII terminal
         print(text.encode(encoding, "backslashreplace").decode(encoding))

@@ -4,7 +4,7 @@ import argparse
 from typing import Any
 
 import nearkin
-from nearkin.cli.common import add_processes
+from nearkin.cli.common import add_device, add_processes
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -20,6 +20,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--tol", type=float, help="Stop when a step gains less than this share.")
     add("--memory-gb", type=float, metavar="GB", help="Input in use at a time. Default: 2.")
     add("--seed", type=int, metavar="N")
+    add_device(parser)
     add_processes(parser)
 
 

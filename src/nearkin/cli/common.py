@@ -4,10 +4,11 @@ import argparse
 from typing import Any, NoReturn
 
 from nearkin.errors import did_you_mean
-from nearkin.settings.train import DEVICES, OPTIONS
-from nearkin.settings.values import flag
+from nearkin.settings.train import DEVICES
+from nearkin.settings.values import COLUMNS_HELP
 
-DATA_HELP = "A folder of images, a CSV table with a path column, or a Market-1501 style folder."
+DATA_HELP = "A folder of images, a table with a path column, tar shards or a Market-1501 folder."
+MODEL_HELP = "A run folder, a model file, or timm:NAME."
 
 
 class Parser(argparse.ArgumentParser):
@@ -17,15 +18,31 @@ class Parser(argparse.ArgumentParser):
         # Abbreviations are off: a new flag would break scripts that rely on one.
         super().__init__(**options, argument_default=argparse.SUPPRESS, allow_abbrev=False)
 
+    def parse_known_args(self, args: Any = None, namespace: Any = None) -> Any:
+        """A command's own parser refuses what it does not know, as it has the flags to suggest."""
+        parsed, unknown = super().parse_known_args(args, namespace)
+        if unknown:
+            hint = did_you_mean(unknown[0].partition("=")[0], self._option_string_actions)
+            self.exit(
+                2, f"Error: unrecognized arguments: {' '.join(unknown)}.{hint} {self._help}\n"
+            )
+        return parsed, unknown
+
     def error(self, message: str) -> NoReturn:
-        _, _, unknown = message.partition("unrecognized arguments: ")
-        hint = did_you_mean(unknown.split()[0], map(flag, OPTIONS)) if unknown.strip() else ""
-        self.exit(2, f"Error: {message}.{hint} See `{self.prog} --help`.\n")
+        self.exit(2, f"Error: {message}. {self._help}\n")
+
+    @property
+    def _help(self) -> str:
+        return f"See `{self.prog} --help`."
 
 
 def add_model(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("model", metavar="MODEL", help="A run folder, a model file, or timm:NAME.")
+    parser.add_argument("model", metavar="MODEL", help=MODEL_HELP)
     parser.add_argument("--size", help="The input size of timm:NAME: N or HxW.")
+
+
+def add_embedding_options(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--columns", metavar="NAMES", help=COLUMNS_HELP)
     add_device(parser)
 
 

@@ -4,7 +4,7 @@ import argparse
 from typing import Any
 
 import nearkin
-from nearkin.cli.common import DATA_HELP, add_dim, add_model, add_processes
+from nearkin.cli.common import DATA_HELP, add_dim, add_embedding_options, add_model, add_processes
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -12,6 +12,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("data", metavar="DATA", help=DATA_HELP)
     parser.add_argument("--out", metavar="DIR", required=True, help="The folder to write.")
     add_dim(parser)
+    add_embedding_options(parser)
     add_processes(parser)
 
 

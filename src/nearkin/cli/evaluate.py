@@ -4,7 +4,7 @@ import argparse
 from typing import Any
 
 import nearkin
-from nearkin.cli.common import DATA_HELP, add_dim, add_model, add_processes
+from nearkin.cli.common import DATA_HELP, add_dim, add_embedding_options, add_model, add_processes
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -21,6 +21,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="Verify at these rates instead of 0.01 and 0.001.",
     )
     add_dim(parser)
+    add_embedding_options(parser)
     add_processes(parser)
 
 

@@ -4,7 +4,7 @@ import argparse
 from typing import Any
 
 import nearkin
-from nearkin.cli.common import add_model
+from nearkin.cli.common import add_embedding_options, add_model
 
 _MARKS = {True: "match  ", False: "unknown", None: ""}
 
@@ -20,6 +20,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--threshold", type=float, help="The cosine from which it is a match. Default: the model's."
     )
+    add_embedding_options(parser)
 
 
 def run(**arguments: Any) -> dict[str, Any]:

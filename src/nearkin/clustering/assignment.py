@@ -39,7 +39,7 @@ class Probe:
 
     def costs(self, centers: Tensor, labels: Tensor) -> Tensor:
         """Each sampled point's squared distance to a centre."""
-        return (self.points - centers[labels]).square_().sum(1)
+        return (self.points - centers[labels.cpu()]).square_().sum(1)
 
 
 class FullAssignment:
@@ -53,7 +53,9 @@ class FullAssignment:
 
     def __init__(self, points: Points, probe: Probe, precision: str) -> None:
         self._points, self._probe, self._is_auto = points, probe, precision == "auto"
-        self._precisions = from_leader(fast_precisions()) if self._is_auto else [precision]
+        self._precisions = (
+            from_leader(fast_precisions(points.device)) if self._is_auto else [precision]
+        )
         self.precision = "fp32"
 
     def __call__(self, centers: Tensor, partition: Partition, advance: Advance) -> None:
@@ -62,7 +64,7 @@ class FullAssignment:
     def finish(self, centers: Tensor, partition: Partition, advance: Advance) -> None:
         """Make the labels those that `predict` gives, if rounding may have moved some."""
         if self.precision != "fp32":
-            self._assign_all(NearestCenter(centers), partition, advance)
+            self._assign_all(NearestCenter(centers.to(self._points.device)), partition, advance)
 
     def _assign_all(self, search: NearestCenter, partition: Partition, advance: Advance) -> None:
         local = self._points.local
@@ -71,20 +73,21 @@ class FullAssignment:
             for span in local.tiles(window):
                 labels.append(search(local.read(span)))
                 advance(span.stop - span.start)
-            partition.relabel(torch.arange(window.start, window.stop), torch.cat(labels))
+            partition.relabel(torch.arange(window.start, window.stop), torch.cat(labels).cpu())
 
     def _search(self, centers: Tensor, compared: float) -> NearestCenter:
         """The search for a step in which each point meets about `compared` centres."""
-        exact, self.precision = NearestCenter(centers), "fp32"
+        placed = centers.to(self._points.device)
+        exact, self.precision = NearestCenter(placed), "fp32"
         pays = compared >= _FEWEST_CENTERS_TO_ROUND and len(self._points) >= _FEWEST_POINTS_TO_ROUND
         if self._precisions in ([], ["fp32"]) or (self._is_auto and not pays):
             return exact
         probe = self._probe
         allowed = (1 + _ROUNDING_BUDGET) * probe.costs(centers, exact(probe.points)).sum()
         for name in list(self._precisions):
-            if name == "bf16" or int8_is_exact():
+            if name == "bf16" or (placed.is_cpu and int8_is_exact()):
                 rounded = (
-                    NearestCenterBf16(centers)
+                    NearestCenterBf16(placed)
                     if name == "bf16"
                     else NearestCenterInt8(centers, probe.points)
                 )

@@ -29,7 +29,8 @@ class Sketch:
     """
 
     def __init__(self, points: Points, sample: Tensor) -> None:
-        self._local = points.local
+        self._local, self.device = points.local, points.device
+        self.tile_rows = 2 * points.local.tile_rows
         fits = points.dim >= _SKETCH_FROM_WIDTH and len(points) <= _MOST_SKETCHED_POINTS
         self._axes = from_leader(_strongest_axes(sample)) if fits else None
         self.rows: Tensor | None = None
@@ -41,9 +42,11 @@ class Sketch:
     def of(self, vectors: Tensor) -> Tensor:
         return vectors if self._axes is None else row_products(vectors, self._axes)
 
-    def read(self, rows: Tensor | slice) -> Tensor:
-        """The sketch of some local rows."""
-        return self._local.read(rows) if self.rows is None else self.rows[rows]
+    def read(self, rows: Tensor) -> Tensor:
+        """The sketch of some rising local rows. A run of them is read without a copy."""
+        run = slice(int(rows[0]), int(rows[-1]) + 1)
+        chosen = run if run.stop - run.start == len(rows) else rows
+        return self._local.read(chosen) if self.rows is None else self.rows[chosen]
 
 
 def _strongest_axes(sample: Tensor) -> Tensor | None:
@@ -64,8 +67,8 @@ class Cells:
         count = min(len(centers), math.ceil(_CELLS_PER_ROOT * math.sqrt(len(centers))))
         size = min(len(centers), _CENTERS_PER_CELL * count)
         sample = sketch.of(centers[random.choice(len(centers), size, replace=False)])
-        self._means = from_leader(_lloyd(sample, sample[:count]))
-        self._find = NearestCenter(self._means)
+        self._means = from_leader(_lloyd(sample.to(sketch.device), count).cpu())
+        self._find = NearestCenter(self._means.to(sketch.device))
         self._homes: dict[int, Tensor] = {}
 
     def __len__(self) -> int:
@@ -75,23 +78,22 @@ class Cells:
         """The cell of each of some local rows of a window. Each is looked for only once."""
         unknown = torch.full((window.stop - window.start,), -1)
         homes, places = self._homes.setdefault(window.start, unknown), rows - window.start
-        for part in places[homes[places] < 0].split(8192):
-            first, last = int(part[:1].sum()), int(part[-1:].sum())
-            is_run = len(part) == last - first + 1  # a slice is read without a copy
-            span = slice(window.start + first, window.start + last + 1)
-            homes[part] = self._find(self._sketch.read(span if is_run else part + window.start))
+        if len(new := places[homes[places] < 0]):
+            parts = (new + window.start).split(self._sketch.tile_rows)
+            homes[new] = torch.cat([self._find(self._sketch.read(part)) for part in parts]).cpu()
         return homes[places]
 
     def reach_needed(self, centers: Tensor, points: Tensor) -> Tensor:
         """To how many cells each centre must be offered, to meet the point in its row."""
         distances = torch.cdist(self._sketch.of(centers), self._means)
-        homes = self._find(self._sketch.of(points))
+        homes = self._find(self._sketch.of(points)).cpu()
         return (distances <= distances.gather(1, homes[:, None])).sum(1)
 
     def offers(self, centers: Tensor, reach: int) -> Tensor:
         """Each centre with its nearest cells, as cell × K + centre. Every cell has at least one."""
         count, centers, means = len(centers), self._sketch.of(centers), self._means
-        near = top_k(centers, means, reach, bias=means.square().sum(1) / -2)[1]
+        bias = means.square().sum(1).to(self._sketch.device) / -2
+        near = top_k(centers.to(bias.device), means, reach, bias=bias)[1].cpu()
         bare = (near.flatten().bincount(minlength=len(means)) == 0).nonzero()[:, 0]
         stand_ins = bare * count + NearestCenter(centers)(means[bare])
         return torch.cat([(near * count + torch.arange(count)[:, None]).flatten(), stand_ins])
@@ -103,7 +105,8 @@ class Cells:
         return torch.split(distinct % base, sizes.tolist())
 
 
-def _lloyd(sample: Tensor, means: Tensor) -> Tensor:
+def _lloyd(sample: Tensor, count: int) -> Tensor:
+    means = sample[:count]
     for _ in range(_CELL_STEPS):
         labels = NearestCenter(means)(sample)
         sizes = labels.bincount(minlength=len(means))[:, None]

@@ -4,6 +4,8 @@ import copy
 import inspect
 import numbers
 import secrets
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any, Self
 
 import numpy as np
@@ -17,8 +19,9 @@ from nearkin.clustering.points import Points, Rows, as_matrix
 from nearkin.clustering.seeding import spread_centers
 from nearkin.clustering.two_level import TwoLevelAssignment
 from nearkin.distributed.collectives import all_sum, from_leader
-from nearkin.distributed.group import join_if_launched
+from nearkin.distributed.group import choose_device, join_if_launched
 from nearkin.errors import InputError, did_you_mean, require, require_choice
+from nearkin.kernels.hardware import if_out_of_memory
 from nearkin.kernels.nearest import NearestCenter
 from nearkin.progress import log, progress
 from nearkin.seeds import generator
@@ -45,6 +48,7 @@ class KMeans:
             Lloyd, and 0.007 for the longer steps of "two-level".
         memory_gb: how much of the input is read out of order at a time. The input is never copied,
             so a memory map needs only this much to stay in memory.
+        device: where points meet centres: "auto", "cpu" or "cuda".
         random_state: None draws a seed, the same on all ranks.
 
     Attributes:
@@ -67,11 +71,12 @@ class KMeans:
         tol: float | None = None,
         memory_gb: float = 2.0,
         random_state: int | None = 0,
+        device: str = "auto",
     ) -> None:
         self.n_clusters, self.spherical = n_clusters, spherical
         self.algorithm, self.precision, self.init = algorithm, precision, init
         self.max_iter, self.tol = max_iter, tol
-        self.memory_gb, self.random_state = memory_gb, random_state
+        self.memory_gb, self.random_state, self.device = memory_gb, random_state, device
 
     def get_params(self, deep: bool = True) -> dict[str, Any]:
         """The constructor's arguments."""
@@ -88,11 +93,11 @@ class KMeans:
     def fit(self, x: ArrayLike, y: object = None) -> Self:
         """Cluster the rows of an array, a memory map or a tensor. `y` is ignored."""
         self._check_params()
-        join_if_launched()
+        join_if_launched(self.device)
         seed = from_leader(secrets.randbits(63)) if self.random_state is None else self.random_state
         random = generator(seed, "k-means")
-        with torch.no_grad(), torch.autocast("cpu", enabled=False):
-            points = Points(x, self.spherical, self.memory_gb * 1e9)
+        with self._running() as device:
+            points = Points(x, self.spherical, self.memory_gb * 1e9, device)
             zero_rows = int(all_sum(torch.tensor(points.local.source_rows - len(points.local))))
             aside = f", apart from {zero_rows:,} zero rows" if zero_rows else ""
             require(
@@ -112,15 +117,27 @@ class KMeans:
             raise InputError("Call fit before predict.")
         array, width = as_matrix(x), self.cluster_centers_.shape[1]
         require(array.shape[1] == width, f"Expected rows of width {width}; got {array.shape[1]}.")
-        rows = Rows(array, self.spherical)
-        rows.origin = self._origin
-        search = NearestCenter(_shifted(torch.from_numpy(self.cluster_centers_), rows.origin))
-        labels = torch.empty(len(rows), dtype=torch.int64)
-        with torch.autocast("cpu", enabled=False), progress("Labelling", len(rows)) as advance:
+        with self._running() as device, progress("Labelling", len(array)) as advance:
+            rows = Rows(array, self.spherical, device=device)
+            rows.origin = self._origin
+            centers = _shifted(torch.from_numpy(self.cluster_centers_), rows.origin)
+            search = NearestCenter(centers.to(device))
+            labels = torch.empty(len(rows), dtype=torch.int64, device=device)
             for span in rows.tiles():
                 labels[span] = search(rows.read(span))
                 advance(span.stop - span.start)
-        return rows.with_zero_rows(labels)
+        return rows.with_zero_rows(labels.cpu())
+
+    @contextmanager
+    def _running(self) -> Iterator[torch.device]:
+        device = choose_device(self.device)
+        with (
+            torch.no_grad(),
+            torch.autocast("cpu", enabled=False),
+            torch.autocast(device.type, enabled=False),
+            if_out_of_memory("Lower --clusters, or use --device cpu."),
+        ):
+            yield device
 
     def _check_params(self) -> None:
         for name in ("n_clusters", "max_iter"):
@@ -140,7 +157,9 @@ class KMeans:
         sketch = assign.sketch.rows if isinstance(assign, TwoLevelAssignment) else None
         if sketch is not None and self.init is None:  # the first steps need no detail
             rough = copy.copy(self).set_params(max_iter=min(self.max_iter, _SKETCH_STEPS))
-            labels = rough._solve(Points(sketch, False, self.memory_gb * 1e9), random)[2].labels
+            labels = rough._solve(
+                Points(sketch, False, self.memory_gb * 1e9, points.device), random
+            )[2].labels
             partition.relabel(torch.arange(len(labels)), labels)
             partition.synchronise()
             centers = partition.means(centers)

@@ -11,6 +11,7 @@ from torch import Tensor
 
 from nearkin.distributed.collectives import Shares, all_objects, failing_together
 from nearkin.errors import InputError, require
+from nearkin.kernels.hardware import CPU
 from nearkin.kernels.tiles import spans, tile_rows
 from nearkin.progress import progress
 
@@ -38,14 +39,16 @@ class Rows:
     """An array's rows as float32 tiles: unit if `spherical`, and less an `origin` if one is set.
 
     A zero row has no direction, so spherical rows leave it out; `kept` lists the others.
-    `first` is the number that error messages give to row 0.
+    `first` is the number that error messages give to row 0. Tiles are sized for `device`.
     """
 
-    def __init__(self, array: NDArray[Any], spherical: bool, first: int = 0) -> None:
+    def __init__(
+        self, array: NDArray[Any], spherical: bool, first: int = 0, device: torch.device = CPU
+    ) -> None:
         self.source_rows, self.dim = array.shape
         self.origin: Tensor | None = None  # (d,)
         self.kept: Tensor | None = None
-        self._array, self.tile_rows = array, tile_rows(self.dim, torch.device("cpu"))
+        self._array, self.tile_rows = array, tile_rows(self.dim, device)
         self._scales: Tensor | None = None
         self._tensor = (
             _view(array) if array.dtype in _TORCH_FLOATS and array.flags.c_contiguous else None
@@ -112,16 +115,20 @@ class Points:
     Attributes:
         local: this rank's rows.
         shares: where they lie among all ranks' rows.
+        device: where they are searched. The rows and their sums stay on the host.
     """
 
-    def __init__(self, x: Any, spherical: bool, window_bytes: float) -> None:
+    def __init__(
+        self, x: Any, spherical: bool, window_bytes: float, device: torch.device = CPU
+    ) -> None:
+        self.device = device
         with failing_together():
             array = as_matrix(x)
         widths = set(all_objects(array.shape[1]))
         require(len(widths) == 1, f"The ranks' rows differ in width: {sorted(widths)}.")
         first = Shares(len(array)).own.start
         with failing_together():
-            self.local = Rows(array, spherical, first)
+            self.local = Rows(array, spherical, first, device)
         self.shares, self.dim, self.spherical = Shares(len(self.local)), array.shape[1], spherical
         self._window_rows = max(1, int(window_bytes // (self.dim * array.itemsize)))
 

@@ -15,11 +15,13 @@ from nearkin.kernels.tiles import unit_rows
 _VOTES_TO_JOIN, _AGREEMENT_TO_JOIN = 3, 2 / 3
 
 
-def kmeans_labels(vectors: Tensor, clusters: int, seed: int) -> tuple[NDArray[np.int64], Tensor]:
+def kmeans_labels(
+    vectors: Tensor, clusters: int, seed: int, device: torch.device
+) -> tuple[NDArray[np.int64], Tensor]:
     """All ranks' labels and the unit centres, from this rank's rows. Zero rows get no label."""
     has_direction = vectors.any(1)
     usable = vectors if has_direction.all() else vectors[has_direction]
-    kmeans = KMeans(clusters, random_state=seed).fit(usable)
+    kmeans = KMeans(clusters, random_state=seed, device=device.type).fit(usable)
     labels = torch.full((len(vectors),), MISSING)
     labels[has_direction.cpu()] = torch.from_numpy(kmeans.labels_)
     return gathered(labels).numpy(), torch.from_numpy(kmeans.cluster_centers_)
@@ -65,20 +67,11 @@ def describe_labels(labels: Indices, earlier: Indices) -> dict[str, float]:
         "largest_share": float(sizes.max() / len(labels)),
         "unassigned_share": float((labels == MISSING).mean()),
     }
-    if ((labels != MISSING) & (earlier != MISSING)).sum() > 1:
-        figures["agreement"] = adjusted_rand_index(labels, earlier)
+    if (both := (labels != MISSING) & (earlier != MISSING)).any():
+        from sklearn.metrics import adjusted_rand_score  # slow to import
+
+        figures["agreement"] = float(adjusted_rand_score(labels[both], earlier[both]))
     return figures
-
-
-def adjusted_rand_index(first: Indices, second: Indices) -> float:
-    """1 for the same grouping and 0 for chance, over the images that both have labelled."""
-    table = _contingency(first, second)
-    both, in_first, in_second, total = (
-        float((counts * (counts - 1) / 2).sum())
-        for counts in (table.data, table.sum(1), table.sum(0), table.sum())
-    )
-    by_chance, best = in_first * in_second / total, (in_first + in_second) / 2
-    return (both - by_chance) / (best - by_chance) if best > by_chance else 1.0
 
 
 def _contingency(rows: Indices, columns: Indices) -> sparse.csr_array:

@@ -100,17 +100,19 @@ class TwoLevelAssignment(FullAssignment):
     ) -> Tensor:
         """(local rows,), of which only the cells' members are set."""
         local = self._points.local
-        labels = torch.empty(len(local), dtype=torch.int64)
+        device = self._points.device
+        labels = torch.empty(len(local), dtype=torch.int64, device=device)
         for its_members, its_offers in zip(members, offers, strict=True):
-            nearby = search.among(its_offers)
+            offered = its_offers.to(device, non_blocking=True)
+            nearby = search.among(offered)
             for rows in its_members.split(2 * local.tile_rows):
-                labels[rows] = its_offers[nearby(local.read(rows))]
+                labels[rows.to(device, non_blocking=True)] = offered[nearby(local.read(rows))]
             advance(len(its_members))
-        return labels
+        return labels.cpu()
 
     def _search_sample(self, centers: Tensor, partition: Partition) -> _Evidence:
         probe = self._probe
-        best = NearestCenter(centers)(probe.points)
+        best = NearestCenter(centers.to(self._points.device))(probe.points).cpu()
         if not partition.is_assigned:  # with no labels yet, every point counts alike
             return _Evidence(best, torch.ones(len(best)), torch.ones(len(best)))
         costs = probe.costs(centers, gathered(partition.labels[probe.rows]))

@@ -17,6 +17,7 @@ from nearkin.data.columns import (
     TextColumn,
     TextColumnBuilder,
 )
+from nearkin.data.skipped import Skipped
 from nearkin.errors import InputError
 
 
@@ -39,6 +40,7 @@ class Catalog:
     labels: Category
     cameras: Category
     domains: Category
+    skipped: Skipped  # shared with every catalog that is taken from this one
 
     @staticmethod
     def from_records(root: Path, records: Iterable[Record]) -> "Catalog":
@@ -54,7 +56,15 @@ class Catalog:
             domains.append(domain)
         column = paths.build()
         sources = np.zeros(len(column), np.uint16)
-        return Catalog((root,), sources, column, labels.build(), cameras.build(), domains.build())
+        return Catalog(
+            (root,),
+            sources,
+            column,
+            labels.build(),
+            cameras.build(),
+            domains.build(),
+            Skipped(len(column)),
+        )
 
     @staticmethod
     def combine(catalogs: Sequence["Catalog"]) -> "Catalog":
@@ -70,6 +80,7 @@ class Catalog:
             Category.concatenate_apart([catalog.labels for catalog in catalogs]),
             Category.concatenate_apart([catalog.cameras for catalog in catalogs]),
             Category(sources, (numbers + 1).astype(TEXT)),
+            Skipped(len(sources)),
         )
 
     def __len__(self) -> int:
@@ -91,13 +102,33 @@ class Catalog:
 
     def take(self, indices: Indices) -> "Catalog":
         """These records, with classes, cameras and domains numbered from 0 again."""
-        categories = (column.take(indices) for column in (self.labels, self.cameras, self.domains))
-        return Catalog(self.roots, self.sources[indices], self.paths.take(indices), *categories)
+        labels, cameras, domains = (
+            column.take(indices) for column in (self.labels, self.cameras, self.domains)
+        )
+        return Catalog(
+            self.roots,
+            self.sources[indices],
+            self.paths.take(indices),
+            labels,
+            cameras,
+            domains,
+            self.skipped,
+        )
 
     def labelled(self) -> "Catalog":
         """The records that have a label."""
         has_label = self.labels.codes != MISSING
         return self if has_label.all() else self.take(np.flatnonzero(has_label))
+
+    def skip(self, index: int, reason: str) -> None:
+        """Note that an image cannot be read."""
+        # Where its path lies in the shared buffer identifies a record in every selection.
+        self.skipped.add(int(self.paths.starts[index]), self.paths[index], reason)
+
+    def readable_rows(self) -> NDArray[np.int64]:
+        """The records that no rank has had to skip. Collective."""
+        self.skipped.agree()
+        return np.flatnonzero(~np.isin(self.paths.starts, list(self.skipped.agreed)))
 
     def spread(self, count: int) -> list[int]:
         """Up to `count` indices, evenly spaced."""

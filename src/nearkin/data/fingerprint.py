@@ -1,41 +1,87 @@
-"""A summary that changes when the data does, and not when its folder moves."""
+"""Checking that images can be read, and noticing when data changes but not when it moves."""
 
 import hashlib
+import zlib
 from collections.abc import Iterable
+from contextlib import closing
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
 
 from nearkin.data.catalog import Catalog
+from nearkin.data.decoding import Unreadable
+from nearkin.data.images import load_pixels_quickly
+from nearkin.data.loading import default_workers, prefetched
+from nearkin.data.shards import file_size, open_file
+from nearkin.distributed.collectives import Shares, failing_together
+from nearkin.distributed.ranks import own_rows
 from nearkin.errors import InputError
+from nearkin.kernels.tiles import spans
 from nearkin.progress import progress
 
-_HASHED_BYTES = 1 << 28
+UNREADABLE = 0
+
+_OPENED_FILES = 50_000  # evenly spread; decoding millions would take an epoch
+_HASHED_BYTES = 1 << 16
+_FILES_PER_TASK = 64
 
 
-def fingerprint(catalog: Catalog) -> dict[str, int | str]:
-    """Digests under names that can go in a message. Raises if a file is missing.
+def sign_files(catalog: Catalog, *, decode: bool) -> NDArray[np.uint32]:
+    """For each file, a checksum of its size and, in a spread sample, of its start. Collective.
 
-    It covers every file's size, and the bytes of up to 256 MB of evenly spread files.
+    With `decode`, a missing file, or a sampled one that does not decode, is skipped and signed
+    `UNREADABLE`.
     """
-    sizes, total_bytes = hashlib.sha256(), 0
-    indices = range(len(catalog))
+    own, stride = own_rows(len(catalog)), len(catalog) // _OPENED_FILES + 1
+
+    def sign(span: slice) -> list[int]:
+        return [_sign(catalog, index, index % stride == 0, decode) for index in own[span]]
+
+    local = np.empty(len(own), np.int64)
+    parts = list(spans(len(own), _FILES_PER_TASK))
+    with (
+        failing_together(),
+        closing(prefetched(sign, parts, default_workers())) as signed,
+        progress("Checking files", len(own)) as advance,
+    ):
+        for span, values in zip(parts, signed, strict=True):
+            local[span] = values
+            advance(len(values))
+    return Shares(len(own)).gather(torch.from_numpy(local)).numpy().astype(np.uint32)
+
+
+def _sign(catalog: Catalog, index: int, opens: bool, decode: bool) -> int:
+    path = catalog.file(index)
     try:
-        with progress("Checking files", len(catalog)) as advance:
-            for index in indices:
-                size = catalog.file(index).stat().st_size
-                sizes.update(size.to_bytes(8, "little"))
-                total_bytes += size
-                advance()
-        hashed = indices[:: total_bytes // _HASHED_BYTES + 1]
-        contents = _digest(catalog.file(index).read_bytes() for index in hashed)
-    except OSError as error:
-        raise InputError(
-            f"Cannot read {error.filename}: {error.strerror}. Restore the file or take it out of "
-            "the data. A table's relative paths start at the table's folder."
-        ) from error
+        signed = file_size(path).to_bytes(8, "little")
+        if opens:
+            with open_file(path) as file:
+                signed += file.read(_HASHED_BYTES)
+    except (OSError, InputError):
+        signed, opens = b"", True
+    if decode and opens and not is_readable(catalog, index):
+        return UNREADABLE
+    return zlib.crc32(signed) or 1
+
+
+def is_readable(catalog: Catalog, index: int) -> bool:
+    """Decode an image, and skip it if that fails."""
+    try:
+        load_pixels_quickly(catalog.file(index), (8, 8))
+    except Unreadable as error:
+        catalog.skip(index, error.reason)
+        return False
+    return True
+
+
+def fingerprint(catalog: Catalog, signatures: NDArray[np.uint32]) -> dict[str, int | str]:
+    """Digests under names that can go in a message."""
     summary: dict[str, int | str] = {
         "number of images": len(catalog),
         "number of classes": catalog.num_classes,
         "file names": _digest(path.encode() for path in catalog.paths),
-        "file contents": _digest([sizes.digest(), contents.encode()]),
+        "file contents": _digest([signatures.astype("<u4").tobytes()]),
     }
     for name in ("labels", "cameras", "domains"):
         column = getattr(catalog, name)

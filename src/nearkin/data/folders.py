@@ -8,22 +8,12 @@ from pathlib import Path
 from typing import Literal
 
 from nearkin.data.catalog import Record
+from nearkin.data.decoding import has_image_content
+from nearkin.data.shards import shard_records
+from nearkin.data.suffixes import IMAGE_SUFFIXES, is_litter
 from nearkin.errors import InputError
 
 Part = Literal["all", "train", "query", "gallery"]
-
-IMAGE_SUFFIXES = (
-    ".jpg",
-    ".jpeg",
-    ".jfif",
-    ".png",
-    ".webp",
-    ".avif",
-    ".bmp",
-    ".tif",
-    ".tiff",
-    ".gif",
-)
 
 _MARKET_FOLDERS = {"train": "bounding_box_train", "query": "query", "gallery": "bounding_box_test"}
 _MARKET_NAME = re.compile(r"(-?\d+)_c(\d+)")
@@ -47,10 +37,17 @@ def folder_records(root: Path, part: Part) -> Iterator[Record]:
         yield from _market_records(root, "")
     else:
         for prefix in _split_prefixes(root, part):
+            shards, has_images = [], False
             for folder, name in _walk(root / prefix, "", frozenset()):
+                if name.lower().endswith(".tar"):
+                    shards.append(prefix + folder + name)
+                    continue
                 # macOS stores accents decomposed; the same label must not become two.
                 label = unicodedata.normalize("NFC", folder.rstrip("/"))
+                has_images = True
                 yield Record(prefix + folder + name, label)
+            if not has_images:  # beside loose images, a tar file is more likely their archive
+                yield from shard_records(root, shards)
 
 
 def _split_prefixes(root: Path, part: Part) -> list[str]:
@@ -80,21 +77,28 @@ def _market_records(folder: Path, prefix: str) -> Iterator[Record]:
 
 
 def _walk(folder: Path, relative: str, above: frozenset[Path]) -> Iterator[tuple[str, str]]:
-    """(folder relative to the start, file name) of each image. `above` breaks link loops."""
+    """(relative folder, file name) of each image or shard. `above` breaks link loops."""
     real = folder.resolve()
     if real in above:
         return
     for entry in _entries(folder):
         if _is_folder(entry):
             yield from _walk(Path(entry), f"{relative}{entry.name}/", above | {real})
-        elif entry.name.lower().endswith(IMAGE_SUFFIXES):
+        elif _is_wanted(entry):
             yield relative, entry.name
+
+
+def _is_wanted(entry: os.DirEntry[str]) -> bool:
+    """Only a file without an extension goes by its content: a camera's raw file is a TIFF too."""
+    if "." in entry.name:
+        return entry.name.lower().endswith((*IMAGE_SUFFIXES, ".tar"))
+    return has_image_content(Path(entry))
 
 
 def _entries(folder: Path) -> list[os.DirEntry[str]]:
     try:
         with os.scandir(folder) as entries:
-            visible = [e for e in entries if not e.name.startswith(".") and e.name != "__MACOSX"]
+            visible = [e for e in entries if not is_litter(e.name)]
     except OSError as error:
         raise InputError(f"Cannot list {folder}: {error.strerror}.") from error
     return sorted(visible, key=lambda entry: entry.name)

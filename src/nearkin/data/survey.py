@@ -1,5 +1,6 @@
 """A look at a few images, to choose the settings that were left on "auto"."""
 
+from contextlib import suppress
 from typing import NamedTuple
 
 import numpy as np
@@ -7,7 +8,9 @@ from numpy.typing import NDArray
 from PIL import ExifTags
 
 from nearkin.data.catalog import Catalog
-from nearkin.data.images import Size, load_pixels_quickly, open_image
+from nearkin.data.decoding import Unreadable, open_image
+from nearkin.data.images import Size, load_pixels_quickly
+from nearkin.errors import require
 
 _SURVEYED_IMAGES = 96
 _SIDE = 96
@@ -22,14 +25,15 @@ class Survey(NamedTuple):
 
 def survey(catalog: Catalog) -> Survey:
     """The images' median size, and the augmentation preset that suits them."""
-    files = [catalog.file(index) for index in catalog.spread(_SURVEYED_IMAGES)]
-    sizes = []
-    for file in files:
-        with open_image(file) as image:
+    sizes, small = [], []
+    for file in map(catalog.file, catalog.spread(_SURVEYED_IMAGES)):
+        with suppress(Unreadable), open_image(file) as image:  # training lists it later
             on_its_side = image.getexif().get(ExifTags.Base.Orientation) in (5, 6, 7, 8)
             sizes.append(image.size if on_its_side else image.size[::-1])
+            small.append(load_pixels_quickly(image, (_SIDE, _SIDE)))
+    require(small, f"None of the images that were looked at can be read, such as {file}.")
     height, width = (int(side) for side in np.median(sizes, axis=0))
-    images = np.stack([load_pixels_quickly(file, (_SIDE, _SIDE)) for file in files]) / 255
+    images = np.stack(small) / 255
 
     if np.median([_is_line_art(image) for image in images]) > 0.5:
         augment, reason = "drawings", "they are strokes on a plain ground, so flips are off"

@@ -39,10 +39,10 @@ def join(device_name: str = "auto") -> torch.device:
     return device
 
 
-def join_if_launched() -> None:
+def join_if_launched(device_name: str = "auto") -> None:
     """Under torchrun, join the other processes unless the caller already has."""
     if under_torchrun() and not dist.is_initialized():
-        join()
+        join(device_name)
 
 
 def _leave() -> None:

@@ -13,7 +13,6 @@ from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar
 
-import psutil
 from torch.distributed.elastic.multiprocessing import DefaultLogsSpecs
 from torch.distributed.elastic.multiprocessing.errors import ChildFailedError
 from torch.distributed.launcher.api import LaunchConfig, elastic_launch
@@ -102,6 +101,8 @@ def _run_agent(folder: Path, processes: int) -> tuple[dict[int, int], list[int]]
 
 
 def _forward(folder: Path, received: list[int], number: int) -> None:
+    import psutil
+
     received.append(number)
     forwarded = False
     for child in psutil.Process().children():

@@ -2,13 +2,15 @@
 
 from collections.abc import Iterable
 from os import PathLike as AnyPath
+from pathlib import Path
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
 from PIL import Image
 
-from nearkin.data.images import ImageLike, Size, load_pixels
+from nearkin.data.decoding import ImageLike
+from nearkin.data.images import Size, load_pixels
 from nearkin.data.loading import ImageCache
 from nearkin.distributed.group import choose_device
 from nearkin.errors import require
@@ -16,8 +18,14 @@ from nearkin.files import PathLike
 from nearkin.inference.passes import embed_batches
 from nearkin.kernels.tiles import unit_rows
 from nearkin.models.backbones import describe_backbone
-from nearkin.models.embedder import Embedder, ModelSpec
-from nearkin.models.model_file import ModelFacts, load_model, space_id_of
+from nearkin.models.embedder import Embedder, ImageModel, ModelSpec
+from nearkin.models.model_file import (
+    COMPRESSION_FILE,
+    ONNX_FILE,
+    ModelFacts,
+    load_model,
+    space_id_of,
+)
 from nearkin.settings.values import parse_size
 
 _TIMM = "timm:"
@@ -33,7 +41,7 @@ class Model:
         threshold: the cosine from which two images count as a match, or None.
     """
 
-    def __init__(self, module: Embedder, facts: ModelFacts) -> None:
+    def __init__(self, module: ImageModel, facts: ModelFacts) -> None:
         self.module, self.size, self.dim = module, module.spec.size, module.dim
         self.space_id = facts.space_id
         self.threshold = facts.calibration["threshold"] if facts.calibration else None
@@ -72,21 +80,39 @@ def prefix(embeddings: torch.Tensor, dim: int) -> torch.Tensor:
 
 
 def load(model: PathLike, *, size: int | str | Size | None = None, device: str = "auto") -> Model:
-    """Open a run folder, a model file, or "timm:NAME": a pretrained backbone, at `size`."""
-    chosen, wanted = choose_device(device), None if size is None else parse_size(size)
-    if isinstance(model, str) and model.startswith(_TIMM):
+    """Open a run folder, a model or ONNX file, or "timm:NAME": a pretrained backbone, at `size`."""
+    chosen, path = choose_device(device), Path(model)
+    path = path / ONNX_FILE if (path / COMPRESSION_FILE).is_file() else path
+    if path.suffix.lower() != ".onnx" or not path.is_file():
+        embedder, facts = load_embedder(model, size)
+        return Model(embedder.to(chosen), facts)
+    from nearkin.exporting.onnx_file import load_onnx  # slow to import
+
+    module, facts = load_onnx(path)
+    _check_size(model, module.spec, size)
+    return Model(module, facts)
+
+
+def load_embedder(
+    model: PathLike, size: int | str | Size | None = None
+) -> tuple[Embedder, ModelFacts]:
+    """A MODEL that is not an ONNX file, in evaluation mode on the CPU."""
+    with torch.random.fork_rng(devices=[]):  # building a backbone draws random numbers
+        if not (isinstance(model, str) and model.startswith(_TIMM)):
+            embedder, facts = load_model(model)
+            _check_size(model, embedder.spec, size)
+            return embedder, facts
         name = model.removeprefix(_TIMM)
         record = describe_backbone(name)
-        size = wanted or record["input_size"][1:]
-        spec = ModelSpec(name, parse_size(size), "stretch", record["mean"], record["std"])
-        embedder = Embedder(spec, pretrained=True)
-        facts = ModelFacts(space_id_of(embedder))
-    else:
-        with torch.random.fork_rng(devices=[]):  # building a backbone draws random numbers
-            embedder, facts = load_model(model)
-        height, width = embedder.spec.size
-        require(
-            wanted in (None, (height, width)),
-            f"{model} was trained at {height}x{width}. Leave out --size: it is for timm:NAME.",
-        )
-    return Model(embedder.to(chosen).eval(), facts)
+        sides = parse_size(record["input_size"][1:] if size is None else size)
+        spec = ModelSpec(name, sides, "stretch", record["mean"], record["std"])
+        embedder = Embedder(spec, pretrained=True).eval()
+    return embedder, ModelFacts(space_id_of(embedder))
+
+
+def _check_size(model: PathLike, spec: ModelSpec, size: int | str | Size | None) -> None:
+    require(
+        size is None or parse_size(size) == spec.size,
+        f"{model} was trained at {spec.size[0]}x{spec.size[1]}. Leave out --size: it is for "
+        "timm:NAME.",
+    )

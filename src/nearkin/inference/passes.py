@@ -10,19 +10,15 @@ from torch import Tensor
 from nearkin.data.augment import as_float
 from nearkin.data.catalog import Catalog
 from nearkin.data.images import load_pixels
-from nearkin.data.loading import ImageCache, prefetched
+from nearkin.data.loading import ImageCache, default_workers, prefetched, to_device
 from nearkin.data.samplers.images import InferenceSampler
 from nearkin.distributed.collectives import Shares, failing_together
 from nearkin.distributed.ranks import own_rows
-from nearkin.models.embedder import Embedder, ModelSpec
+from nearkin.kernels.hardware import if_out_of_memory
+from nearkin.models.embedder import ImageModel, ModelSpec
 from nearkin.progress import progress
 
 _PIXELS_PER_BATCH = {"cpu": 1 << 19, "cuda": 1 << 23}
-
-
-def default_workers() -> int:
-    """Decoding threads for this process."""
-    return min(8, torch.get_num_threads())
 
 
 def inference_images(catalog: Catalog, spec: ModelSpec, cache_bytes: float = 0) -> ImageCache:
@@ -32,34 +28,44 @@ def inference_images(catalog: Catalog, spec: ModelSpec, cache_bytes: float = 0) 
         len(catalog),
         spec.size,
         cache_bytes,
+        catalog.skip,
     )
 
 
 def embed_batches(
-    embedder: Embedder,
+    embedder: ImageModel,
     images: ImageCache,
     rows: Sequence[int],
     stage: Callable[[Tensor], Tensor] | None = None,
 ) -> Iterator[Tensor]:
-    """Float32 embeddings of some rows, batch by batch; or the output of a `stage` of the model."""
-    device, (height, width) = embedder.mean.device, embedder.spec.size
+    """Float32 embeddings of some rows, batch by batch; or the output of a `stage` of the model.
+
+    An unreadable image gives a row of zeros.
+    """
+    device, (height, width) = embedder.device, embedder.spec.size
     batch_size = max(8, _PIXELS_PER_BATCH[device.type] // (height * width))
     sampler = InferenceSampler(len(rows), batch_size, rank=0, world_size=1)
     indices = ([rows[place] for place in batch] for batch in sampler)
     embedder.eval()
+
+    def load(batch: list[int]) -> tuple[Tensor, Tensor]:
+        pixels, readable = images.read(batch)
+        return to_device(pixels, device), torch.from_numpy(~readable)
+
     with (
-        closing(prefetched(images.read, indices, default_workers())) as batches,
+        closing(prefetched(load, indices, default_workers())) as batches,
         progress("Embedding", len(rows)) as advance,
+        if_out_of_memory("Lower --size, use a smaller model, or use --device cpu."),
     ):
-        for pixels in batches:
+        for pixels, unreadable in batches:
             with torch.no_grad():
-                output = (stage or embedder)(as_float(torch.from_numpy(pixels).to(device)))
+                output = (stage or embedder)(as_float(pixels))
             advance(len(pixels))
-            yield output.cpu()
+            yield output.cpu().masked_fill_(unreadable[:, None], 0)
 
 
 def embed_own_rows(
-    embedder: Embedder,
+    embedder: ImageModel,
     images: ImageCache,
     stage: Callable[[Tensor], Tensor] | None = None,
     sample: Sequence[int] | None = None,
@@ -79,7 +85,7 @@ def embed_own_rows(
 
 
 def embed_on_all_ranks(
-    embedder: Embedder,
+    embedder: ImageModel,
     images: ImageCache,
     stage: Callable[[Tensor], Tensor] | None = None,
     sample: Sequence[int] | None = None,
@@ -87,3 +93,12 @@ def embed_on_all_ranks(
     """Every rank's `embed_own_rows`, on every rank."""
     local = embed_own_rows(embedder, images, stage, sample)
     return Shares(len(local)).gather(local)
+
+
+def embed_catalog(
+    model: ImageModel, catalog: Catalog, images: ImageCache | None = None
+) -> tuple[Catalog, Tensor]:
+    """The readable images and their embeddings, on every rank."""
+    vectors = embed_on_all_ranks(model, images or inference_images(catalog, model.spec))
+    rows = catalog.readable_rows()
+    return (catalog, vectors) if len(rows) == len(catalog) else (catalog.take(rows), vectors[rows])

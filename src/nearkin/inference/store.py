@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from nearkin.data.catalog import Catalog
+from nearkin.data.skipped import write_skipped
 from nearkin.data.tables import write_table, written_records
 from nearkin.distributed.collectives import failing_together, on_leader
 from nearkin.distributed.ranks import own_rows
@@ -20,8 +21,10 @@ from nearkin.files import (
     make_folder,
     partial_path,
     publish,
+    replacing,
     write_json,
 )
+from nearkin.kernels.tiles import spans
 
 FORMAT, FORMAT_VERSION = "nearkin-embeddings", 1
 VECTORS_FILE, _ITEMS_FILE, _MANIFEST_FILE = "embeddings.npy", "items.csv", "manifest.json"
@@ -47,7 +50,6 @@ def write_store(
         "format": FORMAT,
         "format_version": FORMAT_VERSION,
         "space_id": space_id,
-        "count": len(catalog),
         "dim": dim,
         "root": str(catalog.roots[0].resolve()),
     }
@@ -57,10 +59,13 @@ def write_store(
         make_folder(folder)
         return np.lib.format.open_memmap(building, "w+", np.float32, (len(catalog), dim)).offset
 
-    def finish() -> None:
+    def finish(rows: NDArray[np.int64]) -> None:
         # Until both files are in place, the manifest must not vouch for an older pair.
         write_json(folder / _MANIFEST_FILE, {**manifest, "incomplete": True})
-        write_table(folder / _ITEMS_FILE, catalog)
+        if len(rows) < len(catalog):
+            _keep_rows(building, rows)
+        write_skipped(folder, [catalog.skipped])
+        write_table(folder / _ITEMS_FILE, (catalog[row] for row in rows))
         publish(folder / VECTORS_FILE)
         write_json(folder / _MANIFEST_FILE, manifest)
 
@@ -70,10 +75,21 @@ def write_store(
         with failing_together(), building.open("r+b") as file:
             file.seek(header_bytes + own_rows(len(catalog)).start * dim * 4)
             file.writelines(batch.tobytes() for batch in batches)
-        on_leader(finish)
+        readable = catalog.readable_rows()
+        manifest |= {"count": len(readable), "skipped": len(catalog) - len(readable)}
+        on_leader(lambda: finish(readable))
     finally:
         building.unlink(missing_ok=True)
     return manifest
+
+
+def _keep_rows(path: Path, rows: NDArray[np.int64]) -> None:
+    every = np.load(path, mmap_mode="r")
+    with replacing(path) as partial:
+        kept = np.lib.format.open_memmap(partial, "w+", every.dtype, (len(rows), every.shape[1]))
+        for span in spans(len(rows), 1 << 16):
+            kept[span] = every[rows[span]]
+        kept.flush()
 
 
 def read_vectors(folder: Path) -> tuple[NDArray[np.float32], dict[str, Any]]:

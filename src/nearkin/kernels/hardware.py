@@ -1,11 +1,14 @@
 """Which arithmetic is fast here. Capabilities decide, never timings, so that reruns agree."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import cache
 
 import torch
 
-from nearkin.errors import require_choice
+from nearkin.errors import NearkinError, require_choice
 
+CPU = torch.device("cpu")
 FLOAT_TYPES = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
 
 
@@ -31,3 +34,12 @@ def choose_precision(precision: str, device: torch.device) -> str:
     if has_fast_bf16(device):
         return "bf16"
     return "fp16" if device.type == "cuda" else "fp32"
+
+
+@contextmanager
+def if_out_of_memory(advice: str) -> Iterator[None]:
+    """Turn a GPU's running out of memory into an error that says what to lower."""
+    try:
+        yield
+    except torch.OutOfMemoryError as error:
+        raise NearkinError(f"The GPU ran out of memory. {advice}") from error

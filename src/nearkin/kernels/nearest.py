@@ -11,7 +11,8 @@ from typing import Self
 import torch
 from torch import Tensor
 
-from nearkin.kernels.hardware import cpu_has, has_fast_bf16
+from nearkin.kernels.dispatch import agree, samples, uses_triton
+from nearkin.kernels.hardware import CPU, FLOAT_TYPES, cpu_has, has_fast_bf16
 from nearkin.kernels.products import row_products
 from nearkin.kernels.tiles import spans, tile_rows
 
@@ -27,12 +28,38 @@ class NearestCenter:
 
     def among(self, rows: Tensor) -> Self:
         """The same search over only these centres. Results count within `rows`."""
-        few = copy.copy(self)
+        few, rows = copy.copy(self), rows.to(self._operand.device, non_blocking=True)
         few._operand, few._bias = self._operand.index_select(0, rows), self._bias[rows]
         return few
 
     def __call__(self, points: Tensor) -> Tensor:
-        """(n,) for float32 points (n, d). The first centre wins a tie."""
+        """(n,), where the centres are, for float32 points (n, d). The first centre wins a tie."""
+        points = self._prepared(points.to(self._operand.device, non_blocking=True))
+        return self._fused(points) if self._can_fuse() else self._tiled(points)
+
+    def _prepared(self, points: Tensor) -> Tensor:
+        return points
+
+    def _can_fuse(self) -> bool:
+        device, dtype, dim = self._operand.device, self._operand.dtype, self._operand.shape[1]
+
+        def check() -> bool:
+            points, centers = (x.to(dtype) for x in samples(device, (150, dim), (300, dim)))
+            exact = NearestCenter(centers.float())
+            labels = exact._tiled(points.float())
+            exact._operand = centers
+            gaps = [(points - centers[found]).float() for found in (exact._fused(points), labels)]
+            return agree([gaps[0].norm(dim=1)], [gaps[1].norm(dim=1)], torch.float32)
+
+        is_covered = dtype in FLOAT_TYPES.values()
+        return is_covered and uses_triton("nearest rows", device, (dim, dtype), check)
+
+    def _fused(self, points: Tensor) -> Tensor:
+        from nearkin.kernels.fused.nearest import nearest_rows
+
+        return nearest_rows(points, self._operand, self._bias)
+
+    def _tiled(self, points: Tensor) -> Tensor:
         count = len(self._operand)
         length = tile_rows(min(count, _CENTERS_PER_TILE), points.device)
         labels = torch.empty(len(points), dtype=torch.int64, device=points.device)
@@ -64,8 +91,8 @@ class NearestCenterBf16(NearestCenter):
         super().__init__(rounded.float())
         self._operand = rounded
 
-    def __call__(self, points: Tensor) -> Tensor:
-        return super().__call__((points - self._origin).bfloat16())
+    def _prepared(self, points: Tensor) -> Tensor:
+        return (points - self._origin).bfloat16()
 
     def _scores(self, points: Tensor, span: slice) -> Tensor:
         return row_products(points, self._operand[span]).float().add_(self._bias[span])
@@ -101,10 +128,10 @@ class NearestCenterInt8(NearestCenter):
         return torch._int_mm(points, self._operand[span].T).add_(self._bias[span])
 
 
-def fast_precisions() -> list[str]:
-    """The precisions that beat float32 on this CPU, fastest first."""
-    has_int8 = cpu_has("avx512_vnni", "amx_int8") and int8_is_exact()
-    return ["int8"] * has_int8 + ["bf16"] * has_fast_bf16(torch.device("cpu"))
+def fast_precisions(device: torch.device = CPU) -> list[str]:
+    """The precisions that beat float32 on this device, fastest first."""
+    has_int8 = device == CPU and cpu_has("avx512_vnni", "amx_int8") and int8_is_exact()
+    return ["int8"] * has_int8 + ["bf16"] * has_fast_bf16(device)
 
 
 @cache

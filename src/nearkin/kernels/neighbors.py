@@ -20,7 +20,10 @@ def top_k(
     *,
     bias: Tensor | None = None,
 ) -> tuple[Tensor, Tensor]:
-    """The highest dot products plus `bias`, falling, and their rows; both (queries, at most k)."""
+    """The highest dot products plus `bias`, falling, and their rows; both (queries, at most k).
+
+    The work is done where the queries are, so the table need not fit there.
+    """
     k = min(k, len(table))
     scores = queries.new_empty((len(queries), k))
     rows = torch.empty_like(scores, dtype=torch.int64)
@@ -30,7 +33,7 @@ def top_k(
         for span in spans(len(table), _TABLE_ROWS_PER_TILE):
             offsets = None if bias is None else bias[span]
             values, columns = _candidates(
-                row_products(queries[asked], table[span], bias=offsets), k
+                row_products(queries[asked], table[span].to(queries.device), bias=offsets), k
             )
             values = torch.cat([best, values], dim=1)
             best, chosen = values.topk(min(k, values.shape[1]))

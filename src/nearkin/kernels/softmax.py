@@ -87,10 +87,8 @@ class TiledSoftmax:
         dtype: torch.dtype,
         workspace: Workspace,
     ) -> None:
-        self._workspace = workspace
+        self._workspace, self.targets = workspace, targets
         self.rows, self.rule, self.mask, self.dtype = rows, rule, mask, dtype
-        self._positions, self._images = targets.sort()
-        self._host_positions = self._positions.cpu().numpy()  # read once, not once per tile
         self._kept: Tensor | None = None  # (S·K, B)
 
     def forward(
@@ -178,15 +176,17 @@ class TiledSoftmax:
 
     def _tiles(self, table: Tensor, batch: int) -> Iterator[_Tile]:
         _, per_class, dim = table.shape
+        positions, images = self.targets.sort()
+        host_positions = positions.cpu().numpy()  # read once, not once per tile
         length = tile_rows(per_class * max(batch, dim // 2), table.device)
         for span in spans(self._sample_size(table), length):
             centers = read_rows(table, self.rows, span).view(-1, dim)
             if self.mask is not None:
                 centers = centers * self.mask
-            first, last = np.searchsorted(self._host_positions, [span.start, span.stop])
+            first, last = np.searchsorted(host_positions, [span.start, span.stop])
             targets = None
             if first < last:
-                targets = self._positions[first:last] - span.start, self._images[first:last]
+                targets = positions[first:last] - span.start, images[first:last]
             yield _Tile(span, centers, centers.to(self.dtype), inverse_norms(centers), targets)
 
     def _kept_products(self, tile: _Tile, per_class: int) -> Tensor | None:

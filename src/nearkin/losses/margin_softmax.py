@@ -11,6 +11,7 @@ from nearkin.errors import InputError, require
 from nearkin.kernels.hardware import FLOAT_TYPES, choose_precision
 from nearkin.kernels.memory import allocate
 from nearkin.kernels.softmax import TiledSoftmax, Workspace
+from nearkin.kernels.softmax_choice import choose_softmax
 from nearkin.kernels.tiles import unit_rows
 from nearkin.losses.batches import IGNORED_LABEL, gather_batch
 from nearkin.losses.class_sampling import draw_classes, draw_feature_mask
@@ -143,7 +144,9 @@ class MarginSoftmax(nn.Module):
         targets = torch.where(owned, positions, -1)
         rule = dataclasses.replace(self.margin._negative_rule(), filter_above=self.filter_above)
         dtype = FLOAT_TYPES[choose_precision(self.precision, device)]
-        softmax = TiledSoftmax(rows, targets, rule, mask, dtype, self._workspace)
+        has_work = len(labels) and len(self.centers if rows is None else rows)
+        kind = choose_softmax(self.centers, rule, dtype) if has_work else TiledSoftmax
+        softmax = kind(rows, targets, rule, mask, dtype, self._workspace)
         sums = self.label_smoothing > 0
         return score_classes(unit_rows(embeddings), self.centers, softmax, targets, sums=sums)
 

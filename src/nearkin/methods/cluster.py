@@ -81,7 +81,7 @@ class Cluster(LabelFree):
             everything = gathered(vectors)
             return on_leader(lambda: graph_clusters(everything, settings.graph_eps))
         seed = derive_seed(settings.seed, "round", number)
-        return kmeans_labels(vectors, max(settings.clusters or ()), seed)[0]
+        return kmeans_labels(vectors, max(settings.clusters or ()), seed, self.device)[0]
 
     def _adopt(self, labels: NDArray[np.int64]) -> None:
         """Ids mean something new, so the centres and their optimiser state start again."""

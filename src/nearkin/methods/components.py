@@ -24,8 +24,8 @@ from nearkin.losses.margins import AdaFace, ArcFace, CircleSoftmax, CosFace, Mar
 from nearkin.losses.pairs import CircleLoss, MultiSimilarityLoss, NPairLoss, PairLoss, TripletLoss
 from nearkin.optim.lars import LARC, LARS
 from nearkin.optim.rows import RowAdamW, RowOptimizer, RowSGD
-from nearkin.settings.train import TrainSettings
-from nearkin.training.memory_plan import HeadPlan, free_memory
+from nearkin.settings.train import LABEL_FREE, TrainSettings
+from nearkin.training.memory_plan import SMALL_BYTES, HeadPlan, free_memory
 
 _MARGINS: dict[str, Callable[..., Margin]] = {
     "softmax": lambda margin, **scale: NormSoftmax(**scale),
@@ -41,7 +41,7 @@ _BASE_BATCH = 256
 
 
 def create_augmentation(settings: TrainSettings) -> Augmentation:
-    presets = PRESETS if settings.method == "supervised" else STRONG_PRESETS
+    presets = STRONG_PRESETS if settings.method in LABEL_FREE else PRESETS
     changes = _given(**{name: getattr(settings, name) for name in _AUGMENTATION_SETTINGS})
     return dataclasses.replace(presets[settings.augment], **changes)
 
@@ -53,6 +53,7 @@ def create_images(catalog: Catalog, size: Size, cache_bytes: float) -> ImageCach
         len(catalog),
         size,
         cache_bytes,
+        catalog.skip,
     )
 
 
@@ -99,7 +100,8 @@ def create_head(
     """The head, if it fits in memory. Collective."""
     rate, tables = settings.sample_rate or 1.0, 2 if settings.optimizer == "adamw" else 1
     plan = HeadPlan(num_classes, dim, settings.sub_centers, tables, rate, settings.accumulate)
-    plan.check(free_memory(device))
+    if plan.bytes_per_rank(1) > SMALL_BYTES:
+        plan.check(free_memory(device))
     return create_unchecked_head(settings, num_classes, dim)
 
 

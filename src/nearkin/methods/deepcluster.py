@@ -66,7 +66,8 @@ class DeepCluster(LabelFree):
         features = embed_own_rows(self.embedder, self.plain_images, self.embedder.features)
         projector.fit_norms(self.sample_of(features).to(self.device))
         for rows, part in zip(self.bank.split(8192), features.split(8192), strict=True):
-            rows.copy_(unit_rows(projector.eval()(part.to(self.device)))[:, None])
+            part = part.to(self.device)  # an unreadable image's row is zero, and stays unassigned
+            rows.copy_((unit_rows(projector(part)) * part.any(1, keepdim=True))[:, None])
 
     @torch.no_grad()
     def before_round(self, number: int) -> Figures:
@@ -74,7 +75,7 @@ class DeepCluster(LabelFree):
         for index, head in enumerate(self._heads):
             seed = derive_seed(self.settings.seed, "round", number, index)
             labels, centers = kmeans_labels(
-                self.bank[:, index % self.large_views], head.num_classes, seed
+                self.bank[:, index % self.large_views], head.num_classes, seed, self.device
             )
             head.centers.copy_(centers[head.rows.start : head.rows.stop])
             self.labels[index] = torch.from_numpy(labels)

@@ -71,7 +71,7 @@ class LabelFree(Method):
 
     @property
     def device(self) -> torch.device:
-        return self.embedder.mean.device
+        return self.embedder.device
 
     def create_projector(self, width: int, spec: str | None) -> Projector:
         return Projector(width, spec or "", self.settings.projector_norm)
@@ -102,8 +102,7 @@ class LabelFree(Method):
 
     def views(self, batch: Batch) -> list[View]:
         """The large views, then the small. A batch's second half, if any, gives the second view."""
-        places, large = self.sampler.places, self._augment
-        pixels = self.on_device(batch)
+        places, large, pixels = self.sampler.places, self._augment, batch.pixels
         own, partners = pixels[: len(places)], pixels[len(pixels) - len(places) :]
         small = dataclasses.replace(
             large, min_area=large.min_area * _SMALL_AREAS, max_area=large.min_area

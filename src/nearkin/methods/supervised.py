@@ -46,7 +46,7 @@ class Supervised(Method):
         self.network = _Network(embedder)
         self.sampler = components.create_sampler(settings, catalog)
         self.pair_loss = components.create_pair_loss(settings)
-        device = embedder.mean.device
+        device = embedder.device
         self.head = components.create_head(settings, catalog.num_classes, embedder.dim, device)
         self.tables = {"head.centers": self.head.rows}
         self._augment = components.create_augmentation(settings)
@@ -78,7 +78,7 @@ class Supervised(Method):
         if not self.embedder.neck_has_trained:
             fit_neck(self.embedder.neck, features, self._settings.seed)
         if sample.num_classes == self.head.num_classes:
-            units = unit_rows(self.embedder.project(features.to(self.embedder.mean.device))).cpu()
+            units = unit_rows(self.embedder.project(features.to(self.embedder.device))).cpu()
             sums = torch.zeros(sample.num_classes, self.head.dim)
             sums.index_add_(0, torch.from_numpy(sample.labels.codes), units)
             components.start_centers(self.head, unit_rows(sums))
@@ -96,10 +96,9 @@ class Supervised(Method):
         self.embedder.backbone.train(self.network.backbone_trains)
 
     def loss(self, batch: Batch, forward: Forward) -> tuple[Tensor, dict[str, Tensor]]:
-        device, key = self.embedder.mean.device, (self._settings.seed, batch.position)
-        pixels = self.on_device(batch)
+        device, key = self.embedder.device, (self._settings.seed, batch.position)
         labels = torch.from_numpy(self._catalog.labels.codes[batch.indices]).to(device)
-        images = self._augment(pixels, self.embedder.spec.size, self.sampler.places, *key)
+        images = self._augment(batch.pixels, self.embedder.spec.size, self.sampler.places, *key)
         pooled, embeddings = forward(images)
         loss = self.head(embeddings, labels)
         figures = {"top1": self.head.top1, "top5": self.head.top5}

@@ -1,5 +1,7 @@
 """What can be said of embeddings without any labels."""
 
+from collections.abc import Callable
+
 import torch
 from torch import Tensor
 
@@ -17,10 +19,15 @@ def effective_rank(vectors: Tensor) -> float:
     return float(torch.special.entr(spreads / spreads.sum()).sum().exp()) if len(spreads) else 0.0
 
 
-def nearest_others(vectors: Tensor, count: int, rows: range | None = None) -> Tensor:
+def nearest_others(
+    vectors: Tensor,
+    count: int,
+    rows: range | None = None,
+    advance: Callable[[int], None] = lambda _: None,
+) -> Tensor:
     """(len(rows), count): the other vectors nearest by cosine to each of `rows`, or to each."""
     units, rows = unit_rows(vectors), range(len(vectors)) if rows is None else rows
-    found = top_k(units[rows.start : rows.stop], units, count + 1)[1]
+    found = top_k(units[rows.start : rows.stop], units, count + 1, advance)[1]
     is_self = found == torch.arange(rows.start, rows.stop, device=found.device)[:, None]
     return found.gather(1, is_self.int().argsort(dim=1, stable=True))[:, :-1]
 

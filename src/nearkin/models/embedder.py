@@ -37,8 +37,19 @@ class ModelSpec:
     dim: int | None = None
 
 
-class Embedder(nn.Module):
-    """Takes float images (batch, 3, height, width) in [0, 1] and returns unit rows."""
+class ImageModel(nn.Module):
+    """Takes float images (batch, 3, *spec.size) in [0, 1] and returns unit rows (batch, dim)."""
+
+    spec: ModelSpec
+    dim: int
+
+    @property
+    def device(self) -> torch.device:
+        return next(self.buffers(), torch.empty(0)).device
+
+
+class Embedder(ImageModel):
+    """The model that trains."""
 
     mean: Tensor
     std: Tensor
@@ -92,7 +103,10 @@ class Embedder(nn.Module):
         return embeddings
 
     def _normalised(self, images: Tensor) -> Tensor:
-        return ((images - self.mean) / self.std).contiguous(memory_format=torch.channels_last)
+        images = (images - self.mean) / self.std
+        if torch.compiler.is_exporting():  # a runtime chooses its own layout
+            return images
+        return images.contiguous(memory_format=torch.channels_last)
 
     @torch.no_grad()
     def _measure_width(self) -> int:

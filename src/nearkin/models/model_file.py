@@ -18,7 +18,8 @@ from nearkin.files import PathLike, check_format_version, replacing
 from nearkin.models.embedder import Embedder, ModelSpec
 
 FORMAT, FORMAT_VERSION = "nearkin-model", 1
-MODEL_FILE = "model.safetensors"
+MODEL_FILE, ONNX_FILE = "model.safetensors", "model.onnx"
+COMPRESSION_FILE = "compression.json"  # in a run, it says that the ONNX file is the run's model
 
 
 @dataclass(frozen=True)
@@ -50,15 +51,20 @@ def space_id_of(embedder: Embedder) -> str:
     return digest.hexdigest()[:32]
 
 
-def save_model(path: Path, embedder: Embedder, facts: ModelFacts) -> None:
-    """Write the file atomically. Equal models give equal bytes."""
-    metadata = {
-        "format": FORMAT,
-        "format_version": str(FORMAT_VERSION),
+def describe(spec: ModelSpec, facts: ModelFacts, name: str, version: int) -> dict[str, str]:
+    """The metadata of a model file in the format `name`."""
+    return {
+        "format": name,
+        "format_version": str(version),
         "space_id": facts.space_id,
-        "spec": _as_json(embedder.spec),
+        "spec": _as_json(spec),
         "facts": _as_json(facts),
     }
+
+
+def save_model(path: Path, embedder: Embedder, facts: ModelFacts) -> None:
+    """Write the file atomically. Equal models give equal bytes."""
+    metadata = describe(embedder.spec, facts, FORMAT, FORMAT_VERSION)
     content = memoryview(safetensors.torch.save(packed(embedder.state_dict()), metadata))
     length = int.from_bytes(content[:8], "little")
     # safetensors writes the metadata in a different order every time.
@@ -71,7 +77,7 @@ def save_model(path: Path, embedder: Embedder, facts: ModelFacts) -> None:
 def find_model_file(model: PathLike) -> Path:
     """The file itself, or a run folder's model."""
     path = Path(model)
-    mend = "Give a run folder, a .safetensors file that nearkin wrote, or timm:NAME."
+    mend = "Give a run folder, a model file that nearkin wrote, or timm:NAME."
     require(path.exists(), f"{path} does not exist. {mend}")
     path = path / MODEL_FILE if path.is_dir() else path
     require(path.is_file(), f"{path.parent} holds no {MODEL_FILE}. {mend}")
@@ -85,9 +91,19 @@ def read_description(path: Path) -> tuple[ModelSpec, ModelFacts]:
             metadata = file.metadata() or {}
     except (OSError, SafetensorError) as error:
         raise InputError(f"{path} is damaged, or is not a safetensors file ({error}).") from error
-    require(metadata.get("format") == FORMAT, f"{path} was not written by nearkin.")
+    return parse_description(path, metadata, FORMAT, FORMAT_VERSION)
+
+
+def parse_description(
+    path: Path, metadata: Mapping[str, str], name: str, version: int
+) -> tuple[ModelSpec, ModelFacts]:
+    """The inverse of `describe`."""
+    require(
+        metadata.get("format") == name,
+        f"{path} was not written by nearkin, so how to prepare images for it is unknown.",
+    )
     try:
-        check_format_version(path, int(metadata["format_version"]), FORMAT_VERSION)
+        check_format_version(path, int(metadata["format_version"]), version)
         spec, facts = (json.loads(metadata[key]) for key in ("spec", "facts"))
         return spec_from_json(spec), ModelFacts(**facts)
     except InputError:
@@ -99,6 +115,11 @@ def read_description(path: Path) -> tuple[ModelSpec, ModelFacts]:
 def load_model(model: PathLike) -> tuple[Embedder, ModelFacts]:
     """The saved embedder, in evaluation mode on the CPU."""
     path = find_model_file(model)
+    require(
+        path.suffix.lower() != ".onnx",
+        f"{path} is an ONNX file, which can only embed. Give the run or the .safetensors file that "
+        "it was made from.",
+    )
     spec, facts = read_description(path)
     embedder = Embedder(spec)
     try:

@@ -8,10 +8,12 @@ from torch import Tensor
 from torch.optim.sgd import sgd
 
 from nearkin.errors import require
+from nearkin.kernels.dispatch import agree, samples, uses_triton
 from nearkin.kernels.memory import allocate
 from nearkin.kernels.tiles import read_rows, spans, tile_rows, write_rows
 
 Parameters = Iterable[Tensor] | Iterable[dict[str, Any]]
+State = dict[str, Tensor]
 
 
 def gradient_rows(gradient: Tensor) -> tuple[Tensor | None, Tensor]:
@@ -29,14 +31,16 @@ def gradient_rows(gradient: Tensor) -> tuple[Tensor | None, Tensor]:
 class RowOptimizer(torch.optim.Optimizer):
     """Runs an update rule over tiles of rows. Every state tensor has one entry per row."""
 
+    _kernel: str  # the rule's name among the Triton kernels
+
     def __init__(self, params: Parameters, defaults: dict[str, Any]) -> None:
         for name in ("lr", "weight_decay"):
             require(defaults[name] >= 0, f"{name} must not be negative; got {defaults[name]}.")
         super().__init__(params, defaults)
 
-    def row_state(self, table: Tensor) -> dict[str, Tensor]:
+    def row_state(self, table: Tensor) -> State:
         """The state of a table, created at first use."""
-        state: dict[str, Tensor] = self.state[table]
+        state: State = self.state[table]
         if not state:
             group = next(g for g in self.param_groups if any(p is table for p in g["params"]))
             state.update(self._new_state(table, group))
@@ -54,29 +58,63 @@ class RowOptimizer(torch.optim.Optimizer):
         return loss
 
     def _step_table(self, table: Tensor, gradient: Tensor, group: dict[str, Any]) -> None:
-        rows, values = gradient_rows(torch.atleast_1d(gradient))
-        tables = [torch.atleast_1d(t) for t in (table, *self.row_state(table).values())]
-        names = list(self.state[table])
+        (rows, values), state = gradient_rows(torch.atleast_1d(gradient)), self.row_state(table)
+        if rows is not None and len(rows) and self._can_fuse(table, group):
+            self._fused_update(table, rows, values.contiguous(), state, group)
+        else:
+            self._tiled_update(table, rows, values, state, group)
+        torch.autograd.graph.increment_version(table)  # fused updates do not
+
+    def _can_fuse(self, table: Tensor, group: dict[str, Any]) -> bool:
+        def check() -> bool:
+            start, values = samples(table.device, (9, *table.shape[1:]), (3, *table.shape[1:]))
+            rows, results = torch.tensor([0, 4, 8], device=table.device), []
+            for update in (self._fused_update, self._tiled_update):
+                moved, state = start.clone(), self._new_state(start, group)
+                for _ in range(2):
+                    update(moved, rows, values, state, {**group, "lr": 0.1})
+                results.append([moved - start, *state.values()])
+            return agree(results[0], results[1], torch.float32)
+
+        is_covered = table.dtype == torch.float32 and table.is_contiguous()
+        variant = type(self), table.shape[1:], len(self.state[table])
+        return is_covered and uses_triton("row updates", table.device, variant, check)
+
+    def _tiled_update(
+        self,
+        table: Tensor,
+        rows: Tensor | None,
+        values: Tensor,
+        state: State,
+        group: dict[str, Any],
+    ) -> None:
+        tables = [torch.atleast_1d(t) for t in (table, *state.values())]
         for span in spans(len(values), tile_rows(tables[0][0].numel(), table.device)):
             tiles = [read_rows(whole, rows, span) for whole in tables]
-            state = dict(zip(names, tiles[1:], strict=True))
-            self._update(tiles[0], values[span].contiguous(), state, group)
+            its_state = dict(zip(state, tiles[1:], strict=True))
+            self._update(tiles[0], values[span].contiguous(), its_state, group)
             if rows is not None:
                 for whole, tile in zip(tables, tiles, strict=True):
                     write_rows(whole, rows[span], tile)
-        torch.autograd.graph.increment_version(table)  # fused updates do not
 
-    def _new_state(self, table: Tensor, group: dict[str, Any]) -> dict[str, Tensor]:
+    def _fused_update(
+        self, table: Tensor, rows: Tensor, values: Tensor, state: State, group: dict[str, Any]
+    ) -> None:
+        from nearkin.kernels.fused import rows as kernels
+
+        getattr(kernels, self._kernel)(table, rows, values, state, group)
+
+    def _new_state(self, table: Tensor, group: dict[str, Any]) -> State:
         raise NotImplementedError
 
-    def _update(
-        self, rows: Tensor, gradient: Tensor, state: dict[str, Tensor], group: dict[str, Any]
-    ) -> None:
+    def _update(self, rows: Tensor, gradient: Tensor, state: State, group: dict[str, Any]) -> None:
         raise NotImplementedError
 
 
 class RowSGD(RowOptimizer):
     """`torch.optim.SGD` for the rows that have a gradient, dense or sparse."""
+
+    _kernel = "sgd_rows"
 
     def __init__(
         self, params: Parameters, lr: float = 0.1, momentum: float = 0.0, weight_decay: float = 0.0
@@ -84,12 +122,10 @@ class RowSGD(RowOptimizer):
         require(0 <= momentum < 1, f"momentum must be in [0, 1); got {momentum}.")
         super().__init__(params, {"lr": lr, "momentum": momentum, "weight_decay": weight_decay})
 
-    def _new_state(self, table: Tensor, group: dict[str, Any]) -> dict[str, Tensor]:
+    def _new_state(self, table: Tensor, group: dict[str, Any]) -> State:
         return {"momentum_buffer": _zeros_like(table)} if group["momentum"] else {}
 
-    def _update(
-        self, rows: Tensor, gradient: Tensor, state: dict[str, Tensor], group: dict[str, Any]
-    ) -> None:
+    def _update(self, rows: Tensor, gradient: Tensor, state: State, group: dict[str, Any]) -> None:
         sgd(
             [rows],
             [gradient],
@@ -107,6 +143,8 @@ class RowSGD(RowOptimizer):
 class RowAdamW(RowOptimizer):
     """`torch.optim.AdamW` for the rows that have a gradient. Each row counts its own steps."""
 
+    _kernel = "adamw_rows"
+
     def __init__(
         self,
         params: Parameters,
@@ -120,7 +158,7 @@ class RowAdamW(RowOptimizer):
             params, {"lr": lr, "betas": betas, "eps": eps, "weight_decay": weight_decay}
         )
 
-    def _new_state(self, table: Tensor, group: dict[str, Any]) -> dict[str, Tensor]:
+    def _new_state(self, table: Tensor, group: dict[str, Any]) -> State:
         return {
             "exp_avg": _zeros_like(table),
             "exp_avg_sq": _zeros_like(table),
@@ -128,9 +166,7 @@ class RowAdamW(RowOptimizer):
             "row_steps": table.new_zeros(table.shape[:1]),
         }
 
-    def _update(
-        self, rows: Tensor, gradient: Tensor, state: dict[str, Tensor], group: dict[str, Any]
-    ) -> None:
+    def _update(self, rows: Tensor, gradient: Tensor, state: State, group: dict[str, Any]) -> None:
         lr, (beta1, beta2) = group["lr"], group["betas"]
         steps = state["row_steps"].add_(1).view(-1, *[1] * (rows.ndim - 1)).double()
         correction1, correction2 = ((1 - beta**steps).to(rows.dtype) for beta in (beta1, beta2))

@@ -1,40 +1,109 @@
-"""Example searches, saved in the run so that its report needs neither the data nor the model."""
+"""What a report shows of the kept model, saved so that it needs neither the data nor the model."""
+
+import json
+from typing import Any
 
 import numpy as np
+import torch
 from torch import Tensor
 
 from nearkin.data.catalog import Catalog
 from nearkin.distributed.collectives import on_leader
-from nearkin.files import write_json
-from nearkin.inference.passes import embed_on_all_ranks, inference_images
+from nearkin.files import write_text
+from nearkin.inference.passes import embed_catalog
 from nearkin.inference.scoring import compare
-from nearkin.models.embedder import Embedder
-from nearkin.pages.search_page import card
+from nearkin.metrics.comparison import Comparison
+from nearkin.metrics.verification import pair_histograms
+from nearkin.models.embedder import ImageModel
+from nearkin.pages.cards import Card, card
 from nearkin.training.run_folder import RunFolder
 
-_QUERIES, _RESULTS = 8, 5
-_TRAINING_CLASSES, _TRAINING_IMAGES = 40, 240
+_TRIED_QUERIES, _SHOWN_QUERIES, _RESULTS = 500, 4, 5
+_CLASSES, _IMAGES, _MAP_WIDTH = 40, 600, 32
+_CLUSTERS, _SHOWN_CLUSTERS, _PER_CLUSTER = 18, 8, 6
+_MOST_PAIRED, _BINS = 3000, 128
 
 
-def save_examples(run: RunFolder, catalog: Catalog, vectors: Tensor) -> None:
-    """Evenly spaced queries, not chosen for success, under the same rules as the metrics."""
-    comparison, searches = compare((catalog, vectors)), []
-    for query in catalog.spread(_QUERIES):
-        scores = comparison.cosines(slice(query, query + 1))[0]
-        matches, related = comparison.same_label(query)
-        left_out = np.setdiff1d(np.append(related, query), matches)
-        ranked = np.argsort(-scores)
-        cards = [
-            card(catalog, row, float(scores[row]), "right" if row in matches else "wrong")
-            for row in ranked[~np.isin(ranked, left_out)][:_RESULTS]
-        ]
-        searches.append([card(catalog, query), *cards])
-    write_json(run.examples, searches)
+def save_examples(run: RunFolder, catalog: Catalog, vectors: Tensor, *, clusters: bool) -> None:
+    """Searches, scores and a map; with `clusters`, groups that use no label."""
+    examples: dict[str, Any] = _searches(catalog, vectors)
+    few = _whole_classes(catalog, _MOST_PAIRED, catalog.num_classes)
+    counts = pair_histograms(compare((catalog.take(few), vectors[few])), range(len(few)))
+    if counts.any(1).all():
+        starts = np.arange(_BINS) * (counts.shape[1] // _BINS)
+        examples["scores"] = np.add.reduceat(counts, starts, axis=1).tolist()
+    few = _whole_classes(catalog, _IMAGES, _CLASSES)
+    mapped, points = catalog.take(few), vectors[few].double()
+    groups = mapped.labels.codes
+    if clusters:
+        groups, examples["clusters"] = _clusters(mapped, points)
+    left, spreads, _ = torch.linalg.svd(points - points.mean(0), full_matrices=False)
+    examples["map"] = [(left * spreads)[:, :_MAP_WIDTH].round(decimals=3).tolist(), groups.tolist()]
+    write_text(run.examples, json.dumps(examples))
 
 
-def save_training_examples(run: RunFolder, embedder: Embedder, catalog: Catalog) -> None:
-    """For a run that holds nothing out: searches among a few training images. Collective."""
-    few = catalog.take(np.flatnonzero(catalog.labels.codes < _TRAINING_CLASSES))
-    few = few.take(np.array(few.spread(_TRAINING_IMAGES)))
-    vectors = embed_on_all_ranks(embedder, inference_images(few, embedder.spec))
-    on_leader(lambda: save_examples(run, few, vectors))
+def save_training_examples(
+    run: RunFolder, model: ImageModel, catalog: Catalog, *, clusters: bool
+) -> None:
+    """For a run that holds nothing out: the same of a few training images. Collective."""
+    few, vectors = embed_catalog(model, catalog.take(_whole_classes(catalog, _IMAGES, _CLASSES)))
+    on_leader(lambda: save_examples(run, few, vectors, clusters=clusters))
+
+
+def _whole_classes(catalog: Catalog, images: int, classes: int) -> Any:
+    """Rows spread over the first classes, so that most have a match; any rows without labels."""
+    enough = np.searchsorted(catalog.labels.counts().cumsum(), images) + 1
+    rows = np.flatnonzero(catalog.labels.codes < min(classes, max(enough, _CLASSES)))
+    return rows[np.linspace(0, len(rows) - 1, min(images, len(rows))).round().astype(int)]
+
+
+def _searches(catalog: Catalog, vectors: Tensor) -> dict[str, list[list[Card]]]:
+    """Evenly spaced successes and the worst failures, under the same rules as the metrics."""
+    comparison, misses = compare((catalog, vectors)), {}
+    tried = catalog.spread(_TRIED_QUERIES)
+    for query in tried:
+        scores, matches = _scores(comparison, query)
+        if len(matches):
+            misses[query] = int((scores > scores[matches].max()).sum())
+    good = [query for query, count in misses.items() if not count] if misses else tried
+    worst = sorted((query for query in misses if misses[query]), key=lambda query: -misses[query])
+
+    def show(query: int) -> list[Card]:
+        scores, matches = _scores(comparison, query)
+        ranked = [row for row in np.argsort(-scores)[:_RESULTS] if np.isfinite(scores[row])]
+        marks = ["right" if row in matches else "wrong" * bool(misses) for row in ranked]
+        found = (
+            card(catalog, r, f"{scores[r]:.3f} {m}", m) for r, m in zip(ranked, marks, strict=True)
+        )
+        title = f"Match at rank {misses[query] + 1:,}" if misses.get(query) else "Query"
+        return [card(catalog, query, title, "query"), *found]
+
+    return {
+        "good" if misses else "unjudged": [
+            show(query) for query in good[:: max(1, len(good) // _SHOWN_QUERIES)][:_SHOWN_QUERIES]
+        ],
+        "worst": [show(query) for query in worst[:_SHOWN_QUERIES]],
+    }
+
+
+def _scores(comparison: Comparison, query: int) -> tuple[Any, Any]:
+    scores = comparison.cosines(slice(query, query + 1))[0]
+    matches, related = comparison.same_label(query)
+    scores[np.setdiff1d(np.append(related, query), matches)] = -np.inf
+    return scores, matches
+
+
+def _clusters(catalog: Catalog, points: Tensor) -> tuple[Any, list[dict[str, Any]]]:
+    """Ward's method, which suits a few hundred points and needs no other rank."""
+    from scipy.cluster.hierarchy import fcluster, linkage
+
+    count = min(_CLUSTERS, max(1, len(points) // 4))
+    groups = fcluster(linkage(points.numpy(), "ward"), count, "maxclust") - 1
+    shown = []
+    for group in np.argsort(-np.bincount(groups), kind="stable")[:_SHOWN_CLUSTERS]:
+        rows = np.flatnonzero(groups == group)
+        typical = rows[(points[rows] @ points[rows].mean(0)).argsort(descending=True).numpy()]
+        shown.append(
+            {"size": len(rows), "cards": [card(catalog, r) for r in typical[:_PER_CLUSTER]]}
+        )
+    return groups, shown

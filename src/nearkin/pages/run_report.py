@@ -1,53 +1,89 @@
 """A run's `report.html`."""
 
 import json
+from collections import Counter
 from typing import Any
 
 import numpy as np
 
+from nearkin.data.skipped import SKIPPED_FILE
 from nearkin.metrics.retrieval import METRIC_NAMES
-from nearkin.pages.rendering import line_chart, write_page
+from nearkin.pages.charts import line_chart, map_chart, score_chart
+from nearkin.pages.rendering import write_page
 from nearkin.training.run_folder import RunFolder
-from nearkin.training.summary import summarise_run
+from nearkin.training.summary import figures_after, summarise_run
 
 _MOST_POINTS = 400
+# For each chart: where in a line its figures are, and their names.
+_CURVES = {
+    "Validation": ("validation", {key: METRIC_NAMES[key] for key in ("recall_at_1", "map")}),
+    "Training loss": (None, {"loss": "loss", "pair_loss": "pair loss"}),
+    "Training accuracy among the sampled classes": (None, {"top1": "top-1", "top5": "top-5"}),
+    "The linear probe, on training batches": (None, {"probe_top1": "top-1", "probe_top5": "top-5"}),
+    "Effective rank: a steep fall is a collapse": ("health", {"effective_rank": "rank"}),
+    "Neighbours shared with the starting model": ("health", {"neighbors_kept": "share"}),
+    "Clusters": (
+        "round",
+        {
+            "agreement": "agreement with the last",
+            "largest_share": "largest",
+            "unassigned_share": "in none",
+        },
+    ),
+}
 
 
 def write_report(run: RunFolder) -> None:
     """Write the page from whatever the run has saved so far."""
-    summary, record = summarise_run(run), run.read_record()
+    summary, record, lines = summarise_run(run), run.read_record(), run.read_metrics()
+    examples = json.loads(run.examples.read_text("utf-8")) if run.examples.exists() else {}
+    threshold = (summary["calibration"] or {}).get("threshold")
+    seconds: Counter[str] = Counter()
+    for line in lines:
+        seconds.update(line.get("seconds", {}))
     write_page(
         run.report,
         "report.html",
         summary=summary,
         record=record,
         metric_names=METRIC_NAMES,
-        charts=_charts(run.read_metrics()),
-        searches=json.loads(run.examples.read_text("utf-8")) if run.examples.exists() else [],
+        stages=_stages(record, lines),
+        curves=_curves(lines),
+        examples=examples,
+        scores=score_chart(*examples["scores"], threshold) if "scores" in examples else None,
+        map=map_chart(*examples["map"]) if "map" in examples else None,
+        seconds=dict(seconds.most_common()),
+        has_skipped=(run.path / SKIPPED_FILE).exists(),
         config=run.config.read_text("utf-8") if run.config.exists() else "",
     )
 
 
-def _charts(lines: list[dict[str, Any]]) -> dict[str, str]:
-    training = [line for line in lines if "loss" in line]
-    validation = [{"step": x["after_step"], **x["validation"]} for x in lines if "validation" in x]
-    wanted = {
-        "Validation": (validation, {key: METRIC_NAMES[key] for key in ("recall_at_1", "map")}),
-        "Training loss": (training, {"loss": "loss", "pair_loss": "pair loss"}),
-        "Training accuracy among the sampled classes": (
-            training,
-            {"top1": "top-1", "top5": "top-5"},
-        ),
-    }
-    return {
-        title: line_chart(series)
-        for title, (rows, names) in wanted.items()
-        if (
-            series := {
-                name: _curve(rows, key) for key, name in names.items() if rows and key in rows[0]
-            }
-        )
-    }
+def _stages(record: dict[str, Any], lines: list[dict[str, Any]]) -> list[tuple[str, Any, Any]]:
+    """The validation and the agreement after each finished stage of a compression."""
+    if "stages" not in record:
+        return []
+    ends = zip(("original", *record["stages"]), (0, *record["round_ends"]), strict=True)
+    rows = [
+        (name, figures_after(lines, end, "validation"), figures_after(lines, end, "health"))
+        for name, end in ends
+    ]
+    return [row for row in rows if row[2]]
+
+
+def _curves(lines: list[dict[str, Any]]) -> dict[str, str]:
+    charts = {}
+    for title, (kind, names) in _CURVES.items():
+        rows = [
+            {"step": line.get("after_step", line.get("before_step")), **line[kind]}
+            if kind
+            else line
+            for line in lines
+            if (kind or "loss") in line
+        ]
+        with_key = {key: [row for row in rows if key in row] for key in names}
+        if series := {names[key]: _curve(its, key) for key, its in with_key.items() if its}:
+            charts[title] = line_chart(series)
+    return charts
 
 
 def _curve(rows: list[dict[str, Any]], key: str) -> tuple[list[float], list[float]]:

@@ -4,17 +4,26 @@ import dataclasses
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
+from typing import Any, ClassVar, TypeVar
 
-from nearkin.settings.values import AUTO, Option, parse_counts, parse_size, parse_widths
+from nearkin.settings.values import (
+    AUTO,
+    COLUMNS_HELP,
+    Option,
+    parse_columns,
+    parse_counts,
+    parse_size,
+    parse_widths,
+)
 
 DEFAULT_BACKBONE = "resnet18.a1_in1k"
+LABEL_FREE = ("cluster", "deepcluster", "vicreg", "vicregl")
 DEVICES = (AUTO, "cpu", "cuda")
 
 _COUNT, _POSITIVE, _NOT_NEGATIVE = "[1, inf)", "(0, inf)", "[0, inf)"
 
 
-def _setting(
+def setting(
     group: str,
     default: Any,
     kind: Callable[[Any], Any] | tuple[str, ...],
@@ -28,7 +37,7 @@ def _setting(
 
 
 _data, _views, _model, _batches, _head, _pairs, _optimiser = (
-    partial(_setting, group)
+    partial(setting, group)
     for group in (
         "data",
         "augmentation",
@@ -39,16 +48,19 @@ _data, _views, _model, _batches, _head, _pairs, _optimiser = (
         "optimiser",
     )
 )
-_label_free = partial(_setting, "without labels")
-_running = partial(_setting, "running (these may change on a resume)", defines_result=False)
+_label_free = partial(setting, "without labels")
+_running = partial(setting, "running (these may change on a resume)", defines_result=False)
 
 
 # fmt: off
 @dataclass(frozen=True)
 class TrainSettings:
+    OFFERED: ClassVar[tuple[str, ...]] = ()  # the settings that a user may give, if not all
+
     method: str = _data(
-        AUTO, (AUTO, "supervised", "cluster", "deepcluster", "vicreg", "vicregl"),
+        AUTO, (AUTO, "supervised", *LABEL_FREE),
         "The way of training. auto picks from the labels present.")
+    columns: tuple[str, ...] = _data((), parse_columns, COLUMNS_HELP)
     holdout: float | None = _data(
         None, float, "Share of classes kept for validation; 0 trains on all. Default: a tenth, "
         "up to about 20,000 images.", "[0, 1)")
@@ -186,6 +198,8 @@ class TrainSettings:
         AUTO, (AUTO, "fp32", "bf16", "fp16"), "auto: bf16 where the hardware has it.")
 
     device: str = _running(AUTO, DEVICES, "Where to train.")
+    cudnn_benchmark: bool = _running(
+        True, bool, "Let cuDNN time its algorithms: faster, but reruns can round differently.")
     processes: int = _running(1, int, "Local processes to start.", _COUNT)
     workers: int | None = _running(None, int, "Decoding threads per process.", _NOT_NEGATIVE)
     cache_gb: float = _running(
@@ -199,12 +213,16 @@ class TrainSettings:
 # fmt: on
 
 
-OPTIONS: dict[str, Option] = {
-    field.name: field.metadata["option"] for field in dataclasses.fields(TrainSettings)
-}
+Settings = TypeVar("Settings", bound=TrainSettings)
 
 
-def fill(settings: TrainSettings, **choices: Any) -> TrainSettings:
+def options_of(kind: type[TrainSettings]) -> dict[str, Option]:
+    """The settings that a command takes."""
+    fields = {field.name: field for field in dataclasses.fields(kind)}
+    return {name: fields[name].metadata["option"] for name in kind.OFFERED or fields}
+
+
+def fill(settings: Settings, **choices: Any) -> Settings:
     """The settings, with these choices for those that are still open."""
     still_open = {k: v for k, v in choices.items() if getattr(settings, k) in (None, AUTO)}
     return dataclasses.replace(settings, **still_open)

@@ -5,12 +5,17 @@ import math
 import numbers
 import os
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from nearkin.errors import InputError, require, require_choice
 
 AUTO = "auto"
+COLUMNS_HELP = "A table's own column names, like path=photo,label=sku."
+
+ColumnNames = str | Sequence[str] | Mapping[str, str] | None
+
+_FIELDS = ("path", "label", "camera", "domain")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -90,3 +95,21 @@ def parse_widths(value: Any) -> str:
         f"A projector is widths joined by hyphens, like 2048-2048-128; got {value!r}.",
     )
     return str(value)
+
+
+def parse_names(value: Any) -> tuple[str, ...]:
+    """Names from "a,b" or ["a", "b"]."""
+    parts = value if isinstance(value, list | tuple) else str(value).split(",")
+    return tuple(filter(None, (str(part).strip() for part in parts)))
+
+
+def parse_columns(value: Any) -> tuple[str, ...]:
+    """Entries such as "label=sku", from "path=photo,label=sku", a list of them, or a mapping."""
+    if isinstance(value, Mapping):
+        value = [f"{field}={name}" for field, name in value.items()]
+    entries = [entry.partition("=") for entry in parse_names(value or ())]
+    require(
+        all(field.strip() in _FIELDS and name.strip() for field, _, name in entries),
+        f"--columns names any of {', '.join(_FIELDS)}, like path=photo,label=sku; got {value!r}.",
+    )
+    return tuple(f"{field.strip()}={name.strip()}" for field, _, name in entries)

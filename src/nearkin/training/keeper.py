@@ -9,9 +9,8 @@ from nearkin.data.catalog import Catalog
 from nearkin.data.holdout import Split
 from nearkin.distributed.collectives import on_leader
 from nearkin.errors import Diverged
-from nearkin.inference.passes import embed_on_all_ranks, inference_images
-from nearkin.inference.scoring import compare, count_pairs, score_retrieval
-from nearkin.metrics.comparison import Comparison
+from nearkin.inference.passes import embed_catalog, inference_images
+from nearkin.inference.scoring import calibrate, compare, score_retrieval
 from nearkin.models.embedder import Embedder
 from nearkin.models.model_file import ModelFacts, read_description, save_model, space_id_of
 from nearkin.progress import log
@@ -53,7 +52,7 @@ class ModelKeeper:
         if catalog is None or self._images is None:
             on_leader(lambda: self._save(model, step))
             return
-        vectors = embed_on_all_ranks(model, self._images)
+        catalog, vectors = embed_catalog(model, catalog, self._images)
         _require_finite(vectors, step)
         comparison = compare((catalog, vectors))
         metrics = score_retrieval(comparison)
@@ -62,8 +61,12 @@ class ModelKeeper:
             f"mAP {metrics['map']:.1%}"
         )
         on_leader(lambda: self._run.append_metrics({"after_step": step, "validation": metrics}))
-        if metrics["map"] > on_leader(self._best_map):
-            calibration = self._calibrate(comparison, warn=step == 0)
+        if self._method.is_staged or metrics["map"] > on_leader(self._best_map):
+            # Classes that were trained on would flatter a threshold.
+            is_fair = self._split.kind != "images" and not self._method.is_staged
+            calibration = (
+                calibrate(comparison, self._false_accept_rate, step == 0) if is_fair else None
+            )
             on_leader(lambda: self._save(model, step, metrics, calibration))
             on_leader(lambda: self._on_keep(catalog, vectors))
 
@@ -71,7 +74,7 @@ class ModelKeeper:
     def check_finite(self, step: int) -> None:
         """Raise if the weights are past saving, which the step's own loss cannot show."""
         embedder = self._method.embedder.eval()
-        grey = torch.full((1, 3, *embedder.spec.size), 0.5, device=embedder.mean.device)
+        grey = torch.full((1, 3, *embedder.spec.size), 0.5, device=embedder.device)
         _require_finite(embedder.project(embedder.features(grey)).norm(), step)
 
     def _best_map(self) -> float:
@@ -80,16 +83,6 @@ class ModelKeeper:
         )
         return validation["map"] if validation else -1.0
 
-    def _calibrate(self, comparison: Comparison, warn: bool) -> dict[str, float] | None:
-        if self._split.kind == "images":  # classes that were trained on would flatter it
-            return None
-        pairs = count_pairs(comparison)
-        if warn:
-            pairs.warn_if_too_few(self._false_accept_rate)
-        if not pairs.has_both_kinds:
-            return None
-        return pairs.rates_at(pairs.threshold_for(self._false_accept_rate))
-
     def _save(
         self,
         model: Embedder,
@@ -97,7 +90,9 @@ class ModelKeeper:
         validation: dict[str, float] | None = None,
         calibration: dict[str, float] | None = None,
     ) -> None:
-        facts = ModelFacts(space_id_of(model), step, validation, calibration)
+        facts = ModelFacts(
+            self._method.space_id or space_id_of(model), step, validation, calibration
+        )
         save_model(self._run.model, model, facts)
 
 

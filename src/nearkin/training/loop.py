@@ -3,21 +3,22 @@
 import math
 import signal
 import time
-from collections.abc import Iterator
+from bisect import bisect_right
+from collections.abc import Iterator, Sequence
 from contextlib import closing
 from itertools import islice
 from typing import Any
 
 import torch
 
-from nearkin.data.loading import prefetched
+from nearkin.data.loading import default_workers, prefetched
 from nearkin.data.samplers.base import SAMPLING_VERSION
+from nearkin.data.skipped import Skipped, write_skipped
 from nearkin.distributed.collectives import all_max, failing_together, on_leader
 from nearkin.distributed.ranks import is_leader
 from nearkin.distributed.signals import StopRequest, requeue_if_asked
 from nearkin.errors import Diverged, InputError, Stopped, require
 from nearkin.files import sync
-from nearkin.inference.passes import default_workers
 from nearkin.progress import log, progress
 from nearkin.training.checkpoints import (
     Checkpoint,
@@ -30,6 +31,7 @@ from nearkin.training.keeper import ModelKeeper
 from nearkin.training.method import Batch
 from nearkin.training.run_folder import RunFolder
 from nearkin.training.stepping import Stepper
+from nearkin.training.stopwatch import Stopwatch
 
 _MOST_VALIDATIONS = 10
 
@@ -41,7 +43,12 @@ class Trainer:
     """
 
     def __init__(
-        self, stepper: Stepper, keeper: ModelKeeper, run: RunFolder, fingerprint: dict[str, Any]
+        self,
+        stepper: Stepper,
+        keeper: ModelKeeper,
+        run: RunFolder,
+        fingerprint: dict[str, Any],
+        skipped: Sequence[Skipped],
     ) -> None:
         self._stepper, self._keeper, self._run = stepper, keeper, run
         self._method, self._settings, self._fingerprint = (
@@ -49,14 +56,16 @@ class Trainer:
             stepper.settings,
             fingerprint,
         )
+        self._skipped, self._clock = skipped, Stopwatch()
         self._validate_every = self._settings.validate_every or math.ceil(
             max(stepper.steps_per_epoch, stepper.total_steps / _MOST_VALIDATIONS)
         )
 
     def begin(self) -> None:
         """Prepare a new run's first step, and measure the starting model."""
-        self._method.initialize()
-        self._keeper.review(0)
+        with self._clock("starting"):
+            self._method.initialize()
+        self._review()
 
     def resume(self) -> None:
         """Continue from the newest checkpoint that is whole on every rank."""
@@ -95,38 +104,65 @@ class Trainer:
         self._saved_at = time.monotonic()
         with progress("Training", stepper.total_steps, stepper.step) as advance:
             while stepper.step < last:
-                number, taken = divmod(stepper.step, stepper.steps_per_round)
-                if not taken:
+                number = bisect_right(stepper.round_ends, stepper.step)
+                if stepper.step in (0, *stepper.round_ends):
                     self._begin_round(number)
                 # A round may change what a batch holds, so loading stops at its end.
-                end = min(last, (number + 1) * stepper.steps_per_round)
+                end = min(last, stepper.round_ends[number])
                 with closing(prefetched(self._load, self._positions(end), workers)) as batches:
                     while stepper.step < end:
-                        started = time.monotonic()
-                        figures = stepper.take(list(islice(batches, settings.accumulate)))
-                        advance(note=f"Loss {figures['loss']:.3f}")
-                        if stepper.step in (1, last) or stepper.step % settings.log_every == 0:
-                            self._log(figures, time.monotonic() - started)
+                        advance(note=f"Loss {self._take_step(batches, last):.3f}")
                         self._after_step(stop, last)
 
+    def _take_step(self, batches: Iterator[Batch], last: int) -> float:
+        stepper, started = self._stepper, time.monotonic()
+        with self._clock("waiting for images"):
+            taken = list(islice(batches, self._settings.accumulate))
+        with self._clock("steps"):
+            figures = stepper.take(taken)
+        if is_leader() and (
+            stepper.step in (1, last) or stepper.step % self._settings.log_every == 0
+        ):
+            self._log(figures, time.monotonic() - started)
+        return figures["loss"]
+
+    def _review(self) -> None:
+        with self._clock("validation"):
+            self._keeper.review(self._stepper.step)
+
     def _begin_round(self, number: int) -> None:
-        if figures := self._method.before_round(number):
+        with self._clock("preparing rounds"):
+            figures = self._method.before_round(number)
+        if figures:
             line = {"before_step": self._stepper.step + 1, "round": figures}
             on_leader(lambda: self._run.append_metrics(line))
 
     def _after_step(self, stop: StopRequest, last: int) -> None:
         settings, step = self._settings, self._stepper.step
         reviewed = step % self._validate_every == 0 or step == self._stepper.total_steps
+        if self._method.is_staged:
+            reviewed = step in self._stepper.round_ends
         if reviewed:
-            self._keeper.review(step)
+            self._review()
         # Clocks and signals differ between ranks, so they decide together.
         is_time = time.monotonic() - self._saved_at >= 60 * settings.checkpoint_minutes
-        number, is_time = all_max(torch.tensor([stop.number, is_time])).tolist()
+        has_news = any(skipped.has_news for skipped in self._skipped)
+        number, is_time, has_news = all_max(torch.tensor([stop.number, is_time, has_news])).tolist()
+        if has_news:
+            for skipped in self._skipped:
+                skipped.agree()
+            on_leader(lambda: write_skipped(self._run.path, self._skipped))
         is_due = settings.checkpoint_every and step % settings.checkpoint_every == 0
         if number or is_time or is_due or step == last:
             if not (reviewed or self._keeper.validates):
-                self._keeper.review(step)
-            self._save()
+                self._review()
+            with self._clock("checkpoints"):
+                self._save()
+            on_leader(
+                lambda: self._run.append_metrics(
+                    {"after_step": step, "seconds": self._clock.take()}
+                )
+            )
             self._saved_at = time.monotonic()
         if number and step < last:
             self._stop(number)
@@ -137,12 +173,9 @@ class Trainer:
             yield position, self._method.images_for(position)
 
     def _load(self, planned: tuple[int, list[int]]) -> Batch:
-        position, indices = planned
-        return Batch(position, indices, self._method.images.read(indices))
+        return self._method.load(*planned)
 
     def _log(self, figures: dict[str, float], seconds: float) -> None:
-        if not is_leader():
-            return
         step = self._stepper.step
         images = self._method.sampler.batch_size * self._settings.accumulate
         epoch = round(step / self._stepper.steps_per_epoch, 4)

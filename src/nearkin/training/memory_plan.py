@@ -4,7 +4,6 @@ import math
 from dataclasses import dataclass
 from pathlib import Path
 
-import psutil
 import torch
 
 from nearkin.distributed.collectives import all_objects
@@ -13,6 +12,7 @@ from nearkin.errors import InputError
 from nearkin.progress import log
 
 _GB = 1e9
+SMALL_BYTES = 0.1 * _GB  # a head of this size is never refused
 _RESERVE_BYTES = 0.5 * _GB  # tiles, kept products and checkpoint pieces
 
 
@@ -38,11 +38,11 @@ class HeadPlan:
         """Raise unless it fits on every rank. Collective."""
         ranks = world_size()
         room, needed = min(all_objects(free_bytes)) - _RESERVE_BYTES, self.bytes_per_rank(ranks)
-        if needed > 0.1 * _GB:
+        if needed > SMALL_BYTES:
             log.info(f"The head and its optimiser take {needed / _GB:.1f} GB on each process.")
-        if needed <= max(room, 0.1 * _GB):
+        if needed <= max(room, SMALL_BYTES):
             return
-        room = max(room, 0.1 * _GB)
+        room = max(room, SMALL_BYTES)
         processes, width = math.ceil(self.bytes_per_rank(1) / room), int(self.dim * room / needed)
         narrower = f", or --dim {width} or less" if width else ""
         raise InputError(
@@ -56,6 +56,8 @@ def free_memory(device: torch.device) -> float:
     """The bytes that this process can still take."""
     if device.type == "cuda":
         return torch.cuda.mem_get_info(device)[0]
+    import psutil  # not needed on a GPU, where benchmarks run with few packages
+
     return min(float(psutil.virtual_memory().available), _container_limit()) / local_world_size()
 
 

@@ -1,16 +1,16 @@
 """What the loop needs from a way of training."""
 
+import math
 from collections.abc import Iterable, Mapping
 from typing import NamedTuple, Protocol
 
-import torch
 from torch import Tensor, nn
 from torch.optim import Optimizer
 
-from nearkin.data.images import Pixels
-from nearkin.data.loading import ImageCache
+from nearkin.data.loading import ImageCache, to_device
 from nearkin.data.samplers.base import PlannedSampler
 from nearkin.models.embedder import Embedder
+from nearkin.settings.train import TrainSettings
 
 Figures = dict[str, float]
 
@@ -27,7 +27,15 @@ class Batch(NamedTuple):
 
     position: int
     indices: list[int]
-    pixels: Pixels
+    pixels: Tensor  # uint8 (n, height, width, 3), on the device
+
+
+def round_ends(settings: TrainSettings, sampler: PlannedSampler) -> list[int]:
+    """The step that each round ends with. The last is the run's length."""
+    steps_per_epoch = sampler.batches_per_epoch / settings.accumulate
+    steps = settings.steps or math.ceil((settings.epochs or 0) * steps_per_epoch)
+    rounds = min(settings.rounds or 1, steps)
+    return [steps * number // rounds for number in range(1, rounds + 1)]
 
 
 class Method(nn.Module):
@@ -37,12 +45,16 @@ class Method(nn.Module):
         network: the part that every rank replicates. It returns a tuple of tensors.
         sampler, images: which batches it wants.
         tables: the entries of `state_dict` that are split by rows, with this rank's rows.
+        is_staged: whether each round is validated, and the last model kept whatever it scores.
+        space_id: the embedding space that it stays in, if it does.
     """
 
     network: nn.Module
     sampler: PlannedSampler
     images: ImageCache
     tables: dict[str, range]
+    is_staged = False
+    space_id: str | None = None
 
     @property
     def embedder(self) -> Embedder:
@@ -54,9 +66,10 @@ class Method(nn.Module):
         """The names of the rows of its tables, in id order."""
         return ()
 
-    def on_device(self, batch: Batch) -> Tensor:
-        """A batch's pixels, where the model is."""
-        return torch.from_numpy(batch.pixels).to(self.embedder.mean.device)
+    def load(self, position: int, indices: list[int]) -> Batch:
+        """Read what `images_for` asked for. Loader threads call it."""
+        indices, pixels = self.images.read_or_replace(indices)
+        return Batch(position, indices, to_device(pixels, self.embedder.device))
 
     def create_optimizers(self) -> list[Optimizer]:
         """Optimisers at their peak rates. The loop schedules them."""

@@ -13,7 +13,9 @@ from pathlib import Path
 from typing import Any
 
 import filelock
+import numpy as np
 import torch
+from numpy.typing import NDArray
 
 from nearkin.distributed.collectives import on_leader
 from nearkin.distributed.ranks import rank, world_size
@@ -23,10 +25,11 @@ from nearkin.files import (
     check_output_folder,
     has_format,
     make_folder,
+    replacing,
     write_json,
     write_text,
 )
-from nearkin.models.model_file import MODEL_FILE
+from nearkin.models.model_file import COMPRESSION_FILE, MODEL_FILE, ONNX_FILE
 from nearkin.progress import log
 from nearkin.version import __version__
 
@@ -67,6 +70,18 @@ class RunFolder:
         return self.path / "checkpoints"
 
     @property
+    def onnx(self) -> Path:
+        return self.path / ONNX_FILE
+
+    @property
+    def compression(self) -> Path:
+        return self.path / COMPRESSION_FILE
+
+    @property
+    def _signatures(self) -> Path:
+        return self.path / "signatures.npy"
+
+    @property
     def _record(self) -> Path:
         return self.path / "run.json"
 
@@ -78,7 +93,7 @@ class RunFolder:
         check_output_folder(self.path, "a nearkin run", self.exists(), ignore=[_LOCK_FILE])
 
     def read_record(self) -> dict[str, Any]:
-        """What the run trains on and, once it is finished, its `result`."""
+        """What the run trains on, and whether it is finished."""
         require(self.exists(), f"{self.path} is not a run. Give the --out of `nearkin train`.")
         record: dict[str, Any] = json.loads(self._record.read_text(encoding="utf-8"))
         check_format_version(self.path, record.get("format_version"), FORMAT_VERSION)
@@ -86,6 +101,22 @@ class RunFolder:
 
     def write_record(self, record: dict[str, Any]) -> None:
         write_json(self._record, {"format": FORMAT, "format_version": FORMAT_VERSION, **record})
+
+    def read_signatures(self) -> NDArray[np.uint32]:
+        """A checksum for each image file, as it was when the run started."""
+        try:
+            signatures: NDArray[np.uint32] = np.load(self._signatures)
+        except (
+            OSError,
+            ValueError,
+            EOFError,
+        ):  # the fingerprint alone must then vouch for the data
+            return np.empty(0, np.uint32)
+        return signatures
+
+    def write_signatures(self, signatures: NDArray[np.uint32]) -> None:
+        with replacing(self._signatures) as partial, partial.open("wb") as file:
+            np.save(file, signatures)
 
     def read_metrics(self) -> list[dict[str, Any]]:
         """The whole lines of `metrics.jsonl`. A crash can leave the last one cut."""

@@ -18,7 +18,7 @@ from nearkin.optim.gradients import agree_on_overflow, clip_grad_norm
 from nearkin.optim.schedule import warmup_cosine
 from nearkin.seeds import derive_seed
 from nearkin.settings.train import TrainSettings
-from nearkin.training.method import Batch, Method
+from nearkin.training.method import Batch, Method, round_ends
 from nearkin.training.state import TrainingState
 
 
@@ -46,10 +46,8 @@ class Stepper:
         self.method, self.settings, self.device = method, settings, device
         self.step = 0
         self.steps_per_epoch = method.sampler.batches_per_epoch / settings.accumulate
-        self.total_steps = settings.steps or math.ceil(
-            (settings.epochs or 0) * self.steps_per_epoch
-        )
-        self.steps_per_round = math.ceil(self.total_steps / (settings.rounds or 1))
+        self.round_ends = round_ends(settings, method.sampler)
+        self.total_steps = self.round_ends[-1]
         self.optimizers = method.create_optimizers()
         self.scaler = torch.amp.GradScaler(device.type, enabled=settings.precision == "fp16")
         self.state = TrainingState(method, self.optimizers, method.tables)

@@ -1,8 +1,10 @@
 """How a run stands, from the files in its folder."""
 
+import json
 from typing import Any
 
 from nearkin.models.model_file import read_description
+from nearkin.settings.train import LABEL_FREE
 from nearkin.training.run_folder import RunFolder
 
 _MEASURED_ON = {
@@ -16,55 +18,76 @@ def summarise_run(run: RunFolder) -> dict[str, Any]:
     """Progress, the kept model's metrics beside the starting model's, and a verdict in words."""
     record, lines = run.read_record(), run.read_metrics()
     facts = read_description(run.model)[1] if run.model.exists() else None
-    validations = [line for line in lines if "validation" in line]
+    latest = {kind: line[kind] for line in lines for kind in ("health", "round") if kind in line}
     step = max((line.get("step", 0) for line in lines), default=0)
     summary = {
         "run": str(run.path),
+        "method": record["method"],
         "step": step,
         "total_steps": record["total_steps"],
         "finished": step == record["total_steps"],
         "held_out": record["held_out"],
         "kept_step": facts and facts.step,
-        "before": next((x["validation"] for x in validations if x["after_step"] == 0), None),
+        "before": figures_after(lines, 0, "validation"),
         "after": facts and facts.validation,
         "calibration": facts and facts.calibration,
-        "method": record["method"],
-        "health": next((x["health"] for x in reversed(lines) if "health" in x), None),
-        "collapsed": _has_collapsed(lines),
+        "health": latest.get("health"),
+        "collapsed": any(figures.get("collapsed") for figures in latest.values()),
     }
-    return {**summary, "verdict": _verdict(summary)}
+    if run.compression.exists():
+        figures = summary["compression"] = json.loads(run.compression.read_text("utf-8"))
+        summary |= {"after": figures["validation"], "calibration": figures["calibration"]}
+    state = "" if summary["finished"] else f"At step {step:,} of {record['total_steps']:,}. "
+    verdict = _of_compression if record["command"] == "compress" else _of_training
+    return {**summary, "verdict": state + verdict(summary)}
 
 
-def _has_collapsed(lines: list[dict[str, Any]]) -> bool:
-    latest = {kind: line[kind] for line in lines for kind in ("health", "round") if kind in line}
-    return any(figures.get("collapsed") for figures in latest.values())
+def figures_after(lines: list[dict[str, Any]], step: int, kind: str) -> dict[str, float] | None:
+    """The "validation" or "health" that was logged after a step."""
+    return next((x[kind] for x in lines if x.get("after_step") == step and kind in x), None)
 
 
-def _verdict(summary: dict[str, Any]) -> str:
+def _of_training(summary: dict[str, Any]) -> str:
     before, after = summary["before"], summary["after"]
-    state = (
-        ""
-        if summary["finished"]
-        else f"At step {summary['step']:,} of {summary['total_steps']:,}. "
-    )
-    if summary["held_out"] == "nothing" and summary["method"] != "supervised":
-        finding = "Training collapsed, so do not use this model. " if summary["collapsed"] else ""
+    if summary["held_out"] == "nothing" and summary["method"] in LABEL_FREE:
         return (
-            f"{state}{finding}With no labels to validate on, quality was not measured, and "
-            "training may have made the model worse. About 200 labelled images, five each of 40 "
-            "things, would measure it: give them as --validate."
+            f"{'Training collapsed, so do not use this model. ' * summary['collapsed']}With no "
+            "labels to validate on, quality was not measured, and training may have made the model "
+            "worse. About 200 labelled images, five each of 40 things, would measure it: give them "
+            "as --validate."
         )
     if summary["held_out"] == "nothing":
-        return f"{state}Nothing was held out, so quality was not measured. The last model is kept."
+        return "Nothing was held out, so quality was not measured. The last model is kept."
     if not (before and after):
-        return f"{state}The starting model has not been measured yet."
+        return "The starting model has not been measured yet."
     where = _MEASURED_ON[summary["held_out"]]
     if summary["kept_step"] == 0:
         return (
-            f"{state}Training has not improved mAP on {where}, so the run keeps the starting "
+            f"Training has not improved mAP on {where}, so the run keeps the starting "
             f"model: Recall@1 {before['recall_at_1']:.1%}, mAP {before['map']:.1%}."
         )
+    return f"On {where}, {_change(before, after)}."
+
+
+def _of_compression(summary: dict[str, Any]) -> str:
+    if "compression" not in summary:
+        return "The ONNX file is written after the last step."
+    figures = summary["compression"]
+    old, new = figures["original"], figures["compressed"]
+    gain = (
+        f"The file is {old['bytes'] / new['bytes']:.1f}× smaller than float32 ONNX, and runs "
+        f"{new['images_per_second'] / old['images_per_second']:.1f}× as fast here."
+    )
+    if summary["after"]:
+        return f"{gain} On the validation images, {_change(summary['before'], summary['after'])}."
     return (
-        f"{state}On {where}, Recall@1 went from {before['recall_at_1']:.1%} to "
-        f"{after['recall_at_1']:.1%} and mAP from {before['map']:.1%} to {after['map']:.1%}."
+        f"{gain} With no labels to validate on, retrieval was not measured; it finds "
+        f"{figures['agreement']['neighbors_kept']:.0%} of the original's nearest neighbours."
+    )
+
+
+def _change(before: dict[str, float], after: dict[str, float]) -> str:
+    return (
+        f"Recall@1 went from {before['recall_at_1']:.1%} to {after['recall_at_1']:.1%} and mAP "
+        f"from {before['map']:.1%} to {after['map']:.1%}"
     )

@@ -11,7 +11,7 @@ from nearkin.data.survey import Survey
 from nearkin.kernels.hardware import choose_precision
 from nearkin.models.embedder import Embedder
 from nearkin.progress import log
-from nearkin.settings.train import TrainSettings, fill
+from nearkin.settings.train import Settings, TrainSettings, fill
 from nearkin.settings.values import AUTO
 from nearkin.workflows.auto_method import choose_label_free
 
@@ -21,7 +21,7 @@ _CHEAP_CLASSES = 50_000
 _LOWEST_SAMPLE_RATE = 0.1  # published accuracy holds down to here
 
 
-def choose_augmentation(settings: TrainSettings, survey: Survey) -> TrainSettings:
+def choose_augmentation(settings: Settings, survey: Survey) -> Settings:
     if settings.augment == AUTO:
         log.info(f"Chose --augment {survey.augment} from the images: {survey.reason}.")
     settings = fill(settings, augment=survey.augment)
@@ -40,9 +40,8 @@ def choose_training(
         precision=choose_precision(settings.precision, device),
     )
     settings = fill(settings, batch_size=_batch_size(settings, catalog))
-    has_batch_norm = any(isinstance(layer, nn.BatchNorm2d) for layer in embedder.backbone.modules())
     if settings.method != "supervised":
-        settings = choose_label_free(settings, catalog, has_batch_norm)
+        settings = choose_label_free(settings, catalog, has_batch_norm(embedder))
     classes = (
         catalog.num_classes if settings.method == "supervised" else max(settings.clusters or [2])
     )
@@ -53,7 +52,11 @@ def choose_training(
         scale=float(max(_LOWEST_SCALE, round(2.3 * math.log(classes)))),
         sample_rate=math.ceil(max(_LOWEST_SAMPLE_RATE, rate) * 100) / 100,
     )
-    return _choose_rates(settings, has_batch_norm)
+    return _choose_rates(settings, has_batch_norm(embedder))
+
+
+def has_batch_norm(embedder: Embedder) -> bool:
+    return any(isinstance(layer, nn.BatchNorm2d) for layer in embedder.backbone.modules())
 
 
 def _batch_size(settings: TrainSettings, catalog: Catalog) -> int:

@@ -35,36 +35,23 @@ def cluster(
     out: PathLike,
     *,
     clusters: int,
-    spherical: bool = True,
-    algorithm: str = "auto",
-    precision: str = "auto",
     init: PathLike | None = None,
-    max_iter: int = 100,
-    tol: float | None = None,
-    memory_gb: float = 2.0,
     seed: int = 0,
     processes: int = 1,
+    **options: Any,
 ) -> dict[str, Any]:
     """Run `KMeans` on a .npy file or an `embed` folder; write `labels.npy` and `centers.npy`.
 
-    Returns the objective and the spread of cluster sizes, which `clusters.json` also holds.
+    `options` are those of `KMeans`. Returns the objective and the spread of cluster sizes, which
+    `clusters.json` also holds.
     """
-    kmeans = KMeans(
-        clusters,
-        spherical=spherical,
-        algorithm=algorithm,
-        precision=precision,
-        init=None if init is None else np.array(_open(Path(init))),
-        max_iter=max_iter,
-        tol=tol,
-        memory_gb=memory_gb,
-        random_state=seed,
-    )
+    centers = None if init is None else np.array(_open(Path(init)))
+    kmeans = KMeans(clusters, init=centers, random_state=seed).set_params(**options)
     return run_on_processes(processes, _cluster, Path(vectors), Path(out), kmeans)
 
 
 def _cluster(vectors: Path, out: Path, kmeans: KMeans) -> dict[str, Any]:
-    join("cpu")
+    join(kmeans.device)
     with failing_together():
         everything = _open(vectors)
         check_output_folder(out, "a folder of clusters", has_format(out / _SUMMARY_FILE, FORMAT))

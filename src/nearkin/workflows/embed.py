@@ -13,6 +13,7 @@ from nearkin.files import PathLike
 from nearkin.inference.model import load, prefix, prefix_width
 from nearkin.inference.passes import embed_batches, inference_images
 from nearkin.inference.store import write_store
+from nearkin.settings.values import ColumnNames
 
 
 def embed(
@@ -21,6 +22,7 @@ def embed(
     out: PathLike,
     *,
     dim: int | None = None,
+    columns: ColumnNames = None,
     size: int | str | Size | None = None,
     device: str = "auto",
     processes: int = 1,
@@ -29,7 +31,7 @@ def embed(
 
     `dim` keeps that many first features, as unit rows.
     """
-    return run_on_processes(processes, _embed, model, data, Path(out), dim, size, device)
+    return run_on_processes(processes, _embed, model, data, Path(out), dim, columns, size, device)
 
 
 def _embed(
@@ -37,12 +39,13 @@ def _embed(
     data: PathLike,
     out: Path,
     dim: int | None,
+    columns: ColumnNames,
     size: int | str | Size | None,
     device: str,
 ) -> dict[str, Any]:
     join(device)
     with failing_together():
-        catalog, loaded = read_catalog(data), load(model, size=size, device=device)
+        catalog, loaded = read_catalog(data, columns=columns), load(model, size=size, device=device)
     width = prefix_width(dim, loaded.dim)
     images = inference_images(catalog, loaded.module.spec)
     batches = embed_batches(loaded.module, images, own_rows(len(catalog)))

@@ -6,6 +6,7 @@ from typing import Any
 
 from nearkin.data.folders import is_market_folder
 from nearkin.data.images import Size
+from nearkin.data.skipped import skipped_rows
 from nearkin.data.sources import read_catalog
 from nearkin.distributed.collectives import failing_together
 from nearkin.distributed.group import join
@@ -13,9 +14,10 @@ from nearkin.distributed.launch import run_on_processes
 from nearkin.errors import require
 from nearkin.files import PathLike
 from nearkin.inference.model import load, prefix, prefix_width
-from nearkin.inference.passes import embed_on_all_ranks, inference_images
+from nearkin.inference.passes import embed_catalog
 from nearkin.inference.scoring import compare, count_pairs, has_matches, score_retrieval
 from nearkin.metrics.verification import FALSE_ACCEPT_RATES, check_rate
+from nearkin.settings.values import ColumnNames
 
 
 def evaluate(
@@ -28,6 +30,7 @@ def evaluate(
     false_accept_rates: Sequence[float] | None = None,
     size: int | str | Size | None = None,
     dim: int | None = None,
+    columns: ColumnNames = None,
     device: str = "auto",
     processes: int = 1,
 ) -> dict[str, Any]:
@@ -45,7 +48,7 @@ def evaluate(
         # Searching a set with itself would let every query find itself.
         gallery = None if Path(gallery).resolve() == Path(data).resolve() else gallery
     return run_on_processes(
-        processes, _evaluate, model, data, gallery, rerank, rates, size, dim, device
+        processes, _evaluate, model, data, gallery, rerank, rates, size, dim, columns, device
     )
 
 
@@ -57,29 +60,25 @@ def _evaluate(
     rates: list[float],
     size: int | str | Size | None,
     dim: int | None,
+    columns: ColumnNames,
     device: str,
 ) -> dict[str, Any]:
     join(device)
     with failing_together():
-        catalogs = [read_catalog(data, "query")]
+        catalogs = [read_catalog(data, "query", columns)]
         if gallery is not None:
-            catalogs.append(read_catalog(gallery, "gallery"))
+            catalogs.append(read_catalog(gallery, "gallery", columns))
         require(
             has_matches(*catalogs),
             f"No image in {data} has a possible match. Evaluation needs labels (class folders or a "
             "label column) that several images share, from different cameras if those are given.",
         )
         loaded = load(model, size=size, device=device)
-    embedder, dim = loaded.module, prefix_width(dim, loaded.dim)
-    sides = [
-        (
-            catalog,
-            prefix(embed_on_all_ranks(embedder, inference_images(catalog, embedder.spec)), dim),
-        )
-        for catalog in catalogs
-    ]
-    comparison = compare(*sides)
+    dim, sides = prefix_width(dim, loaded.dim), (embed_catalog(loaded.module, c) for c in catalogs)
+    comparison = compare(*((readable, prefix(vectors, dim)) for readable, vectors in sides))
     metrics: dict[str, Any] = score_retrieval(comparison, rerank=rerank)
+    if skipped := skipped_rows([catalog.skipped for catalog in catalogs]):
+        metrics["skipped_images"] = dict(skipped)
     if rates:
         pairs = count_pairs(comparison)
         metrics["verification"] = pairs.summarise(rates)

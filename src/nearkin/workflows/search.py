@@ -9,16 +9,18 @@ from torch import Tensor
 
 from nearkin.data.catalog import Catalog
 from nearkin.data.images import Size
+from nearkin.data.skipped import skipped_rows
 from nearkin.data.sources import read_catalog
 from nearkin.errors import require
 from nearkin.files import PathLike
 from nearkin.inference.model import Model, load, prefix
-from nearkin.inference.passes import embed_batches, inference_images
+from nearkin.inference.passes import embed_catalog
 from nearkin.inference.store import is_store, read_store
 from nearkin.kernels.neighbors import top_k
 from nearkin.metrics.comparison import unit_vectors
 from nearkin.pages.search_page import write_search_page
 from nearkin.progress import progress
+from nearkin.settings.values import ColumnNames
 
 
 def search(
@@ -29,6 +31,7 @@ def search(
     k: int = 5,
     html: PathLike | None = None,
     threshold: float | None = None,
+    columns: ColumnNames = None,
     size: int | str | Size | None = None,
     device: str = "auto",
 ) -> dict[str, Any]:
@@ -43,13 +46,16 @@ def search(
         html is None or Path(html).suffix.lower() in (".html", ".htm"),
         f"--html must name an .html file; got {html}.",
     )
-    asked, loaded = read_catalog(query, "query"), load(model, size=size, device=device)
-    searched, vectors = _read_gallery(Path(gallery), loaded)
+    asked, loaded = read_catalog(query, "query", columns), load(model, size=size, device=device)
+    searched, vectors = _read_gallery(Path(gallery), loaded, columns)
     if threshold is None and vectors.shape[1] == loaded.dim:  # a prefix has other cosines
         threshold = loaded.threshold
-    queries = prefix(_embed(loaded, asked), vectors.shape[1])
+    asked, queries = embed_catalog(loaded.module, asked)
+    queries = prefix(unit_vectors("embeddings", queries), vectors.shape[1])
     with progress("Searching", len(asked)) as advance:
-        scores, rows = (found.tolist() for found in top_k(queries, vectors, k, advance))
+        scores, rows = (
+            found.tolist() for found in top_k(queries.to(loaded.module.device), vectors, k, advance)
+        )
     if html is not None:
         write_search_page(Path(html), asked, searched, rows, scores, threshold)
 
@@ -58,7 +64,9 @@ def search(
         label = searched.labels[row] or None
         return {"path": searched.paths[row], "label": label, "score": score, "match": match}
 
+    skipped = dict(skipped_rows([asked.skipped, searched.skipped]))
     return {
+        **({"skipped_images": skipped} if skipped else {}),
         "threshold": threshold,
         "queries": [
             {"path": path, "results": list(map(result, its_rows, its_scores))}
@@ -67,10 +75,9 @@ def search(
     }
 
 
-def _read_gallery(gallery: Path, model: Model) -> tuple[Catalog, Tensor]:
+def _read_gallery(gallery: Path, model: Model, columns: ColumnNames) -> tuple[Catalog, Tensor]:
     if not is_store(gallery):
-        catalog = read_catalog(gallery, "gallery")
-        return catalog, _embed(model, catalog)
+        return embed_catalog(model.module, read_catalog(gallery, "gallery", columns))
     store = read_store(gallery)
     require(
         store.space_id == model.space_id,
@@ -79,9 +86,3 @@ def _read_gallery(gallery: Path, model: Model) -> tuple[Catalog, Tensor]:
     )
     with warnings.catch_warnings(action="ignore"):  # the map is read-only, and is only read
         return store.catalog, torch.from_numpy(store.vectors)
-
-
-def _embed(model: Model, catalog: Catalog) -> Tensor:
-    images = inference_images(catalog, model.module.spec)
-    batches = embed_batches(model.module, images, range(len(catalog)))
-    return unit_vectors("embeddings", torch.cat(list(batches)))

@@ -1,15 +1,18 @@
 """Reading, checking and splitting the data of a run."""
 
+import math
 from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from nearkin.data.catalog import Catalog
-from nearkin.data.fingerprint import fingerprint
+from nearkin.data.fingerprint import UNREADABLE, fingerprint, is_readable, sign_files
 from nearkin.data.holdout import Split, hold_out
-from nearkin.data.sources import read_catalog
+from nearkin.data.sources import read_catalog, read_together
 from nearkin.distributed.collectives import failing_together, on_leader
 from nearkin.errors import require
 from nearkin.inference.scoring import has_matches
@@ -21,24 +24,44 @@ _FEWEST_IMAGES = 4
 
 
 class TrainingData:
-    """The images of the DATA arguments, and those of `--validate`."""
+    """The readable images of the DATA arguments, and those of `--validate`. Collective.
 
-    def __init__(self, paths: Sequence[Path], validate: str | None) -> None:
+    A resumed run passes the `signatures` that it started with, and gets the same images again.
+    """
+
+    def __init__(
+        self,
+        paths: Sequence[Path],
+        settings: TrainSettings,
+        signatures: NDArray[np.uint32] | None = None,
+    ) -> None:
+        self._name, validate = ", ".join(map(str, paths)), settings.validate
         with failing_together():
-            self.catalog = Catalog.combine([read_catalog(path, "train") for path in paths])
-            self._separate = None if validate is None else read_catalog(validate, "gallery")
-        self._name = ", ".join(map(str, paths))
+            catalogs = [read_together(paths, "train", settings.columns)]
+            if validate is not None:
+                catalogs.append(read_catalog(validate, "gallery", settings.columns))
+        self.skipped = [catalog.skipped for catalog in catalogs]
+        parts = [sign_files(catalog, decode=signatures is None) for catalog in catalogs]
+        if signatures is not None and len(signatures) == sum(map(len, parts)):
+            saved = np.split(signatures, [len(parts[0])])
+            with failing_together():
+                parts = list(map(_forgive_unreadable, catalogs, parts, saved))
+        for skipped in self.skipped:
+            skipped.agree()
+        self.signatures = np.concatenate(parts)
+        self.fingerprint: dict[str, Any] = {}
+        for catalog, part, prefix in zip(catalogs, parts, ("", "validation "), strict=False):
+            found = on_leader(partial(fingerprint, catalog, part))
+            self.fingerprint |= {prefix + name: value for name, value in found.items()}
+        self.catalog, *separate = (
+            catalog if part.all() else catalog.take(np.flatnonzero(part != UNREADABLE))
+            for catalog, part in zip(catalogs, parts, strict=True)
+        )
+        self._separate = separate[0] if separate else None
         require(
             self._separate is None or has_matches(self._separate),
             f"{validate} cannot validate: no image in it has another with the same label.",
         )
-        self.fingerprint: dict[str, Any] = on_leader(self._fingerprint)
-
-    def _fingerprint(self) -> dict[str, Any]:
-        parts = dict(fingerprint(self.catalog))
-        if self._separate is not None:
-            parts |= {f"validation {k}": v for k, v in fingerprint(self._separate).items()}
-        return parts
 
     def check_unchanged(self, saved: dict[str, Any]) -> None:
         """Refuse data other than what the run started with, naming the difference."""
@@ -110,12 +133,31 @@ class TrainingData:
         ]
 
 
-def class_size_histogram(catalog: Catalog) -> list[str]:
-    """Lines that show how many identities have 1, 2–3, 4–7 … images."""
+def _forgive_unreadable(
+    catalog: Catalog, found: NDArray[np.uint32], saved: NDArray[np.uint32]
+) -> NDArray[np.uint32]:
+    """A file that has gone bad is skipped, not a change of data. One that was bad stays out."""
+    for index in np.flatnonzero(found != saved).tolist():
+        if is_readable(catalog, index):
+            if saved[index] != UNREADABLE:
+                return found
+            catalog.skip(index, "it could not be read when the run started")
+    return saved
+
+
+def class_size_histogram(catalog: Catalog) -> dict[str, int]:
+    """How many classes have 1, 2–3, 4–7 … images."""
     classes = np.bincount(np.log2(catalog.labels.counts()).astype(int))
-    lines = ["Images per identity:"]
-    for power in range(int(classes.nonzero()[0][0]), len(classes)):
-        sizes = f"{2**power:,}–{2 ** (power + 1) - 1:,}" if power else "1"
-        bar = "#" * int(np.ceil(_BAR_WIDTH * classes[power] / classes.max()))
-        lines.append(f"{sizes:>13} {bar} {classes[power]:,}")
-    return lines
+    return {
+        f"{2**power:,}–{2 ** (power + 1) - 1:,}" if power else "1": int(classes[power])
+        for power in range(len(classes))
+        if classes[: power + 1].any()
+    }
+
+
+def as_bars(histogram: dict[str, int]) -> list[str]:
+    most = max(histogram.values())
+    return [
+        f"{sizes:>13} {'#' * math.ceil(_BAR_WIDTH * count / most)} {count:,}"
+        for sizes, count in histogram.items()
+    ]

@@ -1,0 +1,181 @@
+"""Every GPU check and timing: python benchmarks/gpu.py [--out FILE.json] [--toy]
+
+It runs from a clone, installed or not. With --toy, or without a GPU, the sizes are tiny and the
+times mean nothing. A part that fails is recorded, and the others still run.
+"""
+
+import argparse
+import json
+import os
+import subprocess
+import sys
+import tempfile
+import traceback
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import torch
+
+ROOT = Path(__file__).resolve().parent.parent
+sys.path.insert(0, str(ROOT / "src"))
+
+import nearkin
+from harness import median_seconds, timed
+from head_step import DIM, MARGIN, SCALE, SGD, plain_head
+from nearkin.data.synthetic import write_beetles
+from nearkin.kernels import dispatch
+from nearkin.kernels.nearest import NearestCenterBf16
+from nearkin.methods import METHODS
+from nearkin.settings.train import TrainSettings
+from nearkin.training.stepping import Stepper
+from nearkin.workflows.train import plan_new_run
+
+DEVICE = torch.device("cuda:0" if torch.cuda.is_available() else "cpu")
+
+
+def seconds(work: Callable[[], Any], toy: bool) -> float:
+    def finished() -> None:
+        work()
+        if DEVICE.type == "cuda":
+            torch.cuda.synchronize()
+
+    return median_seconds(finished, *((1, 0) if toy else (15, 3)))
+
+
+def on_each_path(measure: Callable[[], float]) -> dict[str, float]:
+    """As nearkin would choose, and on the PyTorch path."""
+    results = {}
+    for mode in ("torch", "auto"):
+        os.environ["NEARKIN_KERNELS"] = mode
+        results[mode] = measure()
+    return results
+
+
+def oracles(toy: bool) -> str:
+    """The tests' cases: every kernel against float64, on awkward shapes."""
+    if DEVICE.type != "cuda":
+        return "needs a GPU; without one, the tests interpret the kernels"
+    paths = os.pathsep.join([str(ROOT / "src"), str(ROOT / "tests")])
+    variables = os.environ | {"NEARKIN_KERNELS": "triton", "PYTHONPATH": paths}
+    command = [sys.executable, ROOT / "tests/triton_cases.py", "interpret"]
+    ran = subprocess.run(command, env=variables, capture_output=True, text=True, timeout=200)
+    if ran.returncode:
+        raise RuntimeError(ran.stderr[-2000:])
+    return "passed"
+
+
+def head_step(toy: bool) -> dict[str, Any]:
+    """The target on an H100 is a speed-up of 5."""
+    classes, batch = (2000, 16) if toy else (2_000_000, 1024)
+
+    def measure(head: Any, optimizer: torch.optim.Optimizer) -> float:
+        def step() -> None:
+            embeddings = torch.randn(batch, DIM, device=DEVICE, requires_grad=True)
+            head(embeddings, torch.randint(classes, (batch,), device=DEVICE)).backward()
+            optimizer.step()
+            optimizer.zero_grad()
+
+        return seconds(step, toy)
+
+    plain = measure(*plain_head(classes, 0.1, str(DEVICE)))
+    head = nearkin.MarginSoftmax(classes, DIM, nearkin.CosFace(SCALE, MARGIN), sample_rate=0.1)
+    optimizer = nearkin.RowSGD(head.to(DEVICE).parameters(), **SGD)
+    ours = on_each_path(lambda: measure(head, optimizer))
+    return {"seconds": {"plain": plain, **ours}, "speed_up": plain / ours["auto"]}
+
+
+def assignment(toy: bool) -> dict[str, Any]:
+    """The target on an H100 is 350 TFLOP/s."""
+    count, clusters = (256, 64) if toy else (500_000, 32_768)
+    results = {}
+    for dim in (128, 512):
+        points = torch.randn(count, dim, device=DEVICE)
+        search = NearestCenterBf16(torch.randn(clusters, dim, device=DEVICE))
+        times = on_each_path(lambda s=search, p=points: seconds(lambda: s(p), toy))
+        results[f"width {dim}"] = {k: 2e-12 * count * clusters * dim / t for k, t in times.items()}
+    return {"tflops": results}
+
+
+def large_offsets(toy: bool) -> dict[str, float]:
+    """A step must move the last row of a table of over 2³¹ values, as the PyTorch path does."""
+    classes, moves = 300 if toy else 4_300_000, []
+    head = nearkin.MarginSoftmax(classes, DIM, sample_rate=0.01).to(DEVICE)
+    embeddings, labels = torch.randn(8, DIM, device=DEVICE), classes - 1 - torch.arange(8)
+    start = head.centers.detach().clone()
+
+    def step() -> float:
+        head.draws.zero_()
+        head.centers.data.copy_(start)
+        (loss := head(embeddings, labels)).backward()
+        (optimizer := nearkin.RowSGD(head.parameters())).step()
+        optimizer.zero_grad()
+        moves.append(head.centers.detach()[-2000:] - start[-2000:])
+        return loss.item()
+
+    losses = on_each_path(step)
+    if not dispatch.agree(moves[1:], moves[:1], torch.bfloat16):
+        raise RuntimeError("The two paths moved the last rows differently.")
+    return losses
+
+
+def kmeans(toy: bool) -> dict[str, Any]:
+    count, clusters = (600, 20) if toy else (500_000, 10_000)
+    source = torch.Generator().manual_seed(0)
+    x = torch.randn(clusters, 128, generator=source).repeat(count // clusters, 1)
+    x += 0.8 * torch.randn(x.shape, generator=source)
+    fits = {
+        name: timed(nearkin.KMeans(clusters, algorithm=name).fit, x)
+        for name in ("lloyd", "two-level")
+    }
+    return {name: {"seconds": t, "inertia": fit.inertia_} for name, (fit, t) in fits.items()}
+
+
+def methods(toy: bool) -> dict[str, Any]:
+    """A few steps of each method, in the device's own precision, and on a GPU in fp16 too."""
+    backbone, side, steps = ("test_resnet", 32, 2) if toy else ("resnet18", 128, 20)
+    options = {"backbone": backbone, "weights": "none", "size": (side, side), "steps": steps}
+    cases = [(name, "auto") for name in METHODS] + [("supervised", "fp16")] * (
+        DEVICE.type == "cuda"
+    )
+    results = {}
+    with tempfile.TemporaryDirectory() as folder:
+        table = write_beetles(Path(folder), range(16 if toy else 64), 4, side)
+        for name, precision in cases:
+            settings = TrainSettings(method=name, precision=precision, holdout=0, **options)
+            plan = plan_new_run([table], settings, DEVICE)
+            method = METHODS[name](
+                plan.embedder.to(DEVICE), plan.split.training, plan.settings, 1e9
+            )
+            stepper = Stepper(method.to(DEVICE), plan.settings, DEVICE)
+            method.initialize()
+            method.before_round(0)
+            batches = (method.load(n, method.images_for(n)) for n in range(steps))
+            losses = [stepper.take([batch])["loss"] for batch in batches]
+            method.health()
+            method.finished_model()
+            results[f"{name}, {plan.settings.precision}"] = {"first": losses[0], "last": losses[-1]}
+    return results
+
+
+def main(out: Path, toy: bool) -> None:
+    name = torch.cuda.get_device_name(DEVICE) if DEVICE.type == "cuda" else "CPU"
+    results: dict[str, Any] = {"device": name, "torch": torch.__version__, "toy": toy, "failed": []}
+    for part in (head_step, assignment, large_offsets, kmeans, methods, oracles):
+        try:
+            results[part.__name__] = part(toy)
+        except Exception:
+            results[part.__name__] = traceback.format_exc()
+            results["failed"].append(part.__name__)
+        results["kernels_that_fell_back"] = sorted(kernel for kernel, _ in dispatch._failed)
+        print(part.__name__, results[part.__name__], flush=True)
+        out.write_text(json.dumps(results, indent=2))
+    sys.exit(bool(results["failed"]))
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--out", type=Path, default=Path("gpu.json"))
+    parser.add_argument("--toy", action="store_true")
+    given = parser.parse_args()
+    main(given.out, given.toy or DEVICE.type != "cuda")

@@ -1,0 +1,89 @@
+"""Images with the wrong label, and identities under two labels.
+
+Both compare with class means, so the work is images × classes at most, and goes in tiles.
+"""
+
+import torch
+from torch import Tensor
+
+from nearkin.auditing.findings import Findings
+from nearkin.data.columns import MISSING
+from nearkin.kernels.neighbors import top_k
+from nearkin.kernels.tiles import spans, unit_rows
+from nearkin.metrics.health import nearest_others
+from nearkin.progress import progress
+
+_LEAST_GAP = 0.5  # halfway between a tie, and an image that has nothing in common with its class
+_SUPPORTERS, _SUPPORT = 5, 3  # a class may have several looks, so close neighbours can vouch
+_CANDIDATE_CLASSES, _LEAST_LIKENESS, _LEAST_MIXING = 3, 0.85, 0.5
+_MOST_MIXED = 200  # images of a class that are compared with the other's
+_ROWS_PER_TILE = 8192
+
+
+def find_mislabelled(vectors: Tensor, labels: Tensor, neighbors: Tensor) -> Findings:
+    """Images, their likelier class, and by how much it is nearer than their own.
+
+    A score of 1 is the usual lead of an image's own class over an unrelated one.
+    """
+    sums, counts = _class_sums(vectors, labels)
+    rows = (torch.cat([counts, counts.new_zeros(1)])[labels] >= 2).nonzero()[:, 0]
+    if len(counts) < 2 or not len(rows):
+        return Findings.none()
+    means, own, rival = unit_rows(sums), torch.empty(len(rows)), torch.empty(len(rows))
+    likelier, unrelated, mean_of_means = torch.empty_like(rows), own.clone(), means.sum(0)
+    with progress("Checking labels", len(rows)) as advance:
+        for span in spans(len(rows), _ROWS_PER_TILE):
+            tile, its_labels = vectors[rows[span]], labels[rows[span]]
+            own[span] = (tile * unit_rows(sums[its_labels] - tile)).sum(1)  # without the image
+            unrelated[span] = (tile * (mean_of_means - means[its_labels])).sum(1) / (len(means) - 1)
+            cosines, classes = top_k(tile, means, 2)
+            other = (classes[:, :1] == its_labels[:, None]).long()
+            rival[span], likelier[span] = (
+                cosines.gather(1, other)[:, 0],
+                classes.gather(1, other)[:, 0],
+            )
+            advance(len(tile))
+    gaps = (rival - own) / (own.median() - unrelated.median()).clamp_min(1e-6)
+    support = (labels[neighbors[rows, :_SUPPORTERS]] == labels[rows, None]).sum(1)
+    suspect = (gaps >= _LEAST_GAP) & (support < _SUPPORT)
+    return Findings.ranked(rows[suspect], likelier[suspect], gaps[suspect])
+
+
+def find_same_identity(vectors: Tensor, labels: Tensor) -> Findings:
+    """Pairs of classes that look alike and whose images mix. One class's halves score about 1."""
+    sums, counts = _class_sums(vectors, labels)
+    if len(counts) < 2 or not (counts > 1).any():
+        return Findings.none()
+    # The mean cosine between two images of a class; a lone image gets the usual one.
+    within = (sums.square().sum(1) - counts) / (counts * (counts - 1))
+    within = torch.where(counts > 1, within, within[counts > 1].median()).clamp_min(1e-6)
+    nearest = nearest_others(sums, min(_CANDIDATE_CLASSES, len(sums) - 1))
+    first = torch.arange(len(sums))[:, None].expand_as(nearest)
+    pairs = (
+        torch.stack([first.minimum(nearest), first.maximum(nearest)], -1).view(-1, 2).unique(dim=0)
+    )
+    scaled = sums / (counts.clamp_min(1) * within.sqrt())[:, None]
+    likeness = torch.cat([scaled[part].prod(1).sum(1) for part in pairs.split(_ROWS_PER_TILE)])
+    pairs, likeness = pairs[likeness >= _LEAST_LIKENESS], likeness[likeness >= _LEAST_LIKENESS]
+
+    members = labels.argsort(stable=True)[int((labels == MISSING).sum()) :].split(counts.tolist())
+    mixing = torch.tensor(
+        [_mixing(*(vectors[members[c][:_MOST_MIXED]] for c in pair)) for pair in pairs.tolist()]
+    )
+    kept = mixing >= _LEAST_MIXING
+    return Findings.ranked(*pairs[kept].T, (likeness * mixing.sqrt())[kept])
+
+
+def _mixing(first: Tensor, second: Tensor) -> float:
+    """How often an image's nearest neighbours are in the other class, as a share of chance."""
+    total = len(first) + len(second)
+    sides = torch.arange(total) < len(first)
+    nearest = nearest_others(torch.cat([first, second]), max(1, min(len(first), len(second)) // 2))
+    by_chance = 2 * len(first) * len(second) / (total * (total - 1))
+    return min(1.0, float((sides[nearest] != sides[:, None]).float().mean()) / by_chance)
+
+
+def _class_sums(vectors: Tensor, labels: Tensor) -> tuple[Tensor, Tensor]:
+    classes = int(labels.max()) + 1
+    sums = torch.zeros(classes + 1, vectors.shape[1]).index_add_(0, labels % (classes + 1), vectors)
+    return sums[:-1], (labels % (classes + 1)).bincount(minlength=classes + 1)[:-1]

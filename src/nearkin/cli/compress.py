@@ -1,0 +1,28 @@
+"""Prune, cluster and quantise a model into a small ONNX file. The images need no labels."""
+
+import argparse
+from pathlib import Path
+from typing import Any
+
+import nearkin
+from nearkin.cli.common import MODEL_HELP
+from nearkin.cli.settings import add_run_arguments, describe_run
+from nearkin.settings.compress import CompressSettings
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("model", metavar="MODEL", help=MODEL_HELP)
+    add_run_arguments(parser, CompressSettings)
+
+
+def run(**arguments: Any) -> dict[str, Any]:
+    return nearkin.compress(**arguments)
+
+
+def describe(summary: dict[str, Any]) -> str:
+    lines = [describe_run(summary)]
+    if figures := summary.get("compression"):
+        in_float = [*figures["float_layers"], *figures["float_operators"]]
+        lines.append(f"Model: {Path(summary['run']) / 'model.onnx'}")
+        lines.append(f"Still in float: {', '.join(in_float)}.")
+    return "\n".join(lines)

@@ -1,0 +1,23 @@
+"""Write a float32 ONNX file, and check it against PyTorch."""
+
+import argparse
+from typing import Any
+
+import nearkin
+from nearkin.cli.common import add_model
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add_model(parser)
+    parser.add_argument("--out", metavar="FILE.onnx", required=True, help="The file to write.")
+
+
+def run(**arguments: Any) -> dict[str, Any]:
+    return nearkin.export(**arguments)
+
+
+def describe(result: dict[str, Any]) -> str:
+    return (
+        f"Wrote {result['out']} ({result['bytes'] / 1e6:.1f} MB). Its cosine to PyTorch is "
+        f"{result['cosine']:.6f}."
+    )

@@ -1,0 +1,1 @@
+"""Writing, opening and inspecting ONNX files."""

@@ -1,0 +1,84 @@
+"""An ONNX file that describes itself, and running one."""
+
+from pathlib import Path
+from typing import Any
+
+import onnx
+import onnxruntime
+import torch
+from google.protobuf.message import DecodeError
+from torch import Tensor
+
+from nearkin.errors import InputError, require
+from nearkin.files import make_folder, replacing
+from nearkin.models.embedder import ImageModel, ModelSpec
+from nearkin.models.model_file import ModelFacts, describe, parse_description
+
+FORMAT, FORMAT_VERSION = "nearkin-onnx", 1
+INPUT, OUTPUT = "images", "embeddings"
+
+_MOST_BYTES = 2**31 - 1  # protobuf's limit
+
+
+def as_bytes(model: onnx.ModelProto, spec: ModelSpec, facts: ModelFacts) -> bytes:
+    """The file's contents. What a user's own code needs is repeated under plain keys."""
+    plain = {"height": spec.size[0], "width": spec.size[1], "resize": spec.resize}
+    if facts.calibration:
+        plain["threshold"] = facts.calibration["threshold"]
+    metadata = describe(spec, facts, FORMAT, FORMAT_VERSION) | {k: str(v) for k, v in plain.items()}
+    onnx.helper.set_model_props(model, metadata)
+    content: bytes = model.SerializeToString()
+    return content
+
+
+def check_fits(model: ImageModel) -> None:
+    size = sum(tensor.nbytes for tensor in model.state_dict().values())
+    require(size < _MOST_BYTES, f"One ONNX file holds 2 GB, and this model has {size / 1e9:.1f}.")
+
+
+def save_onnx(path: Path, content: bytes) -> None:
+    make_folder(path.parent)
+    with replacing(path) as partial:
+        partial.write_bytes(content)
+
+
+def load_onnx(path: Path) -> tuple["OnnxModel", ModelFacts]:
+    """Open a file that nearkin wrote."""
+    try:
+        require(path.stat().st_size <= _MOST_BYTES, f"{path} is too large to be an ONNX file.")
+        content = path.read_bytes()
+        model = onnx.load_model_from_string(content)
+    except (OSError, DecodeError) as error:
+        raise InputError(f"{path} is damaged, or is not an ONNX file ({error}).") from error
+    metadata = {entry.key: entry.value for entry in model.metadata_props}
+    spec, facts = parse_description(path, metadata, FORMAT, FORMAT_VERSION)
+    is_whole = not any(tensor.external_data for tensor in model.graph.initializer)
+    require(is_whole, f"{path} keeps weights in other files, which nearkin's never do.")
+    try:
+        return OnnxModel(content, spec), facts
+    except Exception as error:  # onnxruntime's errors share no narrower base
+        raise InputError(f"{path} is damaged: onnxruntime cannot run it ({error}).") from error
+
+
+def open_session(content: bytes, *, optimise: bool = True, save_to: Path | None = None) -> Any:
+    """On the CPU, with PyTorch's number of threads. `save_to` gets the graph as it will run."""
+    options, levels = onnxruntime.SessionOptions(), onnxruntime.GraphOptimizationLevel
+    options.intra_op_num_threads, options.log_severity_level = torch.get_num_threads(), 4
+    if not optimise:
+        options.graph_optimization_level = levels.ORT_DISABLE_ALL
+    if save_to is not None:
+        options.optimized_model_filepath = str(save_to)
+    return onnxruntime.InferenceSession(content, options, ["CPUExecutionProvider"])
+
+
+class OnnxModel(ImageModel):
+    """Runs a file's contents in onnxruntime, wherever an embedder would do."""
+
+    def __init__(self, content: bytes, spec: ModelSpec) -> None:
+        super().__init__()
+        self.spec, self.session = spec, open_session(content)
+        self.dim = self(torch.zeros(1, 3, *spec.size)).shape[1]
+
+    def forward(self, images: Tensor) -> Tensor:
+        pixels = (images.permute(0, 2, 3, 1) * 255).round().to("cpu", torch.uint8).contiguous()
+        return torch.from_numpy(self.session.run([OUTPUT], {INPUT: pixels.numpy()})[0])

@@ -1,0 +1,71 @@
+"""From an embedder to an ONNX graph that takes uint8 images."""
+
+import copy
+import logging
+import warnings
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+
+import torch
+from torch import Tensor, nn
+
+from nearkin.data.augment import as_float
+from nearkin.errors import NearkinError
+from nearkin.exporting.graph import Graph
+from nearkin.exporting.onnx_file import INPUT, OUTPUT, check_fits
+from nearkin.models.embedder import Embedder
+from nearkin.progress import log
+
+_OPSET = 21  # the first with 4-bit integers
+
+
+class _FromPixels(nn.Module):
+    def __init__(self, embedder: Embedder, open_weights: Sequence[str]) -> None:
+        super().__init__()
+        self.embedder, self._open_weights = embedder, open_weights
+
+    def forward(self, images: Tensor, weights: list[Tensor]) -> Tensor:
+        given = dict(zip(self._open_weights, weights, strict=True))
+        vectors: Tensor = torch.func.functional_call(self.embedder, given, as_float(images))
+        return vectors
+
+
+def trace(embedder: Embedder, open_weights: Sequence[str] = ()) -> Graph:
+    """The named weights become inputs, so that the exporter folds nothing into them."""
+    check_fits(embedder)
+    log.info(f"Tracing {embedder.spec.backbone} for ONNX.")
+    plain = copy.deepcopy(embedder).to("cpu", memory_format=torch.contiguous_format)
+    images = torch.zeros(2, *embedder.spec.size, 3, dtype=torch.uint8)
+    weights = [plain.get_parameter(name).detach().clone() for name in open_weights]
+    try:
+        with _quiet():
+            program = torch.onnx.export(
+                _FromPixels(plain, open_weights).eval(),
+                (images, weights),
+                input_names=[INPUT, *open_weights],
+                output_names=[OUTPUT],
+                dynamic_shapes=({0: torch.export.Dim("batch")}, [None] * len(weights)),
+                opset_version=_OPSET,
+                dynamo=True,
+                verbose=False,
+            )
+    except torch.onnx.OnnxExporterError as error:
+        cause = str(error.__cause__ or error).strip().splitlines()[0]
+        raise NearkinError(f"PyTorch cannot export {embedder.spec.backbone}: {cause}") from error
+    assert program is not None
+    return Graph(program.model_proto)
+
+
+@contextmanager
+def _quiet() -> Iterator[None]:
+    """The exporter warns about its own internals."""
+    loggers = [logging.getLogger(name) for name in ("torch.onnx", "onnxscript", "onnx_ir")]
+    levels = [logger.level for logger in loggers]
+    try:
+        for logger in loggers:
+            logger.setLevel(logging.ERROR)
+        with warnings.catch_warnings(action="ignore"):
+            yield
+    finally:
+        for logger, level in zip(loggers, levels, strict=True):
+            logger.setLevel(level)

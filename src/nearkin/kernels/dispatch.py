@@ -1,0 +1,63 @@
+"""Whether a Triton kernel may stand in for the PyTorch path.
+
+NEARKIN_KERNELS=torch never uses one. NEARKIN_KERNELS=triton always does, unchecked, and on a CPU
+needs TRITON_INTERPRET=1. By default each is checked at its first use on a GPU.
+"""
+
+import os
+from collections.abc import Callable, Hashable, Iterable
+
+import torch
+from torch import Tensor
+
+from nearkin.errors import require_choice
+from nearkin.progress import log
+
+_TOLERANCES = {torch.float32: 1e-3, torch.float16: 1e-2, torch.bfloat16: 5e-2}
+
+_passed: set[Hashable] = set()
+_failed: set[Hashable] = set()
+
+
+def uses_triton(
+    name: str, device: torch.device, variant: Hashable, check: Callable[[], bool]
+) -> bool:
+    """`check` runs this variant of the kernel and the PyTorch path, and says whether they agree."""
+    mode = os.environ.get("NEARKIN_KERNELS") or "auto"
+    require_choice("NEARKIN_KERNELS", mode, ("auto", "torch", "triton"))
+    if mode != "auto":
+        return mode == "triton"
+    if not _has_triton_target(device) or (name, device) in _failed:
+        return False
+    if (name, device, variant) not in _passed:
+        try:
+            with torch.no_grad(), torch.autocast(device.type, enabled=False):
+                problem = None if check() else "disagrees with PyTorch"
+        except Exception as error:  # from importing, compiling or launching; they share no base
+            problem = f"cannot run ({type(error).__name__}: {str(error).strip()[-200:]})"
+        if problem:
+            log.warning(
+                f"The Triton kernel for {name} {problem}, so PyTorch takes over on {device}."
+            )
+            _failed.add((name, device))
+            return False
+        _passed.add((name, device, variant))
+    return True
+
+
+def _has_triton_target(device: torch.device) -> bool:
+    return device.type == "cuda"
+
+
+def agree(found: Iterable[Tensor], expected: Iterable[Tensor], dtype: torch.dtype) -> bool:
+    """Whether results differ by no more than products in this precision explain."""
+    return all(
+        bool((ours - theirs).norm() <= _TOLERANCES[dtype] * theirs.norm())
+        for ours, theirs in zip(found, expected, strict=True)
+    )
+
+
+def samples(device: torch.device, *shapes: tuple[int, ...]) -> list[Tensor]:
+    """Fixed random tensors to check a kernel on. They leave the global generator alone."""
+    source = torch.Generator().manual_seed(0)
+    return [torch.randn(shape, generator=source).to(device) for shape in shapes]

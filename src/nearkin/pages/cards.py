@@ -1,0 +1,45 @@
+"""One image as the templates show it."""
+
+import io
+from pathlib import Path
+from typing import Any
+
+from PIL import Image
+
+from nearkin.data.catalog import Catalog
+from nearkin.data.decoding import Unreadable, as_viewed, open_image
+from nearkin.pages.rendering import data_url
+
+Card = dict[str, Any]
+
+MOST_CARDS = 400  # on a page, which with the limits below stays under 5 MB
+
+_SIDE, _MOST_BYTES, _LONGEST_TEXT = 112, 6500, 160
+
+
+def card(catalog: Catalog, index: int, title: str = "", mark: str = "") -> Card:
+    """`mark` is "query", "right", "wrong", "match", "unknown" or ""."""
+    path, label = (shortened(column[index]) for column in (catalog.paths, catalog.labels))
+    picture = _thumbnail(catalog.file(index))
+    return {"path": path, "label": label, "picture": picture, "title": title, "mark": mark}
+
+
+def shortened(text: str) -> str:
+    return text if len(text) <= _LONGEST_TEXT else f"…{text[-_LONGEST_TEXT:]}"
+
+
+def _thumbnail(file: Path) -> str | None:
+    """A data URL, or None if the image has gone since it was embedded."""
+    try:
+        with open_image(file) as image:
+            image.draft("RGB", (_SIDE, _SIDE))
+            small = as_viewed(image)
+    except Unreadable:
+        return None
+    small.thumbnail((_SIDE, _SIDE), Image.Resampling.LANCZOS)
+    small.info.clear()  # comments in the original are not for the page's readers
+    for quality in (80, 55, 25):
+        small.save(buffer := io.BytesIO(), "JPEG", quality=quality)
+        if buffer.tell() <= _MOST_BYTES:
+            break
+    return data_url("image/jpeg", buffer.getvalue())

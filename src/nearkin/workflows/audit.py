@@ -1,0 +1,150 @@
+"""Look for what is wrong with a data set."""
+
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+
+from nearkin.auditing.copies import CANDIDATES, find_duplicates, find_leaks, thumbnails
+from nearkin.auditing.findings import Findings
+from nearkin.auditing.labels import find_mislabelled, find_same_identity
+from nearkin.data.catalog import Catalog
+from nearkin.data.columns import MISSING
+from nearkin.data.csv_files import write_csv
+from nearkin.data.images import Size
+from nearkin.data.shards import file_size
+from nearkin.data.skipped import skipped_rows, write_skipped
+from nearkin.data.sources import read_catalog
+from nearkin.errors import require
+from nearkin.files import PathLike, check_output_folder, has_format, make_folder, write_json
+from nearkin.inference.model import Model, load
+from nearkin.inference.passes import embed_batches, inference_images
+from nearkin.metrics.health import nearest_others
+from nearkin.pages.audit_page import write_audit_page
+from nearkin.progress import progress
+from nearkin.settings.values import ColumnNames
+
+FORMAT, FORMAT_VERSION = "nearkin-audit", 1
+
+_SUMMARY_FILE = "audit.json"
+_NOUNS = {
+    "mislabelled": ("likely wrong label", "likely wrong labels"),
+    "same_identity": ("identity under two labels", "identities under two labels"),
+    "duplicate": ("duplicate", "duplicates"),
+    "leak": ("leak", "leaks"),
+}
+
+
+class Examined(NamedTuple):
+    """The readable images of a set, their embeddings and their uint8 thumbnails."""
+
+    catalog: Catalog
+    vectors: Tensor
+    small: Tensor
+
+
+def audit(
+    model: PathLike,
+    data: PathLike,
+    out: PathLike,
+    *,
+    against: PathLike | None = None,
+    columns: ColumnNames = None,
+    size: int | str | Size | None = None,
+    device: str = "auto",
+) -> dict[str, Any]:
+    """Write `findings.csv` and `report.html` to `out`; return the `counts` of each kind of finding.
+
+    With `against`, it also looks for copies of `data`'s images there. It changes none of them.
+    """
+    folder = Path(out)
+    check_output_folder(folder, "an audit", has_format(folder / _SUMMARY_FILE, FORMAT))
+    require(
+        against is None or Path(against).resolve() != Path(data).resolve(),
+        "--against names DATA itself. Leave it out: copies within a set are found anyway.",
+    )
+    catalogs = [read_catalog(path, columns=columns) for path in (data, against) if path is not None]
+    loaded = load(model, size=size, device=device)
+    ours, *theirs = (_examine(loaded, catalog) for catalog in catalogs)
+    found = find_all(ours, loaded.module.device)
+    if theirs:
+        found["leak"] = find_leaks(ours.vectors, ours.small, theirs[0].vectors, theirs[0].small)
+
+    other = theirs[0].catalog if theirs else ours.catalog
+    lists = [catalog.skipped for catalog in catalogs]
+    counts = {kind: len(findings.scores) for kind, findings in found.items()}
+    summary = {
+        "format": FORMAT,
+        "format_version": FORMAT_VERSION,
+        "images": len(ours.catalog),
+        "classes": ours.catalog.num_classes,
+        "skipped": len(skipped_rows(lists)),
+        "counts": counts,
+        "verdict": _verdict(counts, ours.catalog),
+    }
+    make_folder(folder)
+    write_json(folder / _SUMMARY_FILE, summary)
+    write_csv(
+        folder / "findings.csv",
+        ("kind", "path", "other", "score"),
+        _rows(found, ours.catalog, other),
+    )
+    write_skipped(folder, lists)
+    write_audit_page(
+        folder / "report.html", str(data), summary, found, ours.catalog, ours.vectors, other
+    )
+    return {**summary, "out": str(folder)}
+
+
+def find_all(examined: Examined, device: torch.device) -> dict[str, Findings]:
+    """Every kind of finding within one set."""
+    catalog, vectors, small = examined
+    with progress("Finding neighbours", len(catalog)) as advance:
+        neighbors = nearest_others(vectors.to(device), CANDIDATES, advance=advance).cpu()
+    labels = torch.from_numpy(catalog.labels.codes).long()
+    mislabelled = find_mislabelled(vectors, labels, neighbors)
+    # Of two copies, the larger file has most likely lost less.
+    precedence = -torch.tensor([file_size(catalog.file(row)) for row in range(len(catalog))])
+    return {
+        "mislabelled": mislabelled,
+        "same_identity": find_same_identity(
+            vectors, labels.index_fill(0, mislabelled.subjects, MISSING)
+        ),
+        "duplicate": find_duplicates(small, neighbors, precedence),
+    }
+
+
+def _examine(model: Model, catalog: Catalog) -> Examined:
+    def both(images: Tensor) -> Tensor:
+        return torch.cat([model.module(images), thumbnails(images)], dim=1)
+
+    images, vectors, small = inference_images(catalog, model.module.spec), [], []
+    for batch in embed_batches(model.module, images, range(len(catalog)), both):
+        vectors.append(batch[:, : model.dim].clone())
+        small.append(batch[:, model.dim :].to(torch.uint8))
+    rows = catalog.readable_rows()
+    return Examined(catalog.take(rows), torch.cat(vectors)[rows], torch.cat(small)[rows])
+
+
+def _rows(
+    found: dict[str, Findings], catalog: Catalog, other: Catalog
+) -> Iterator[tuple[Any, ...]]:
+    paths, labels = catalog.paths, catalog.labels.names
+    names: dict[str, Any] = {
+        "mislabelled": (paths, labels),
+        "same_identity": (labels, labels),
+        "duplicate": (paths, paths),
+        "leak": (paths, other.paths),
+    }
+    for kind, findings in found.items():
+        for first, second, score in zip(*(part.tolist() for part in findings), strict=True):
+            yield kind, names[kind][0][first], names[kind][1][second], round(score, 4)
+
+
+def _verdict(counts: dict[str, int], catalog: Catalog) -> str:
+    parts = [f"{count:,} {_NOUNS[kind][count > 1]}" for kind, count in counts.items() if count]
+    listed = " and ".join(filter(None, [", ".join(parts[:-1]), *parts[-1:]])) or "nothing suspect"
+    unchecked = " With no classes, labels were not checked." * (catalog.num_classes < 2)
+    return f"Found {listed} among {len(catalog):,} images.{unchecked}"

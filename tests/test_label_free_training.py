@@ -1,0 +1,170 @@
+import json
+
+import pytest
+import safetensors.torch
+import torch
+
+import nearkin
+from helpers import TINY, losses, on_ranks, relative_error, training_lines
+from nearkin import InputError
+from nearkin.clustering.points import gathered
+from nearkin.data.sources import read_catalog
+from nearkin.data.tables import write_table
+from nearkin.methods import METHODS
+from nearkin.settings.layers import read_config, requested_settings
+from nearkin.settings.train import LABEL_FREE, TrainSettings
+from nearkin.training.checkpoints import Checkpoint, list_checkpoints, save_checkpoint
+from nearkin.training.stepping import Stepper
+from nearkin.workflows.train import plan_new_run
+
+CPU = torch.device("cpu")
+SMALL = {**TINY, "projector": "64-32", "local_projector": "16-8"}
+CASES = {
+    "cluster": {"method": "cluster", "sample_rate": 0.5},
+    "deepcluster": {"method": "deepcluster", "small_views": 2, "size": 48},
+    "vicreg": {"method": "vicreg", "neighbors": 3, "probe": True},
+    "vicregl": {"method": "vicregl", "size": 64, "small_views": 1, "augment": "photos"},
+    "vicregl on a ViT, with an idle rank": {
+        "method": "vicregl",
+        "backbone": "test_vit",
+        "batch_size": 2,
+    },
+}
+
+
+def relabelled(beetles, path, label_of):
+    records = read_catalog(beetles)
+    write_table(
+        path, (r._replace(path=str(beetles / r.path), label=label_of(r.label)) for r in records)
+    )
+    return path
+
+
+@pytest.fixture(scope="module")
+def unlabelled(beetles, tmp_path_factory):
+    return relabelled(beetles, tmp_path_factory.mktemp("flat") / "t.csv", lambda _: "")
+
+
+def last_tensors(run):
+    return Checkpoint.open(list_checkpoints(run / "checkpoints")[0]).read_shared()
+
+
+def first_gradients(data, folder):
+    """One process clusters and saves that; any later call starts from what it saved."""
+    results = {}
+    for name, options in CASES.items():
+        settings = TrainSettings(**requested_settings(SMALL | options | {"holdout": 0, "steps": 9}))
+        plan = plan_new_run([data], settings, CPU)
+        method = METHODS[settings.method](plan.embedder, plan.split.training, plan.settings, 0)
+        stepper = Stepper(method, plan.settings, CPU)
+        if saved := list_checkpoints(folder / name):
+            stepper.state.restore(Checkpoint.open(saved[0]), method.before_restore)
+        else:
+            method.initialize()
+            method.before_round(0)
+            save_checkpoint(folder / name, 0, stepper.state.shared(), stepper.state.shards(), {})
+        loss = stepper.accumulate_gradients([method.load(0, method.images_for(0))])["loss"]
+        trained = [p.grad.flatten() for p in method.network.parameters() if p.grad is not None]
+        results[name] = [torch.tensor(loss), torch.cat(trained)]
+        if name == "cluster":
+            results[name].append(gathered(method.head.centers.grad.to_dense()))
+        if name == "deepcluster":
+            results[name].append(gathered(method.bank))
+    return results
+
+
+def test_gradients_agree_on_any_number_of_processes(beetles, tmp_path):
+    alone = first_gradients(beetles, tmp_path)
+    for processes in (2, 3):
+        for results in on_ranks(processes, first_gradients, beetles, tmp_path):
+            for name, expected in alone.items():
+                errors = map(relative_error, results[name], expected)
+                assert max(errors) < 1e-3, (name, processes)
+
+
+def train_each(data, folder):
+    return [
+        nearkin.train(data, folder / name, **SMALL, method=name, steps=4, rounds=2, **options)
+        for name, options in (("cluster", {}), ("deepcluster", {}), ("vicreg", {"neighbors": 2}))
+    ]
+
+
+def test_rounds_run_on_several_processes(unlabelled, tmp_path):
+    for summary in on_ranks(2, train_each, unlabelled, tmp_path)[0]:
+        assert summary["finished"]
+        assert summary["health"]["effective_rank"] > 2
+
+
+def test_a_flat_folder_just_trains(unlabelled, beetles, tmp_path, messages):
+    summary = nearkin.train(unlabelled, tmp_path, **SMALL, epochs=25, lr=5e-3)
+    assert any("Chose --method vicreg: there are no classes" in message for message in messages)
+    assert "quality was not measured" in summary["verdict"]
+    assert not summary["collapsed"]
+    assert nearkin.load(tmp_path).threshold is None
+    assert nearkin.load(tmp_path).dim == SMALL["dim"]
+    assert "Clusters" in (tmp_path / "report.html").read_text()
+    nearkin.train(unlabelled, tmp_path / "start", **SMALL, steps=1, lr=1e-9)
+    before, after = (
+        nearkin.evaluate(run, beetles)["map"] for run in (tmp_path / "start", tmp_path)
+    )
+    assert after > before + 0.05
+
+
+@pytest.mark.parametrize("method", LABEL_FREE)
+def test_a_named_method_never_trains_on_labels(method, beetles, unlabelled, tmp_path):
+    options = {**SMALL, "method": method, "steps": 4, "rounds": 1, "log_every": 1}
+    nearkin.train(beetles, tmp_path / "with", **options, holdout=0, probe=True)
+    summary = nearkin.train(unlabelled, tmp_path / "without", **options, validate=beetles)
+    assert losses(tmp_path / "with") == losses(tmp_path / "without")
+    assert training_lines(tmp_path / "with")[-1]["probe_top5"] > 0
+    assert summary["after"]["map"] >= summary["before"]["map"]
+
+
+def test_partly_labelled_data(beetles, tmp_path, messages):
+    table = relabelled(beetles, tmp_path / "t.csv", lambda label: label * (label < "beetle-0010"))
+    nearkin.train(table, tmp_path / "run", **SMALL, steps=8, holdout=0)
+    assert "Chose --method cluster: only 25% of the images have a label." in messages
+    labels = last_tensors(tmp_path / "run")["labels"]
+    assert labels[:60].tolist() == [row // 6 for row in range(60)]
+    assert labels[60:].max() > 10
+    lines = map(json.loads, (tmp_path / "run/metrics.jsonl").read_text().splitlines())
+    unassigned = [line["round"]["unassigned_share"] for line in lines if "round" in line]
+    assert unassigned[0] == 0.75 > 0.1 > unassigned[-1]
+
+
+def test_the_saved_model_blends_and_whitens(trained, unlabelled, tmp_path):
+    nearkin.train(unlabelled, tmp_path, weights=trained, steps=3, projector=16, whitening=1)
+    assert read_config(tmp_path / "config.toml")["blend"] == 0.5
+    start, saved = (
+        safetensors.torch.load_file(r / "model.safetensors") for r in (trained, tmp_path)
+    )
+    key = "backbone.conv1.0.weight"
+    moved = last_tensors(tmp_path)[f"network.embedder.{key}"] - start[key]
+    assert relative_error(saved[key] - start[key], moved / 2) < 1e-2
+    assert saved.keys() == start.keys()  # no projector
+    vectors = nearkin.load(tmp_path).embed([r.path for r in read_catalog(unlabelled)])
+    spreads = torch.linalg.svdvals(torch.from_numpy(vectors))
+    assert spreads[0] < 2.5 * spreads[-1]
+
+
+def test_a_forced_collapse_is_reported(trained, unlabelled, tmp_path, messages):
+    options = {"variance_weight": 0, "covariance_weight": 0, "weight_decay": 30, "lr": 0.03}
+    summary = nearkin.train(
+        unlabelled, tmp_path, weights=trained, steps=40, projector=16, **options
+    )
+    assert summary["collapsed"]
+    assert summary["verdict"].startswith("Training collapsed")
+    assert any("have collapsed" in message for message in messages)
+
+
+def test_a_graph_without_clusters(unlabelled, tmp_path):
+    with pytest.raises(InputError, match=r"fewer than two clusters\. Change --graph-eps"):
+        nearkin.train(
+            unlabelled, tmp_path, **SMALL, method="cluster", clustering="graph", graph_eps=1e-4
+        )
+
+
+def test_the_rate_scales_with_the_batch(unlabelled, tmp_path):
+    options = {"optimizer": "lars", "base_lr": 0.8, "accumulate": 2, "warmup": 0}
+    nearkin.train(unlabelled, tmp_path, **SMALL, **options, steps=1)
+    assert training_lines(tmp_path)[0]["lr"] == pytest.approx(0.8 * 64 / 256)

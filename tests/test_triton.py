@@ -1,0 +1,57 @@
+import json
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+import torch
+
+import nearkin
+
+pytest.importorskip("triton")
+
+HERE = Path(__file__).parent
+INTERPRETED = {} if torch.cuda.is_available() else {"TRITON_INTERPRET": "1"}
+
+
+def run(*arguments, **variables):
+    command = [sys.executable, *map(str, arguments)]
+    ran = subprocess.run(command, env=os.environ | variables, capture_output=True, text=True)
+    assert ran.returncode == 0, ran.stderr
+    return ran.stderr
+
+
+def test_triton_kernels_match_float64():
+    run(HERE / "triton_cases.py", "interpret", NEARKIN_KERNELS="triton", **INTERPRETED)
+
+
+def test_triton_kernels_check_themselves_and_fall_back():
+    warnings = run(HERE / "triton_cases.py", "self_checks", NEARKIN_KERNELS="auto", **INTERPRETED)
+    assert warnings.count("nearest rows disagrees with PyTorch") == 1
+    assert warnings.count("row updates cannot run") == 1
+
+
+def test_triton_kernels_compile_within_shared_memory(tmp_path):
+    cases = HERE / "triton_cases.py"
+    run(cases, "compile_for_gpus", TRITON_INTERPRET="0", TRITON_CACHE_DIR=str(tmp_path))
+
+
+def test_the_triton_switch_is_checked(monkeypatch):
+    monkeypatch.setenv("NEARKIN_KERNELS", "fast")
+    with pytest.raises(nearkin.InputError, match="NEARKIN_KERNELS must be one of"):
+        nearkin.MarginSoftmax(5, 4)(torch.ones(2, 4), torch.arange(2))
+
+
+def test_the_triton_benchmark_needs_few_packages(tmp_path):
+    absent = ["matplotlib", "onnx", "onnxruntime", "openpyxl", "psutil", "pyarrow", "tomli_w"]
+    program = (
+        f"import runpy, sys; sys.modules |= dict.fromkeys({absent}); del sys.argv[0]\n"
+        f"sys.path.insert(0, {str(HERE.parent / 'benchmarks')!r})\n"
+        "runpy.run_path(sys.argv[0], run_name='__main__')"
+    )
+    run("-c", program, HERE.parent / "benchmarks/gpu.py", "--toy", "--out", tmp_path / "gpu.json")
+    results = json.loads((tmp_path / "gpu.json").read_text())
+    assert results["failed"] == []
+    assert results["head_step"]["speed_up"] > 0
+    assert len(results["methods"]) == 5
