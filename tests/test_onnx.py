@@ -125,9 +125,8 @@ def test_zero_and_negative_norm_scales_fold(trained, files):
     content = int8_model(plain, layers, pixels).SerializeToString()
     assert (OnnxModel(content, model.spec)(images) * model(images)).sum(1).min() > 0.99
     assert max(layer["values"] for layer in read_layers(content)) <= 16
-    assert "BatchNormalization" not in {
-        n.op_type for n in onnx.load_from_string(content).graph.node[20:]
-    }
+    operators = [node.op_type for node in onnx.load_from_string(content).graph.node]
+    assert operators.count("BatchNormalization") == 1  # the neck's first, which follows no layer
     assert not any("Conv" in name for name in float_operators(content))
 
 

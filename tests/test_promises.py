@@ -38,8 +38,9 @@ def public_surface():
                     position = (
                         f"{place}: " if argument.kind is argument.POSITIONAL_OR_KEYWORD else ""
                     )
+                    plain = argument.replace(annotation=argument.empty)
                     if argument.name != "self":
-                        yield f"{name}{member}({position}{argument.replace(annotation=argument.empty)})"
+                        yield f"{name}{member}({position}{plain})"
     for command, parser in build_parser()._subparsers._group_actions[0].choices.items():
         for action in parser._actions:
             choices = action.choices or [

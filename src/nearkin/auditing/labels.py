@@ -71,7 +71,7 @@ def find_same_identity(vectors: Tensor, labels: Tensor) -> Findings:
         [_mixing(*(vectors[members[c][:_MOST_MIXED]] for c in pair)) for pair in pairs.tolist()]
     )
     kept = mixing >= _LEAST_MIXING
-    return Findings.ranked(*pairs[kept].T, (likeness * mixing.sqrt())[kept])
+    return Findings.ranked(pairs[kept, 0], pairs[kept, 1], (likeness * mixing.sqrt())[kept])
 
 
 def _mixing(first: Tensor, second: Tensor) -> float:

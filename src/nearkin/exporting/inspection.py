@@ -18,8 +18,10 @@ from nearkin.exporting.onnx_file import INPUT, open_session
 
 _TIMED_SECONDS, _TIMED_BATCH = 1.0, 32
 # These run on integers, convert, or only move values about.
-_NOT_FLOAT = ("Q", "Dequantize", "MatMulInteger", "Nhwc", "Cast", "Transpose", "Reshape", "Shape")
-_NOT_FLOAT += ("Concat", "Slice", "Split", "Gather", "Squeeze", "Unsqueeze", "Expand", "Flatten")
+_NOT_FLOAT = (
+    *("Q", "Dequantize", "MatMulInteger", "Nhwc", "Cast", "Transpose", "Reshape", "Shape"),
+    *("Concat", "Slice", "Split", "Gather", "Squeeze", "Unsqueeze", "Expand", "Flatten"),
+)
 
 
 def read_layers(content: bytes) -> list[dict[str, Any]]:

@@ -77,7 +77,7 @@ class RowOptimizer(torch.optim.Optimizer):
             return agree(results[0], results[1], torch.float32)
 
         is_covered = table.dtype == torch.float32 and table.is_contiguous()
-        variant = type(self), table.shape[1:], len(self.state[table])
+        variant = self._kernel, table[0].numel(), len(self.state[table])
         return is_covered and uses_triton("row updates", table.device, variant, check)
 
     def _tiled_update(

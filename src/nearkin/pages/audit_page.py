@@ -42,7 +42,7 @@ def write_audit_page(
                 *members(second, vector, 3, "Likelier"),
             ]
         if kind == "same_identity":
-            mean = vectors[np.isin(catalog.labels.codes, (first, second))].mean(0)
+            mean = vectors[np.flatnonzero(np.isin(catalog.labels.codes, (first, second)))].mean(0)
             cards = [*members(first, mean, 3, "First"), *members(second, mean, 3, "Second")]
             return f"{name(first)} and {name(second)}", cards
         source = other if kind == "leak" else catalog

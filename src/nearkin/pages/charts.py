@@ -23,8 +23,9 @@ def line_chart(series: Mapping[str, tuple[Sequence[float], Sequence[float]]]) ->
     return _as_url(axes)
 
 
-def score_chart(genuine: Sequence[int], impostor: Sequence[int], threshold: float | None) -> str:
-    """Histograms of cosines from −1 to 1, each scaled to its own total."""
+def score_chart(histograms: Sequence[Sequence[int]], threshold: float | None) -> str:
+    """Genuine and impostor cosines from −1 to 1, each scaled to its own total."""
+    genuine, impostor = histograms
     axes, edges = _axes(), np.linspace(-1, 1, len(genuine) + 1)
     for name, counts, colour in (("different", impostor, _RED), ("same", genuine, _GREEN)):
         shares = np.divide(counts, max(1, sum(counts)))

@@ -52,7 +52,7 @@ def save_training_examples(
 
 def _whole_classes(catalog: Catalog, images: int, classes: int) -> Any:
     """Rows spread over the first classes, so that most have a match; any rows without labels."""
-    enough = np.searchsorted(catalog.labels.counts().cumsum(), images) + 1
+    enough = int(np.searchsorted(catalog.labels.counts().cumsum(), images)) + 1
     rows = np.flatnonzero(catalog.labels.codes < min(classes, max(enough, _CLASSES)))
     return rows[np.linspace(0, len(rows) - 1, min(images, len(rows))).round().astype(int)]
 

@@ -50,7 +50,7 @@ def write_report(run: RunFolder) -> None:
         stages=_stages(record, lines),
         curves=_curves(lines),
         examples=examples,
-        scores=score_chart(*examples["scores"], threshold) if "scores" in examples else None,
+        scores=score_chart(examples["scores"], threshold) if "scores" in examples else None,
         map=map_chart(*examples["map"]) if "map" in examples else None,
         seconds=dict(seconds.most_common()),
         has_skipped=(run.path / SKIPPED_FILE).exists(),
