@@ -13,6 +13,10 @@ from nearkin.data.synthetic import write_beetles
 settings.register_profile("quick", derandomize=True, max_examples=40, deadline=None, database=None)
 settings.load_profile("quick")
 
+# The tests start more processes than most machines have GPUs. Only test_triton.py uses one.
+os.environ.setdefault("NEARKIN_TEST_GPU", os.environ.get("CUDA_VISIBLE_DEVICES", "0"))
+os.environ["CUDA_VISIBLE_DEVICES"] = ""
+
 # Processes that a test starts import its module.
 os.environ["PYTHONPATH"] = os.pathsep.join(
     filter(None, [str(Path(__file__).parent), os.environ.get("PYTHONPATH")])

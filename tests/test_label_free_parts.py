@@ -2,7 +2,8 @@ import numpy as np
 import pytest
 import torch
 from sklearn.cluster import DBSCAN
-from sklearn.metrics import adjusted_rand_score
+from sklearn.linear_model import Ridge
+from sklearn.metrics import adjusted_rand_score, top_k_accuracy_score
 
 import nearkin
 import oracles
@@ -12,9 +13,12 @@ from nearkin.clustering.graph import graph_clusters
 from nearkin.clustering.pseudo_labels import as_classes, kmeans_labels
 from nearkin.data import colours
 from nearkin.data.augment import STRONG_PRESETS, Augmentation
+from nearkin.data.columns import Category
 from nearkin.losses.probe import probe_loss
 from nearkin.metrics.health import effective_rank, nearest_others
+from nearkin.metrics.probe import linear_probe
 from nearkin.metrics.reranking import neighborhood_weights
+from nearkin.seeds import generator
 
 
 def normal(*shapes):
@@ -162,6 +166,21 @@ def test_unlabelled_images_join_known_classes_or_form_new_ones():
     known = np.array([1, 1, 1, -1, 1, -1, -1, 0, -1, -1, -1])
     # Cluster 1 has only a stray of class 1, cluster 2 holds all of class 0, and 3 is one image.
     assert as_classes(clusters, known).tolist() == [1, 1, 1, 1, 1, 2, 2, 0, 0, -1, -1]
+
+
+def test_the_validation_probe_is_ridge_regression():
+    points, labels = (
+        groups(12, 10, 1.2),
+        Category(np.arange(120, dtype=np.int32) // 10, np.arange(12)),
+    )
+    fitted = labels.shuffled_places(generator("probe")) % 2 == 0
+    ridge = Ridge(0.1 * 60 / 16, fit_intercept=False).fit(
+        points[fitted], np.eye(12)[labels.codes[fitted]]
+    )
+    scores = ridge.predict(points[~fitted])
+    expected = {f"top{k}": top_k_accuracy_score(labels.codes[~fitted], scores, k=k) for k in (1, 5)}
+    assert linear_probe(points, labels) == pytest.approx(expected)
+    assert 0.3 < expected["top1"] < expected["top5"]
 
 
 def test_health_figures():

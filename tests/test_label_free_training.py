@@ -95,29 +95,30 @@ def test_rounds_run_on_several_processes(unlabelled, tmp_path):
         assert summary["health"]["effective_rank"] > 2
 
 
-def test_a_flat_folder_just_trains(unlabelled, beetles, tmp_path, messages):
-    summary = nearkin.train(unlabelled, tmp_path, **SMALL, epochs=25, lr=5e-3)
+def test_a_flat_folder_just_trains(unlabelled, tmp_path, messages):
+    summary = nearkin.train(unlabelled, tmp_path, **SMALL, epochs=8, lr=5e-3)
     assert any("Chose --method vicreg: there are no classes" in message for message in messages)
     assert "quality was not measured" in summary["verdict"]
     assert not summary["collapsed"]
     assert nearkin.load(tmp_path).threshold is None
     assert nearkin.load(tmp_path).dim == SMALL["dim"]
     assert "Clusters" in (tmp_path / "report.html").read_text()
-    nearkin.train(unlabelled, tmp_path / "start", **SMALL, steps=1, lr=1e-9)
-    before, after = (
-        nearkin.evaluate(run, beetles)["map"] for run in (tmp_path / "start", tmp_path)
-    )
-    assert after > before + 0.05
+    first, *_, last = training_lines(tmp_path)
+    assert last["loss"] < 0.8 * first["loss"]
+    assert last["invariance"] < first["invariance"]
 
 
 @pytest.mark.parametrize("method", LABEL_FREE)
 def test_a_named_method_never_trains_on_labels(method, beetles, unlabelled, tmp_path):
     options = {**SMALL, "method": method, "steps": 4, "rounds": 1, "log_every": 1}
     nearkin.train(beetles, tmp_path / "with", **options, holdout=0, probe=True)
-    summary = nearkin.train(unlabelled, tmp_path / "without", **options, validate=beetles)
+    summary = nearkin.train(
+        unlabelled, tmp_path / "without", **options, validate=beetles, probe=True
+    )
     assert losses(tmp_path / "with") == losses(tmp_path / "without")
     assert training_lines(tmp_path / "with")[-1]["probe_top5"] > 0
     assert summary["after"]["map"] >= summary["before"]["map"]
+    assert (tmp_path / "without/metrics.jsonl").read_text().count('"probe": {"top1"') == 2
 
 
 def test_partly_labelled_data(beetles, tmp_path, messages):

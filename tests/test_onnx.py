@@ -95,7 +95,13 @@ def test_compression_resumes_in_any_stage(compressed, trained, beetles, tmp_path
 
 
 def test_on_two_processes_without_labels_and_with_a_layer_left_out(trained, beetles, tmp_path):
-    options = {"steps": 4, "batch_size": 5, "skip": "backbone.conv1", "per_channel": True}
+    options = {
+        "sparsity": 0.1,
+        "steps": 6,
+        "batch_size": 5,
+        "skip": "backbone.conv1",
+        "per_channel": True,
+    }
     summary = nearkin.compress(trained, beetles / "beetle-0000", tmp_path, **options, processes=2)
     assert "of the original's nearest neighbours" in summary["verdict"]
     assert summary["compression"]["agreement"]["cosine_to_original"] > 0.97

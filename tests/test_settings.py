@@ -22,6 +22,11 @@ def test_a_written_config_gives_the_same_settings(recipe, encoding, tmp_path):
     assert TrainSettings(**read_config(tmp_path / "c.toml")) == settings
 
 
+def test_pasted_spaces(tmp_path):
+    (tmp_path / "c.toml").write_text('lr\xa0=\xa00.5\nvalidate = "a\xa0b"', "utf-8")
+    assert read_config(tmp_path / "c.toml") == {"lr": 0.5, "validate": "a\xa0b"}
+
+
 @pytest.mark.parametrize(
     ("content", "message"),
     [

@@ -89,6 +89,11 @@ def test_naming_columns(tmp_path, messages):
     assert "If one of species holds labels" in messages[-1]
 
 
+def test_a_pasted_table(tmp_path):
+    content = "```\npath,label\na.png,barn owl\nb.png,barn\xa0owl\n```\n".encode()
+    assert labels(tmp_path, content) == ["barn owl"] * 2
+
+
 def test_the_size_limit(tmp_path, monkeypatch):
     monkeypatch.setattr(tables, "MOST_TABLE_BYTES", 9)
     with pytest.raises(InputError, match="over the limit"):

@@ -12,22 +12,22 @@ import nearkin
 pytest.importorskip("triton")
 
 HERE = Path(__file__).parent
-INTERPRETED = {} if torch.cuda.is_available() else {"TRITON_INTERPRET": "1"}
 
 
 def run(*arguments, **variables):
     command = [sys.executable, *map(str, arguments)]
+    variables["CUDA_VISIBLE_DEVICES"] = os.environ["NEARKIN_TEST_GPU"]
     ran = subprocess.run(command, env=os.environ | variables, capture_output=True, text=True)
     assert ran.returncode == 0, ran.stderr
     return ran.stderr
 
 
 def test_triton_kernels_match_float64():
-    run(HERE / "triton_cases.py", "interpret", NEARKIN_KERNELS="triton", **INTERPRETED)
+    run(HERE / "triton_cases.py", "interpret", NEARKIN_KERNELS="triton")
 
 
 def test_triton_kernels_check_themselves_and_fall_back():
-    warnings = run(HERE / "triton_cases.py", "self_checks", NEARKIN_KERNELS="auto", **INTERPRETED)
+    warnings = run(HERE / "triton_cases.py", "self_checks", NEARKIN_KERNELS="auto")
     assert warnings.count("nearest rows disagrees with PyTorch") == 1
     assert warnings.count("row updates cannot run") == 1
 

@@ -1,5 +1,6 @@
 """What test_triton.py runs in processes of their own: Triton reads its mode when it is imported."""
 
+import os
 import sys
 
 import torch
@@ -149,5 +150,6 @@ def compile_for_gpus():
 
 
 if __name__ == "__main__":
+    os.environ.setdefault("TRITON_INTERPRET", str(int(DEVICE.type == "cpu")))
     torch.manual_seed(0)
     globals()[sys.argv[1]]()

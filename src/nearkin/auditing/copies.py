@@ -31,8 +31,13 @@ def thumbnails(images: Tensor) -> Tensor:
 def likeness(first: Tensor, second: Tensor) -> Tensor:
     """1 − the thumbnails' difference as a share of their contrast, along the last axis."""
     first, second = first.float(), second.float()
-    contrast = ((first + second) / 2).std(-1).clamp_min(_LEAST_CONTRAST)
-    return 1 - (first - second).square().mean(-1).sqrt() / contrast
+    middle = (first + second) / 2
+    contrast = _size(middle - middle.mean(-1, keepdim=True)).clamp_min(_LEAST_CONTRAST)
+    return 1 - _size(first - second) / contrast
+
+
+def _size(values: Tensor) -> Tensor:
+    return values.square().mean(-1).sqrt()
 
 
 def find_duplicates(small: Tensor, neighbors: Tensor, precedence: Tensor) -> Findings:

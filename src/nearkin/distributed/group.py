@@ -19,7 +19,8 @@ def under_torchrun() -> bool:
 def choose_device(name: str = "auto") -> torch.device:
     """The device for this process: its own GPU if there is one to use, or the CPU."""
     require_choice("device", name, ("auto", "cpu", "cuda"))
-    if name == "cpu" or (name == "auto" and not torch.cuda.is_available()):
+    joined_on_cpus = dist.is_initialized() and dist.get_backend() == "gloo"
+    if name == "cpu" or (name == "auto" and (joined_on_cpus or not torch.cuda.is_available())):
         return torch.device("cpu")
     require(torch.cuda.is_available(), "PyTorch sees no CUDA device. Use --device cpu.")
     index, count = int(os.environ.get("LOCAL_RANK", "0")), torch.cuda.device_count()

@@ -45,12 +45,13 @@ class LabelFree(Method):
     ) -> None:
         super().__init__()
         self.catalog, self.settings, self.tables = catalog, settings, {}
+        probes = settings.probe and 2 <= catalog.num_classes <= _MOST_PROBED_CLASSES
         require(
-            not settings.probe or 2 <= catalog.num_classes <= _MOST_PROBED_CLASSES,
-            f"--probe needs from 2 to {_MOST_PROBED_CLASSES:,} labelled classes to train on; there "
-            f"are {catalog.num_classes:,}.",
+            probes or settings.validate or not settings.probe,
+            f"--probe needs --validate, or from 2 to {_MOST_PROBED_CLASSES:,} labelled classes to "
+            f"train on; there are {catalog.num_classes:,}.",
         )
-        self.network = ViewNetwork(embedder, catalog.num_classes if settings.probe else 0)
+        self.network = ViewNetwork(embedder, catalog.num_classes if probes else 0)
         self.sampler = components.create_sampler(settings, catalog)
         self._augment = components.create_augmentation(settings)
         size = self._augment.source_size(embedder.spec.size)
@@ -87,7 +88,7 @@ class LabelFree(Method):
         views, indices = self.views(batch), batch.indices[: len(self.sampler.places)]
         projections, logits, *cells = forward(*(view.images for view in views))
         loss, figures = self.objective(indices, views, projections, cells)
-        if self.settings.probe:
+        if self.network.probe is not None:
             labels = torch.from_numpy(self.catalog.labels.codes[indices]).to(logits.device).long()
             probed, top1, top5 = probe_loss(logits, labels)
             loss = loss + (probed - probed.detach())  # it trains, and stays out of the logged loss

@@ -20,6 +20,7 @@ _CURVES = {
     "Training loss": (None, {"loss": "loss", "pair_loss": "pair loss"}),
     "Training accuracy among the sampled classes": (None, {"top1": "top-1", "top5": "top-5"}),
     "The linear probe, on training batches": (None, {"probe_top1": "top-1", "probe_top5": "top-5"}),
+    "A linear probe, within the validation set": ("probe", {"top1": "top-1", "top5": "top-5"}),
     "Effective rank: a steep fall is a collapse": ("health", {"effective_rank": "rank"}),
     "Neighbours shared with the starting model": ("health", {"neighbors_kept": "share"}),
     "Clusters": (

@@ -1,6 +1,7 @@
 """Settings from a recipe, a TOML file and flags; and what may change when a run resumes."""
 
 import codecs
+import re
 import tomllib
 from collections.abc import Mapping
 from importlib import resources
@@ -17,6 +18,7 @@ FORMAT_VERSION = 1
 _RECIPES = resources.files("nearkin.settings") / "recipes"
 _MAX_CONFIG_BYTES = 1 << 20
 _ALTERNATIVES = (("epochs", "steps"), ("lr", "base_lr"))
+_PASTED_SPACES = re.compile(r"^[\w\s-]+=\s*", re.MULTILINE)  # web pages make them non-breaking
 _ONE_LAUNCH_ONLY = ("processes", "stop_after")
 
 
@@ -112,4 +114,5 @@ def _parse(values: Mapping[str, Any], kind: type[TrainSettings]) -> dict[str, An
 def _decode(content: bytes) -> str:
     """Windows editors add a byte-order mark, and PowerShell writes UTF-16."""
     is_utf16 = content[:2] in (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
-    return "\n".join(content.decode("utf-16" if is_utf16 else "utf-8-sig").splitlines())
+    text = "\n".join(content.decode("utf-16" if is_utf16 else "utf-8-sig").splitlines())
+    return _PASTED_SPACES.sub(lambda match: match[0].replace("\xa0", " "), text)

@@ -11,9 +11,11 @@ from nearkin.distributed.collectives import on_leader
 from nearkin.errors import Diverged
 from nearkin.inference.passes import embed_catalog, inference_images
 from nearkin.inference.scoring import calibrate, compare, score_retrieval
+from nearkin.metrics.probe import linear_probe
 from nearkin.models.embedder import Embedder
 from nearkin.models.model_file import ModelFacts, read_description, save_model, space_id_of
 from nearkin.progress import log
+from nearkin.settings.train import TrainSettings
 from nearkin.training.method import Method
 from nearkin.training.run_folder import RunFolder
 
@@ -30,12 +32,12 @@ class ModelKeeper:
         run: RunFolder,
         method: Method,
         split: Split,
-        false_accept_rate: float,
+        settings: TrainSettings,
         cache_bytes: float,
         on_keep: Callable[[Catalog, Tensor], None],
     ) -> None:
         self._run, self._method, self._split = run, method, split
-        self._false_accept_rate, self._on_keep = false_accept_rate, on_keep
+        self._settings, self._on_keep = settings, on_keep
         catalog, spec = split.validation, method.embedder.spec
         self._images = inference_images(catalog, spec, cache_bytes) if catalog else None
 
@@ -60,12 +62,17 @@ class ModelKeeper:
             f"Validation at step {step:,}: Recall@1 {metrics['recall_at_1']:.1%}, "
             f"mAP {metrics['map']:.1%}"
         )
-        on_leader(lambda: self._run.append_metrics({"after_step": step, "validation": metrics}))
+        line = {"after_step": step, "validation": metrics}
+        if self._settings.probe:
+            line["probe"] = linear_probe(vectors, catalog.labels)
+        on_leader(lambda: self._run.append_metrics(line))
         if self._method.is_staged or metrics["map"] > on_leader(self._best_map):
             # Classes that were trained on would flatter a threshold.
             is_fair = self._split.kind != "images" and not self._method.is_staged
             calibration = (
-                calibrate(comparison, self._false_accept_rate, step == 0) if is_fair else None
+                calibrate(comparison, self._settings.false_accept_rate, step == 0)
+                if is_fair
+                else None
             )
             on_leader(lambda: self._save(model, step, metrics, calibration))
             on_leader(lambda: self._on_keep(catalog, vectors))

@@ -131,9 +131,7 @@ class Job:
         method = self.create_method(plan, bytes_each * (1 - held_out)).to(device)
         stepper = Stepper(method, settings, device)
         on_keep = partial(save_examples, self.run, clusters=settings.method in LABEL_FREE)
-        keeper = ModelKeeper(
-            self.run, method, split, settings.false_accept_rate, bytes_each * held_out, on_keep
-        )
+        keeper = ModelKeeper(self.run, method, split, settings, bytes_each * held_out, on_keep)
         return Trainer(stepper, keeper, self.run, plan.data.fingerprint, plan.data.skipped), stepper
 
     def _new_record(self, plan: Plan, stepper: Stepper, device: torch.device) -> dict[str, Any]:

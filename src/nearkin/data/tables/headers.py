@@ -68,8 +68,9 @@ class Header:
                     not any(names),
                     f"{self._path}, line {line} has no path. Fill it in or remove it.",
                 )
-            elif row != self.cells:  # tables that were joined end to end repeat their header
-                names = [unicodedata.normalize("NFC", name) for name in names]
+            elif row != self.cells and image != "```":  # left by joining tables, or by pasting one
+                # Labels that look the same must not become two classes.
+                names = [unicodedata.normalize("NFC", name).replace("\xa0", " ") for name in names]
                 yield Record(image.replace("\\", "/"), *names)
 
     def _fitted(self, line: int, row: list[str]) -> list[str]:
