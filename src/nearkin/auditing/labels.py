@@ -13,7 +13,7 @@ from nearkin.kernels.tiles import spans, unit_rows
 from nearkin.metrics.health import nearest_others
 from nearkin.progress import progress
 
-_LEAST_GAP = 0.5  # halfway between a tie, and an image that has nothing in common with its class
+_LEAST_GAP = 0.6  # 0 is a tie, and 1 an image that has nothing in common with its class
 _SUPPORTERS, _SUPPORT = 5, 3  # a class may have several looks, so close neighbours can vouch
 _CANDIDATE_CLASSES, _LEAST_LIKENESS, _LEAST_MIXING = 3, 0.85, 0.5
 _MOST_MIXED = 200  # images of a class that are compared with the other's
@@ -71,7 +71,19 @@ def find_same_identity(vectors: Tensor, labels: Tensor) -> Findings:
         [_mixing(*(vectors[members[c][:_MOST_MIXED]] for c in pair)) for pair in pairs.tolist()]
     )
     kept = mixing >= _LEAST_MIXING
-    return Findings.ranked(pairs[kept, 0], pairs[kept, 1], (likeness * mixing.sqrt())[kept])
+    return Findings.ranked(
+        pairs[kept, 0], pairs[kept, 1], 2 / (1 + _f_ratio(sums, counts, pairs[kept]))
+    )
+
+
+def _f_ratio(sums: Tensor, counts: Tensor, pairs: Tensor) -> Tensor:
+    """The squared distance between two classes' means, over what chance would give one class."""
+    scatters = (counts - sums.square().sum(1) / counts.clamp_min(1)).clamp_min(0)
+    usual = scatters.sum() / (counts - 1).clamp_min(0).sum()
+    sizes = counts[pairs]
+    variances = (scatters[pairs].sum(1) + usual) / (sizes.sum(1) - 1)  # `usual` steadies small ones
+    first, second = (sums[pairs] / sizes[..., None]).unbind(1)
+    return (first - second).square().sum(1) / (variances * (1 / sizes).sum(1)).clamp_min(1e-9)
 
 
 def _mixing(first: Tensor, second: Tensor) -> float:
