@@ -19,6 +19,7 @@ def line_chart(series: Mapping[str, tuple[Sequence[float], Sequence[float]]]) ->
     for name, (steps, values) in series.items():
         axes.plot(steps, values, label=name, marker="o" if len(steps) < 20 else None, markersize=3)
     axes.set_xlabel("step")
+    axes.locator_params(axis="x", integer=True, nbins=6)
     axes.legend(frameon=False)
     return _as_url(axes)
 
@@ -58,7 +59,7 @@ def map_chart(points: Sequence[Sequence[float]], groups: Sequence[int]) -> str |
 def _axes() -> Any:
     from matplotlib.figure import Figure  # slow to import, and only a report needs it
 
-    axes = Figure(figsize=(4.4, 2.8)).add_axes((0.14, 0.17, 0.83, 0.8))
+    axes = Figure(figsize=(4.4, 2.8)).add_axes((0.14, 0.17, 0.81, 0.8))
     axes.spines[["top", "right"]].set_visible(False)
     return axes
 

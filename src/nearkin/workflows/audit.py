@@ -31,7 +31,7 @@ FORMAT, FORMAT_VERSION = "nearkin-audit", 1
 _SUMMARY_FILE = "audit.json"
 _NOUNS = {
     "mislabelled": ("likely wrong label", "likely wrong labels"),
-    "same_identity": ("identity under two labels", "identities under two labels"),
+    "same_identity": ("possibly split identity", "possibly split identities"),
     "duplicate": ("duplicate", "duplicates"),
     "leak": ("leak", "leaks"),
 }
