@@ -7,6 +7,7 @@ from torch import nn
 import nearkin
 from helpers import relative_error
 from nearkin import InputError
+from nearkin.compression.equalizing import equalize_channels
 from nearkin.compression.layers import compressed_layers
 from nearkin.compression.quantization import InputRange
 from nearkin.compression.weights import nearest_centroids
@@ -178,3 +179,20 @@ def test_recalibration_restores_what_a_norm_gave():
         model[0].weight.mul_(3)
         model[0].bias.add_(2)
     assert relative_error(model[:2](IMAGES), before) < 1e-4
+
+
+class SharedOutput(nn.Sequential):
+    def forward(self, images):
+        return (x := self[0](images)) + self[1](x)
+
+
+@pytest.mark.parametrize("is_shared", [False, True])
+def test_equalizing_changes_no_output(is_shared):
+    model = (SharedOutput(*network()[:2]) if is_shared else network()).eval()
+    model[0].weight.data[3] *= 5
+    nearkin.prune(model)
+    before = model(IMAGES)
+    equalize_channels(model, IMAGES)
+    assert relative_error(model(IMAGES), before) < 1e-5
+    sizes = model[0].weight.flatten(1).norm(dim=1)
+    assert (sizes.max() > 1.001 * sizes.min()) == is_shared

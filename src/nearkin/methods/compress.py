@@ -9,6 +9,7 @@ from torch import Tensor, nn
 from torch.optim import Optimizer
 
 from nearkin.compression.codebooks import cluster_weights
+from nearkin.compression.equalizing import equalize_channels
 from nearkin.compression.layers import (
     choose_layers,
     plain_state_dict,
@@ -16,7 +17,7 @@ from nearkin.compression.layers import (
 )
 from nearkin.compression.norms import recalibrating_norms
 from nearkin.compression.pruning import cubic_sparsity, prune
-from nearkin.compression.quantization import add_input_range, quantize
+from nearkin.compression.quantization import add_input_range, calibrate_activations, quantize
 from nearkin.data.augment import as_float
 from nearkin.data.catalog import Catalog
 from nearkin.data.images import Pixels
@@ -74,6 +75,7 @@ class Compress(Method):
     def _prepare_layers(self) -> None:
         """Everything that a later stage trains must exist before the optimiser and DDP do."""
         settings, layers = self._settings, prepare_layers(self.embedder, self._settings.skip)
+        self._layers = list(layers.values())
         self.float_layers = [name for name in choose_layers(self.embedder) if name not in layers]
         for name in self.float_layers:
             self.embedder.get_submodule(name).requires_grad_(False)
@@ -107,30 +109,43 @@ class Compress(Method):
         stage = settings.stage_names[number]
         log.info(f"Stage {number + 1} of {settings.rounds}: {stage}.")
         if stage == "clustered":
+            equalize_channels(model, images)
             with recalibrating_norms(model, images):
-                cluster_weights(
-                    model,
-                    settings.codebook_size,
-                    start=settings.cluster_start,
-                    lloyd_steps=_LLOYD_STEPS,
-                    per_channel=settings.per_channel,
-                    preserve_sparsity=bool(settings.sparsity),
-                    skip=settings.skip,
-                    seed=settings.seed,
-                )
+                self._cluster()
         elif stage == "int8":
-            quantize(
-                model,
-                images.split(32),
-                preserve_sparsity=settings.preserve and bool(settings.sparsity),
-                preserve_clusters=settings.preserve and bool(settings.codebook_size),
-                weight_bits=settings.weight_bits,
-                skip=settings.skip,
-            )
+            with recalibrating_norms(model, images):  # rounding a centroid moves many weights alike
+                self._quantize(images)
+            calibrate_activations(model, [images])
         return {}
+
+    def _cluster(self) -> None:
+        settings = self._settings
+        cluster_weights(
+            self.embedder,
+            settings.codebook_size,
+            start=settings.cluster_start,
+            lloyd_steps=_LLOYD_STEPS,
+            per_channel=settings.per_channel,
+            preserve_sparsity=bool(settings.sparsity),
+            skip=settings.skip,
+            seed=settings.seed,
+        )
+
+    def _quantize(self, images: Tensor) -> None:
+        settings = self._settings
+        quantize(
+            self.embedder,
+            [images],
+            preserve_sparsity=settings.preserve and bool(settings.sparsity),
+            preserve_clusters=settings.preserve and bool(settings.codebook_size),
+            weight_bits=settings.weight_bits,
+            skip=settings.skip,
+        )
 
     def before_step(self, step: int) -> None:
         self.eval()
+        for layer in self._layers:  # a rounded centroid could only move in jumps, which do harm
+            layer.compression.requires_grad_(not layer.compression.int_limit)
         settings, length = self._settings, int(_PRUNING_SHARE * self._stage_ends[0])
         count = _PRUNINGS if settings.pattern == "any" else 1
         # In a very short stage several prunings fall on one step, and the last of them counts.
