@@ -3,6 +3,7 @@
 Activations are unsigned: with signed ones onnxruntime leaves many convolutions in float.
 """
 
+import copy
 from collections.abc import Mapping
 
 import numpy as np
@@ -24,6 +25,9 @@ def int8_model(
     embedder: Embedder, layers: Mapping[str, IntegerLayer], images: Pixels
 ) -> onnx.ModelProto:
     """`images` set the ranges of the activations that training did not round."""
+    # Integer convolutions put channels last, where broadcasting three values at a time is slow.
+    embedder, width = copy.deepcopy(embedder), embedder.spec.size[1]
+    embedder.mean, embedder.std = (x.repeat(1, 1, width) for x in (embedder.mean, embedder.std))
     graph = trace(embedder, [f"{name}.weight" for name in layers])
     bounds: dict[str, Bounds] = {}
     written = (write_layer(graph, f"{n}.weight", layer, bounds) for n, layer in layers.items())
