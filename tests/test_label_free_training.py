@@ -148,6 +148,13 @@ def test_the_saved_model_blends_and_whitens(trained, unlabelled, tmp_path):
     assert spreads[0] < 2.5 * spreads[-1]
 
 
+def test_an_earlier_model_is_the_one_to_beat(trained, beetles, unlabelled, tmp_path):
+    summary = nearkin.train(
+        unlabelled, tmp_path, weights=trained, validate=beetles, steps=1, projector=16
+    )
+    assert summary["before"] == pytest.approx(nearkin.evaluate(trained, beetles))
+
+
 def test_a_forced_collapse_is_reported(trained, unlabelled, tmp_path, messages):
     options = {"variance_weight": 0, "covariance_weight": 0, "weight_decay": 30, "lr": 0.03}
     summary = nearkin.train(

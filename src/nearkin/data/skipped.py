@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from nearkin.data.csv_files import write_csv
-from nearkin.distributed.collectives import all_objects
+from nearkin.distributed.collectives import all_objects, on_leader
 from nearkin.errors import InputError
 from nearkin.progress import log
 
@@ -71,3 +71,10 @@ def write_skipped(folder: Path, lists: Sequence[Skipped]) -> None:
         write_csv(folder / SKIPPED_FILE, ("path", "reason"), rows)
     else:
         (folder / SKIPPED_FILE).unlink(missing_ok=True)
+
+
+def agree_and_write(folder: Path, lists: Sequence[Skipped]) -> None:
+    """List what any rank has found so far. Collective."""
+    for skipped in lists:
+        skipped.agree()
+    on_leader(lambda: write_skipped(folder, lists))

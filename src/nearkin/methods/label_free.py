@@ -61,6 +61,7 @@ class LabelFree(Method):
         self._sample = (
             generator(settings.seed, "sample").choice(len(catalog), count, False).tolist()
         )
+        self._is_at_start = True
         self.watch = Watch(min(count, _WATCHED_IMAGES))
         self.start = (
             copy.deepcopy(embedder.backbone).requires_grad_(False) if settings.blend else None
@@ -81,6 +82,7 @@ class LabelFree(Method):
         return [components.create_optimizer(self.settings, self.network.parameters())]
 
     def before_step(self, step: int) -> None:
+        self._is_at_start = False
         self.network.backbone_trains = step >= self.settings.freeze_steps
         self.embedder.backbone.train(self.network.backbone_trains)
 
@@ -139,6 +141,8 @@ class LabelFree(Method):
         return Shares(len(sampled)).gather(sampled)
 
     def finished_model(self) -> Embedder:
+        if self._is_at_start and self.embedder.neck_has_trained:  # judge against the user's model
+            return self.embedder
         model = copy.deepcopy(self.embedder)
         if self.start is not None:
             starting = self.start.state_dict()

@@ -11,6 +11,7 @@ from nearkin.distributed.collectives import on_leader
 from nearkin.errors import Diverged
 from nearkin.inference.passes import embed_catalog, inference_images
 from nearkin.inference.scoring import calibrate, compare, score_retrieval
+from nearkin.metrics.comparison import Comparison
 from nearkin.metrics.probe import linear_probe
 from nearkin.models.embedder import Embedder
 from nearkin.models.model_file import ModelFacts, read_description, save_model, space_id_of
@@ -67,13 +68,7 @@ class ModelKeeper:
             line["probe"] = linear_probe(vectors, catalog.labels)
         on_leader(lambda: self._run.append_metrics(line))
         if self._method.is_staged or metrics["map"] > on_leader(self._best_map):
-            # Classes that were trained on would flatter a threshold.
-            is_fair = self._split.kind != "images" and not self._method.is_staged
-            calibration = (
-                calibrate(comparison, self._settings.false_accept_rate, step == 0)
-                if is_fair
-                else None
-            )
+            calibration = self._calibrate(comparison, warn=step == 0)
             on_leader(lambda: self._save(model, step, metrics, calibration))
             on_leader(lambda: self._on_keep(catalog, vectors))
 
@@ -89,6 +84,12 @@ class ModelKeeper:
             read_description(self._run.model)[1].validation if self._run.model.exists() else None
         )
         return validation["map"] if validation else -1.0
+
+    def _calibrate(self, comparison: Comparison, warn: bool) -> dict[str, float] | None:
+        """Classes that were trained on would flatter a threshold, and a staged run's may be."""
+        if self._split.kind == "images" or self._method.is_staged:
+            return None
+        return calibrate(comparison, self._settings.false_accept_rate, warn)
 
     def _save(
         self,

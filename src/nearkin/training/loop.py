@@ -13,7 +13,7 @@ import torch
 
 from nearkin.data.loading import default_workers, prefetched
 from nearkin.data.samplers.base import SAMPLING_VERSION
-from nearkin.data.skipped import Skipped, write_skipped
+from nearkin.data.skipped import Skipped, agree_and_write
 from nearkin.distributed.collectives import all_max, failing_together, on_leader
 from nearkin.distributed.ranks import is_leader
 from nearkin.distributed.signals import StopRequest, requeue_if_asked
@@ -51,12 +51,8 @@ class Trainer:
         skipped: Sequence[Skipped],
     ) -> None:
         self._stepper, self._keeper, self._run = stepper, keeper, run
-        self._method, self._settings, self._fingerprint = (
-            stepper.method,
-            stepper.settings,
-            fingerprint,
-        )
-        self._skipped, self._clock = skipped, Stopwatch()
+        self._method, self._settings = stepper.method, stepper.settings
+        self._fingerprint, self._skipped, self._clock = fingerprint, skipped, Stopwatch()
         self._validate_every = self._settings.validate_every or math.ceil(
             max(stepper.steps_per_epoch, stepper.total_steps / _MOST_VALIDATIONS)
         )
@@ -120,9 +116,8 @@ class Trainer:
             taken = list(islice(batches, self._settings.accumulate))
         with self._clock("steps"):
             figures = stepper.take(taken)
-        if is_leader() and (
-            stepper.step in (1, last) or stepper.step % self._settings.log_every == 0
-        ):
+        is_due = stepper.step in (1, last) or stepper.step % self._settings.log_every == 0
+        if is_due and is_leader():
             self._log(figures, time.monotonic() - started)
         return figures["loss"]
 
@@ -149,20 +144,15 @@ class Trainer:
         has_news = any(skipped.has_news for skipped in self._skipped)
         number, is_time, has_news = all_max(torch.tensor([stop.number, is_time, has_news])).tolist()
         if has_news:
-            for skipped in self._skipped:
-                skipped.agree()
-            on_leader(lambda: write_skipped(self._run.path, self._skipped))
+            agree_and_write(self._run.path, self._skipped)
         is_due = settings.checkpoint_every and step % settings.checkpoint_every == 0
         if number or is_time or is_due or step == last:
-            if not (reviewed or self._keeper.validates):
-                self._review()
             with self._clock("checkpoints"):
                 self._save()
-            on_leader(
-                lambda: self._run.append_metrics(
-                    {"after_step": step, "seconds": self._clock.take()}
-                )
-            )
+            if not (reviewed or self._keeper.validates):  # second, as a signal leaves little time
+                self._review()
+            line = {"after_step": step, "seconds": self._clock.take()}
+            on_leader(lambda: self._run.append_metrics(line))
             self._saved_at = time.monotonic()
         if number and step < last:
             self._stop(number)

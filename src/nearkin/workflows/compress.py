@@ -23,7 +23,7 @@ from nearkin.inference.passes import embed_catalog
 from nearkin.inference.scoring import calibrate, compare, score_retrieval
 from nearkin.kernels.hardware import choose_precision
 from nearkin.methods.compress import Compress
-from nearkin.models.model_file import ModelFacts, read_description
+from nearkin.models.model_file import ModelFacts
 from nearkin.settings.compress import CompressSettings
 from nearkin.settings.layers import requested_settings
 from nearkin.settings.train import fill
@@ -49,14 +49,16 @@ def compress(
     `train`'s summary, with what was measured on the file under `compression`.
     """
     requested = requested_settings(settings, config=config, kind=CompressSettings)
-    job = _Compression(data, out, requested)
-    job.model = model
+    job = _Compression(model, data, out, requested)
     return run_on_processes(requested.get("processes", 1), job)
 
 
 class _Compression(Job):
     command, settings_kind = "compress", CompressSettings
-    model: PathLike
+
+    def __init__(self, model: PathLike, *rest: Any) -> None:
+        super().__init__(*rest)
+        self.model = model
 
     def plan_new(self, device: torch.device) -> Plan:
         settings = _checked(CompressSettings(**self.requested))
@@ -90,23 +92,19 @@ class _Compression(Job):
     def create_method(self, plan: Plan, cache_bytes: float) -> Compress:
         method = Compress(plan.embedder, plan.split.training, plan.settings, cache_bytes)
         method.space_id = self._original.space_id
-        self._stages = plan.settings.stage_names
         return method
 
-    def describe(self) -> dict[str, Any]:
-        return {"space_id": self._original.space_id, "stages": self._stages}
+    def describe(self, plan: Plan) -> dict[str, Any]:
+        return {"space_id": self._original.space_id, "stages": plan.settings.stage_names}
 
-    def finish(self, plan: Plan, method: Compress) -> None:
+    def finish(self, plan: Plan, method: Compress, steps: int) -> None:
         """Every figure of the last stage comes from running the exported graph."""
         spec, images = plan.embedder.spec, method.calibration_pixels
-        facts = ModelFacts(
-            self._original.space_id, on_leader(lambda: read_description(self.run.model)[1].step)
+        facts, layers = (
+            ModelFacts(self._original.space_id, steps),
+            IntegerLayer.all_of(method.embedder),
         )
-        graph = on_leader(
-            lambda: int8_model(
-                method.finished_model(), IntegerLayer.all_of(method.embedder), images
-            )
-        )
+        graph = on_leader(lambda: int8_model(method.finished_model(), layers, images))
         exported = OnnxModel(as_bytes(graph, spec, facts), spec)
         if plan.split.validation is not None:
             comparison = compare(embed_catalog(exported, plan.split.validation))
@@ -142,11 +140,11 @@ class _Compression(Job):
             return True
         theirs, ours = (
             self._original.validation,
-            on_leader(lambda: summarise_run(self.run))["before"],
+            on_leader(lambda: summarise_run(self.run)["before"]),
         )
-        return bool(self._original.calibration and theirs) and all(
-            abs(ours[name] - (theirs or {})[name]) < 1e-3 for name in ("queries", "map")
-        )
+        if theirs is None or self._original.calibration is None:
+            return False
+        return all(abs(ours[name] - theirs[name]) < 1e-3 for name in ("queries", "map"))
 
 
 def _checked(settings: CompressSettings) -> CompressSettings:

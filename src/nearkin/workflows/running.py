@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import torch
 
 from nearkin.data.holdout import Split
-from nearkin.data.skipped import write_skipped
+from nearkin.data.skipped import agree_and_write, write_skipped
 from nearkin.distributed.collectives import failing_together, on_leader
 from nearkin.distributed.group import join
 from nearkin.distributed.ranks import local_world_size, world_size
@@ -77,11 +77,11 @@ class Job:
     def create_method(self, plan: Plan, cache_bytes: float) -> Method:
         raise NotImplementedError
 
-    def describe(self) -> dict[str, Any]:
+    def describe(self, plan: Plan) -> dict[str, Any]:
         """What else a new run's record holds."""
         return {}
 
-    def finish(self, plan: Plan, method: Any) -> None:
+    def finish(self, plan: Plan, method: Any, steps: int) -> None:
         """Called on every rank after the last step."""
 
     def __call__(self) -> dict[str, Any]:
@@ -148,7 +148,7 @@ class Job:
             "round_ends": stepper.round_ends,
             "launch": describe_launch(device),
             "finished": False,
-            **self.describe(),
+            **self.describe(plan),
         }
 
     def _close(self, plan: Plan, stepper: Stepper, record: dict[str, Any]) -> dict[str, Any]:
@@ -159,12 +159,10 @@ class Job:
             clusters = plan.settings.method in LABEL_FREE
             save_training_examples(run, kept, plan.split.training, clusters=clusters)
         if finished:
-            self.finish(plan, stepper.method)
-        for skipped in plan.data.skipped:
-            skipped.agree()
+            self.finish(plan, stepper.method, stepper.step)
+        agree_and_write(run.path, plan.data.skipped)
 
         def write() -> dict[str, Any]:
-            write_skipped(run.path, plan.data.skipped)
             write_report(run)
             run.write_record({**record, "finished": finished})
             return summarise_run(run)
