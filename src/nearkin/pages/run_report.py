@@ -2,6 +2,7 @@
 
 import json
 from collections import Counter
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -47,6 +48,7 @@ def write_report(run: RunFolder) -> None:
         "report.html",
         summary=summary,
         record=record,
+        data=["/".join(Path(path).parts[-2:]) for path in record["data"]],
         metric_names=METRIC_NAMES,
         stages=_stages(record, lines),
         curves=_curves(lines),

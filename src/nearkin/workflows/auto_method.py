@@ -61,7 +61,6 @@ def choose_label_free(
     choices: dict[str, Any] = {"blend": 0.5 if is_gentle else 0.0, "use_labels": False}
     if method in _PROJECTORS:
         choices |= {"projector": _PROJECTORS[method], "rounds": epochs}
-        choices["projector_norm"] = "batch" if has_batch_norm else "layer"
     if settings.optimizer == "adamw" and has_batch_norm and settings.base_lr is None:
         choices["lr"] = 3e-4 if is_gentle else 1e-3
     if method == "vicreg":

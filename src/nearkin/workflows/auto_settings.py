@@ -50,6 +50,8 @@ def choose_training(
         settings,
         # The target logit must outweigh a sum over all classes, whose logarithm grows with them.
         scale=float(max(_LOWEST_SCALE, round(2.3 * math.log(classes)))),
+        clustering="kmeans",
+        projector_norm="batch" if has_batch_norm(embedder) else "layer",
         sample_rate=math.ceil(max(_LOWEST_SAMPLE_RATE, rate) * 100) / 100,
     )
     return _choose_rates(settings, has_batch_norm(embedder))
