@@ -35,6 +35,7 @@ from nearkin.training.method import Batch, Figures, Forward, Method, round_ends
 _WATCHED_IMAGES, _CALIBRATION_IMAGES, _NEIGHBORS = 1024, 128, 10
 _PRUNINGS, _PRUNING_SHARE = 6, 0.6  # the rest of the stage recovers
 _LLOYD_STEPS = 20
+_CENTROID_RATE = 0.1  # as a share of the weights' rate: a centroid moves many of them at once
 
 
 class _Student(nn.Module):
@@ -99,7 +100,12 @@ class Compress(Method):
         return as_float(torch.from_numpy(self.calibration_pixels).to(self.embedder.device))
 
     def create_optimizers(self) -> list[Optimizer]:
-        return [components.create_optimizer(self._settings, self.network.parameters())]
+        centroids = {p: None for layer in self._layers for p in layer.compression.parameters()}
+        others = (p for p in self.network.parameters() if p not in centroids)
+        optimizer = components.create_optimizer(self._settings, others)
+        rate = _CENTROID_RATE * optimizer.defaults["lr"]
+        optimizer.add_param_group({"params": list(centroids), "lr": rate})
+        return [optimizer]
 
     def before_restore(self, saved: Mapping[str, Tensor]) -> None:
         self.load_state_dict(saved, strict=False)  # the masks, and which stage each layer is at

@@ -41,7 +41,7 @@ class CompressSettings(TrainSettings):
     epochs: float | None = setting(
         "batches", None, float, "Length of all stages together. Default: 3.", "(0, inf)")
     lr: float | None = setting(
-        "optimiser", None, float, "Peak learning rate. Default: by backbone.", "(0, inf)")
+        "optimiser", None, float, "Peak learning rate. Default: by the weights' size.", "(0, inf)")
     size: tuple[int, int] | None = setting(
         "model", None, parse_size, "The input size of timm:NAME: N or HxW.")
     # fmt: on

@@ -1,12 +1,14 @@
 """Make a model small: prune, cluster and quantise it, then export it and measure the file."""
 
 import dataclasses
+import statistics
 from collections.abc import Sequence
 from typing import Any
 
 import torch
 
 from nearkin.compression.codebooks import MOST_CLUSTERS
+from nearkin.compression.layers import choose_layers
 from nearkin.data.holdout import default_holdout
 from nearkin.data.survey import survey
 from nearkin.distributed.collectives import failing_together, on_leader
@@ -23,16 +25,18 @@ from nearkin.inference.passes import embed_catalog
 from nearkin.inference.scoring import calibrate, compare, score_retrieval
 from nearkin.kernels.hardware import choose_precision
 from nearkin.methods.compress import Compress
+from nearkin.models.embedder import Embedder
 from nearkin.models.model_file import ModelFacts
 from nearkin.settings.compress import CompressSettings
 from nearkin.settings.layers import requested_settings
 from nearkin.settings.train import fill
 from nearkin.training.summary import summarise_run
-from nearkin.workflows.auto_settings import choose_augmentation, has_batch_norm
+from nearkin.workflows.auto_settings import choose_augmentation
 from nearkin.workflows.running import Job, Plan
 from nearkin.workflows.training_data import TrainingData
 
 _EPOCHS, _BATCH_SIZE = 3.0, 64
+_RELATIVE_RATE = 0.006
 
 
 def compress(
@@ -74,7 +78,7 @@ class _Compression(Job):
             size=embedder.spec.size,
             epochs=None if settings.steps else _EPOCHS,
             batch_size=min(_BATCH_SIZE, len(split.training)),
-            lr=3e-4 if has_batch_norm(embedder) else 3e-5,
+            lr=_default_rate(embedder),
             precision=choose_precision(settings.precision, device),
         )
         return Plan(settings, data, split, embedder)
@@ -145,6 +149,13 @@ class _Compression(Job):
         if theirs is None or self._original.calibration is None:
             return False
         return all(abs(ours[name] - theirs[name]) < 1e-3 for name in ("queries", "map"))
+
+
+def _default_rate(embedder: Embedder) -> float:
+    """Adam moves each weight by about the rate, and backbones' weights differ tenfold in size."""
+    weights = (layer.get_parameter("weight").detach() for layer in choose_layers(embedder).values())
+    typical = statistics.median(float(weight.square().mean().sqrt()) for weight in weights)
+    return float(f"{_RELATIVE_RATE * typical:.2g}")
 
 
 def _checked(settings: CompressSettings) -> CompressSettings:
