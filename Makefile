@@ -38,7 +38,8 @@ bench: .venv/installed-bench
 	$(BENCH) audit.py labels $(KEPT)/omniglot $(SETS)/omniglot/test
 	$(BENCH) audit.py scale $(KEPT)/omniglot $(SETS)/omniglot/test
 	$(BENCH) audit.py copies $(KEPT)/omniglot $(SETS)/grocery/test
-	$(BENCH) compression.py $(SETS)/omniglot --model $(KEPT)/omniglot --keep $(KEPT)/small
+	$(BENCH) compression.py $(SETS)/omniglot 16 --model $(KEPT)/omniglot --keep $(KEPT)/small
+	$(BENCH) compression.py $(SETS)/omniglot 4 control --model $(KEPT)/omniglot --epochs 0.5
 	$(BENCH) compression.py $(SETS)/grocery 16 --keep $(KEPT)/small-grocery
 	$(BENCH) label_free.py $(SETS)/omniglot start auto --keep $(KEPT)/free
 	$(BENCH) label_free.py $(SETS)/grocery start auto --keep $(KEPT)/free-grocery

@@ -13,6 +13,8 @@ from helpers import on_ranks
 from nearkin import InputError, KMeans
 from nearkin.cli import main
 from nearkin.clustering import assignment, two_level
+from nearkin.clustering.cells import Sketch
+from nearkin.clustering.points import Points
 from nearkin.distributed.ranks import rank, world_size
 from nearkin.kernels import nearest
 from oracles import unit
@@ -111,6 +113,29 @@ def test_auto_says_when_it_trades_quality(monkeypatch, messages):
     assert "trades some quality" in messages[0]
 
 
+def test_wide_rows_that_vary_in_few_directions_start_from_a_sketch():
+    def sketch(rows):
+        points = Points(rows, False, 1e9)
+        return Sketch(points, points.gather(torch.arange(2048))).rows
+
+    noise = np.random.default_rng(0).normal(size=(4000, 300)).astype(np.float32)
+    x = np.tile(blobs(4000, 300)[0], 25) + 25 + 0.2 * noise
+    assert (sketch(x).shape, sketch(noise)) == ((4000, 64), None)
+    found = KMeans(150, spherical=False, algorithm="two-level").fit(x)
+    assert found.inertia_ == pytest.approx(inertia(x, found), rel=1e-4)
+    assert found.inertia_ < 1.03 * reference.KMeans(150, init=x[:150]).fit(x).inertia_
+
+
+def test_waiting_points_cost_little_quality(monkeypatch, messages):
+    x, _ = blobs(20_000, 800, 32)
+    everyone = KMeans(2000).fit(x)
+    monkeypatch.setattr(two_level, "_WAITING_FROM_COMPARED", 0)
+    some = KMeans(2000).fit(x)
+    assert "trades some quality" in messages[-1]
+    assert some.inertia_ == pytest.approx(inertia(x, some), rel=1e-5)
+    assert some.inertia_ < 1.02 * everyone.inertia_
+
+
 AWKWARD = {
     "plain": lambda x: x,
     "large": lambda x: 1e6 * x,
@@ -139,7 +164,7 @@ def test_low_precision_is_as_good_as_float32(kind, precision, spherical):
 
 @pytest.mark.parametrize("algorithm", ALGORITHMS)
 def test_auto_uses_what_the_cpu_has(algorithm, monkeypatch):
-    monkeypatch.setattr(assignment, "fast_precisions", lambda: ["int8", "bf16"])
+    monkeypatch.setattr(assignment, "fast_precisions", lambda _: ["int8", "bf16"])
     monkeypatch.setattr(assignment, "_FEWEST_CENTERS_TO_ROUND", 1)
     x, _ = blobs(20_000)
     auto, exact = (KMeans(40, algorithm=algorithm, precision=p).fit(x) for p in ("auto", "fp32"))
@@ -246,6 +271,8 @@ def fit_own_rows():
         KMeans(100, spherical=False, init=far),
     ]
     fits = [(k.fit(x[own]).labels_, k.cluster_centers_, k.inertia_) for k in cases]
+    wide = KMeans(100, algorithm="two-level").fit(np.tile(x, 25)[own])  # starts from a sketch
+    fits.append((wide.labels_, wide.cluster_centers_, wide.inertia_))
     x[2990] = np.nan
     with pytest.raises(InputError, match="2990"):
         KMeans(5).fit(x[own])

@@ -23,7 +23,7 @@ def choose_method(settings: TrainSettings, catalog: Catalog) -> TrainSettings:
     if settings.method == AUTO:
         share = catalog.labels.counts().sum() / len(catalog)
         if catalog.num_classes < 2:
-            method, reason = "vicreg", "there are no classes, and it measured best without labels"
+            method, reason = "vicreg", "there are no classes to train on"
         elif share >= _MOSTLY_LABELLED:
             method, reason = "supervised", f"{share:.0%} of the images have a label"
         else:
