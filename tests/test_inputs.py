@@ -14,11 +14,12 @@ import pytest
 from PIL import Image
 
 import nearkin
-from helpers import TINY
+from helpers import TINY, on_ranks
 from nearkin import InputError
 from nearkin.data.decoding import open_image
 from nearkin.data.images import load_pixels
 from nearkin.data.sources import read_catalog, read_together
+from nearkin.distributed.ranks import rank
 
 
 def rows(path):
@@ -141,6 +142,18 @@ def test_every_command_skips_unreadable_images(damaged, beetles, trained, tmp_pa
     assert rows(tmp_path / "run/skipped.csv") == rows(tmp_path / "audit/skipped.csv") == skipped
     nearkin.embed(trained, beetles, tmp_path / "embed")
     assert not (tmp_path / "embed/skipped.csv").exists()
+
+
+def look_on_one_rank(model, data, out):
+    if rank() == 0:
+        return len(nearkin.search(model, data, data)["queries"]), nearkin.audit(model, data, out)[
+            "images"
+        ]
+    return None
+
+
+def test_one_rank_may_search_and_audit_alone(damaged, trained, tmp_path):
+    assert on_ranks(2, look_on_one_rank, trained, damaged, tmp_path / "out")[0] == (240, 240)
 
 
 @pytest.mark.parametrize(

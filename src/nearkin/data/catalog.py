@@ -125,9 +125,9 @@ class Catalog:
         # Where its path lies in the shared buffer identifies a record in every selection.
         self.skipped.add(int(self.paths.starts[index]), self.paths[index], reason)
 
-    def readable_rows(self) -> NDArray[np.int64]:
-        """The records that no rank has had to skip. Collective."""
-        self.skipped.agree()
+    def readable_rows(self, *, alone: bool = False) -> NDArray[np.int64]:
+        """The records that no rank has had to skip. Collective unless `alone`."""
+        self.skipped.agree(alone=alone)
         return np.flatnonzero(~np.isin(self.paths.starts, list(self.skipped.agreed)))
 
     def spread(self, count: int) -> list[int]:

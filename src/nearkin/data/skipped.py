@@ -18,7 +18,7 @@ class Skipped:
     """A path and a reason for each image's key. Loader threads add to it, and ranks then agree."""
 
     def __init__(self, total: int) -> None:
-        self.total = total
+        self.total, self._allowed = total, max(_ALWAYS_ALLOWED, _ALLOWED_SHARE * total)
         self.agreed: dict[int, tuple[str, str]] = {}
         self._news: dict[int, tuple[str, str]] = {}
 
@@ -29,13 +29,13 @@ class Skipped:
     def add(self, key: int, path: str, reason: str) -> None:
         if key not in self.agreed:
             self._news[key] = path, reason
-            if len(self._news) > _ALWAYS_ALLOWED:
+            if len(self.agreed) + len(self._news) > self._allowed:
                 self._check(self.agreed | self._news.copy())
 
-    def agree(self) -> None:
-        """Share what each rank has found, and stop if it is too much. Collective."""
-        news = {k: v for found in all_objects(self._news.copy()) for k, v in found.items()}
-        news = {key: row for key, row in news.items() if key not in self.agreed}
+    def agree(self, *, alone: bool = False) -> None:
+        """Share what each rank has found, and stop if it is too much. Collective unless `alone`."""
+        found = [self._news.copy()] if alone else all_objects(self._news.copy())
+        news = {key: row for each in found for key, row in each.items() if key not in self.agreed}
         self.agreed = dict(sorted((self.agreed | news).items()))
         for key in self._news.copy().keys() & self.agreed.keys():
             del self._news[key]
@@ -48,7 +48,7 @@ class Skipped:
     def _check(self, found: dict[int, tuple[str, str]]) -> None:
         if len(found) >= self.total:
             raise InputError(f"No image can be read: {_name(found)}.")
-        if len(found) > max(_ALWAYS_ALLOWED, _ALLOWED_SHARE * self.total):
+        if len(found) > self._allowed:
             raise InputError(
                 f"At least {len(found):,} of {self.total:,} images cannot be read, which is over "
                 f"5%: {_name(found)}. Restore or remove them. A table's relative paths start at "

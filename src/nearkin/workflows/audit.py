@@ -124,7 +124,7 @@ def _examine(model: Model, catalog: Catalog) -> Examined:
     for batch in embed_batches(model.module, images, range(len(catalog)), both):
         vectors.append(batch[:, : model.dim].clone())
         small.append(batch[:, model.dim :].to(torch.uint8))
-    rows = catalog.readable_rows()
+    rows = catalog.readable_rows(alone=True)
     return Examined(catalog.take(rows), torch.cat(vectors)[rows], torch.cat(small)[rows])
 
 

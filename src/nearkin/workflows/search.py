@@ -14,7 +14,7 @@ from nearkin.data.sources import read_catalog
 from nearkin.errors import require
 from nearkin.files import PathLike
 from nearkin.inference.model import Model, load, prefix
-from nearkin.inference.passes import embed_catalog
+from nearkin.inference.passes import embed_batches, inference_images
 from nearkin.inference.store import is_store, read_store
 from nearkin.kernels.neighbors import top_k
 from nearkin.metrics.comparison import unit_vectors
@@ -50,8 +50,8 @@ def search(
     searched, vectors = _read_gallery(Path(gallery), loaded, columns)
     if threshold is None and vectors.shape[1] == loaded.dim:  # a prefix has other cosines
         threshold = loaded.threshold
-    asked, queries = embed_catalog(loaded.module, asked)
-    queries = prefix(unit_vectors("embeddings", queries), vectors.shape[1])
+    asked, queries = _embed(loaded, asked)
+    queries = prefix(queries, vectors.shape[1])
     with progress("Searching", len(asked)) as advance:
         scores, rows = (
             found.tolist() for found in top_k(queries.to(loaded.module.device), vectors, k, advance)
@@ -77,7 +77,7 @@ def search(
 
 def _read_gallery(gallery: Path, model: Model, columns: ColumnNames) -> tuple[Catalog, Tensor]:
     if not is_store(gallery):
-        return embed_catalog(model.module, read_catalog(gallery, "gallery", columns))
+        return _embed(model, read_catalog(gallery, "gallery", columns))
     store = read_store(gallery)
     require(
         store.space_id == model.space_id,
@@ -86,3 +86,11 @@ def _read_gallery(gallery: Path, model: Model, columns: ColumnNames) -> tuple[Ca
     )
     with warnings.catch_warnings(action="ignore"):  # the map is read-only, and is only read
         return store.catalog, torch.from_numpy(store.vectors)
+
+
+def _embed(model: Model, catalog: Catalog) -> tuple[Catalog, Tensor]:
+    """The readable images and their vectors. One rank of a larger program may search alone."""
+    images = inference_images(catalog, model.module.spec)
+    vectors = torch.cat(list(embed_batches(model.module, images, range(len(catalog)))))
+    rows = catalog.readable_rows(alone=True)
+    return catalog.take(rows), unit_vectors("embeddings", vectors[rows])
