@@ -22,12 +22,19 @@ def run(*arguments, **variables):
     return ran.stderr
 
 
-def test_triton_kernels_match_float64():
-    run(HERE / "triton_cases.py", "interpret", NEARKIN_KERNELS="triton")
+@pytest.fixture(scope="module")
+def mode():
+    """On a GPU if there is one. This process hides them all, so another has to look."""
+    has_gpu = run("-c", "import sys, torch; print(torch.cuda.is_available(), file=sys.stderr)")
+    return {"TRITON_INTERPRET": "0" if has_gpu.endswith("True\n") else "1"}
 
 
-def test_triton_kernels_check_themselves_and_fall_back():
-    warnings = run(HERE / "triton_cases.py", "self_checks", NEARKIN_KERNELS="auto")
+def test_triton_kernels_match_float64(mode):
+    run(HERE / "triton_cases.py", "interpret", NEARKIN_KERNELS="triton", **mode)
+
+
+def test_triton_kernels_check_themselves_and_fall_back(mode):
+    warnings = run(HERE / "triton_cases.py", "self_checks", NEARKIN_KERNELS="auto", **mode)
     assert warnings.count("nearest rows disagrees with PyTorch") == 1
     assert warnings.count("row updates cannot run") == 1
 

@@ -1,6 +1,5 @@
 """What test_triton.py runs in processes of their own: Triton reads its mode when it is imported."""
 
-import os
 import sys
 
 import torch
@@ -150,6 +149,5 @@ def compile_for_gpus():
 
 
 if __name__ == "__main__":
-    os.environ.setdefault("TRITON_INTERPRET", str(int(DEVICE.type == "cpu")))
     torch.manual_seed(0)
     globals()[sys.argv[1]]()

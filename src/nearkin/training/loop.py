@@ -122,7 +122,7 @@ class Trainer:
         return figures["loss"]
 
     def _review(self) -> None:
-        with self._clock("validation"):
+        with self._clock("validating"):
             self._keeper.review(self._stepper.step)
 
     def _begin_round(self, number: int) -> None:
