@@ -61,9 +61,11 @@ def find_duplicates(small: Tensor, neighbors: Tensor, precedence: Tensor) -> Fin
 
     originals: dict[int, int] = {}  # an original's is itself
     for row in order:
-        earlier = sorted({originals[c] for c in candidates.get(row, ()) if c in originals})
-        scores = likeness(small[row], small[earlier]) if earlier else torch.zeros(1)
-        originals[row] = earlier[int(scores.argmax())] if scores.max() >= _LEAST_LIKENESS else row
+        originals[row] = row
+        if earlier := sorted({originals[c] for c in candidates.get(row, ()) if c in originals}):
+            score, best = likeness(small[row], small[earlier]).max(0)
+            if score >= _LEAST_LIKENESS:
+                originals[row] = earlier[int(best)]
     if not (pairs := [pair for pair in originals.items() if pair[0] != pair[1]]):
         return Findings.none()
     copies, sources = torch.tensor(pairs).T

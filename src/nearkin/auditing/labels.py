@@ -9,7 +9,7 @@ from torch import Tensor
 from nearkin.auditing.findings import Findings
 from nearkin.data.columns import MISSING
 from nearkin.kernels.neighbors import top_k
-from nearkin.kernels.tiles import spans, unit_rows
+from nearkin.kernels.tiles import spans, sums_by_label, unit_rows
 from nearkin.metrics.health import nearest_others
 from nearkin.progress import progress
 
@@ -64,7 +64,7 @@ def find_same_identity(vectors: Tensor, labels: Tensor) -> Findings:
     )
     scaled = sums / (counts.clamp_min(1) * within.sqrt())[:, None]
     likeness = torch.cat([scaled[part].prod(1).sum(1) for part in pairs.split(_ROWS_PER_TILE)])
-    pairs, likeness = pairs[likeness >= _LEAST_LIKENESS], likeness[likeness >= _LEAST_LIKENESS]
+    pairs = pairs[likeness >= _LEAST_LIKENESS]
 
     members = labels.argsort(stable=True)[int((labels == MISSING).sum()) :].split(counts.tolist())
     mixing = torch.tensor(
@@ -97,5 +97,5 @@ def _mixing(first: Tensor, second: Tensor) -> float:
 
 def _class_sums(vectors: Tensor, labels: Tensor) -> tuple[Tensor, Tensor]:
     classes = int(labels.max()) + 1
-    sums = torch.zeros(classes + 1, vectors.shape[1]).index_add_(0, labels % (classes + 1), vectors)
-    return sums[:-1], (labels % (classes + 1)).bincount(minlength=classes + 1)[:-1]
+    counts = sums_by_label(torch.ones_like(labels), labels, classes)
+    return sums_by_label(vectors, labels, classes), counts

@@ -10,7 +10,7 @@ from nearkin.clustering.kmeans import KMeans
 from nearkin.clustering.points import gathered
 from nearkin.data.columns import MISSING, Indices
 from nearkin.distributed.collectives import all_sum
-from nearkin.kernels.tiles import unit_rows
+from nearkin.kernels.tiles import sums_by_label, unit_rows
 
 _VOTES_TO_JOIN, _AGREEMENT_TO_JOIN = 3, 2 / 3
 
@@ -52,9 +52,7 @@ def as_classes(clusters: Indices, known: Indices) -> NDArray[np.int64]:
 
 def class_means(vectors: Tensor, labels: Indices, classes: int) -> Tensor:
     """(classes, d): each class's unit mean, from this rank's rows and their labels. Collective."""
-    sums = torch.zeros(classes + 1, vectors.shape[1])  # the last row takes those without a class
-    sums.index_add_(0, torch.from_numpy(labels % (classes + 1)), vectors)
-    return unit_rows(all_sum(sums[:-1]))
+    return unit_rows(all_sum(sums_by_label(vectors, torch.from_numpy(labels), classes)))
 
 
 def describe_labels(labels: Indices, earlier: Indices) -> dict[str, float]:

@@ -47,3 +47,9 @@ def inverse_norms(rows: Tensor) -> Tensor:
 def unit_rows(rows: Tensor) -> Tensor:
     """Rows scaled to length 1. Zero rows stay zero."""
     return rows * inverse_norms(rows)
+
+
+def sums_by_label(rows: Tensor, labels: Tensor, classes: int) -> Tensor:
+    """(classes, …): the sum of each class's rows. Those labelled −1 are left out."""
+    sums = rows.new_zeros(classes + 1, *rows.shape[1:])
+    return sums.index_add_(0, labels % (classes + 1), rows)[:-1]

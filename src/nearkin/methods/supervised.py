@@ -9,7 +9,7 @@ from torch.optim import Optimizer
 
 from nearkin.data.catalog import Catalog
 from nearkin.inference.passes import embed_on_all_ranks, inference_images
-from nearkin.kernels.tiles import unit_rows
+from nearkin.kernels.tiles import sums_by_label, unit_rows
 from nearkin.methods import components
 from nearkin.models.embedder import Embedder
 from nearkin.models.whitening import fit_neck
@@ -79,8 +79,7 @@ class Supervised(Method):
             fit_neck(self.embedder.neck, features, self._settings.seed)
         if sample.num_classes == self.head.num_classes:
             units = unit_rows(self.embedder.project(features.to(self.embedder.device))).cpu()
-            sums = torch.zeros(sample.num_classes, self.head.dim)
-            sums.index_add_(0, torch.from_numpy(sample.labels.codes), units)
+            sums = sums_by_label(units, torch.from_numpy(sample.labels.codes), sample.num_classes)
             components.start_centers(self.head, unit_rows(sums))
 
     def _starting_sample(self) -> Catalog:
