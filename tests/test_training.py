@@ -197,6 +197,8 @@ def test_weights_that_cannot_be_downloaded(beetles, tmp_path):
 def test_the_memory_plan_suggests_what_would_fit():
     plan = HeadPlan(10_000_000, 512, 1, 1, 0.1, 1)
     assert plan.bytes_per_rank(2) == pytest.approx(5e6 * 512 * 4 * 2.1)
+    with_half_precision_copy = HeadPlan(10_000_000, 512, 1, 1, 0.1, 1, copy_bytes=2)
+    assert with_half_precision_copy.bytes_per_rank(2) == pytest.approx(5e6 * 512 * 4 * 2.15)
     with pytest.raises(nearkin.InputError, match=r"43\.0 GB.*Use 5 processes.*--dim 119 "):
         plan.check(10.5e9)
     HeadPlan(10_000_000, 119, 1, 1, 0.1, 1).check(10.5e9)

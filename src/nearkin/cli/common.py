@@ -47,7 +47,7 @@ def add_embedding_options(parser: argparse.ArgumentParser) -> None:
 
 
 def add_device(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--device", choices=DEVICES)
+    parser.add_argument("--device", choices=DEVICES, help="auto takes a GPU if there is one.")
 
 
 def add_processes(parser: argparse.ArgumentParser) -> None:

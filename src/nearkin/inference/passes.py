@@ -9,12 +9,14 @@ from torch import Tensor
 
 from nearkin.data.augment import as_float
 from nearkin.data.catalog import Catalog
+from nearkin.data.columns import Indices
 from nearkin.data.images import load_pixels
 from nearkin.data.loading import ImageCache, default_workers, prefetched, to_device
 from nearkin.data.samplers.images import InferenceSampler
 from nearkin.distributed.collectives import Shares, failing_together
 from nearkin.distributed.ranks import own_rows
 from nearkin.kernels.hardware import if_out_of_memory
+from nearkin.kernels.tiles import spans
 from nearkin.models.embedder import ImageModel, ModelSpec
 from nearkin.progress import progress
 
@@ -74,14 +76,8 @@ def embed_own_rows(
     indices = range(len(images)) if sample is None else sample
     rows = own_rows(len(indices))
     with failing_together():  # a rank without rows learns the width from the first image
-        parts = embed_batches(embedder, images, indices[rows.start : rows.stop] or [0], stage)
-        first = next(parts)
-        vectors = first.new_empty((max(1, len(rows)), *first.shape[1:]))
-        for start, part in zip(
-            range(0, len(vectors), len(first)), chain([first], parts), strict=True
-        ):
-            vectors[start : start + len(part)] = part
-    return vectors[: len(rows)]
+        own = indices[rows.start : rows.stop] or [0]
+        return _joined(embed_batches(embedder, images, own, stage), len(own))[: len(rows)]
 
 
 def embed_on_all_ranks(
@@ -100,5 +96,24 @@ def embed_catalog(
 ) -> tuple[Catalog, Tensor]:
     """The readable images and their embeddings, on every rank."""
     vectors = embed_on_all_ranks(model, images or inference_images(catalog, model.spec))
-    rows = catalog.readable_rows()
+    return _keep(catalog, vectors, catalog.readable_rows())
+
+
+def embed_catalog_alone(model: ImageModel, catalog: Catalog) -> tuple[Catalog, Tensor]:
+    """`embed_catalog` with no other rank's help, so that one rank of a program may call it."""
+    images = inference_images(catalog, model.spec)
+    vectors = _joined(embed_batches(model, images, range(len(catalog))), len(catalog))
+    return _keep(catalog, vectors, catalog.readable_rows(alone=True))
+
+
+def _keep(catalog: Catalog, vectors: Tensor, rows: Indices) -> tuple[Catalog, Tensor]:
     return (catalog, vectors) if len(rows) == len(catalog) else (catalog.take(rows), vectors[rows])
+
+
+def _joined(batches: Iterator[Tensor], count: int) -> Tensor:
+    """Like `torch.cat`, without holding every row twice."""
+    first = next(batches)
+    rows = first.new_empty((count, *first.shape[1:]))
+    for span, batch in zip(spans(count, len(first)), chain([first], batches), strict=True):
+        rows[span] = batch
+    return rows

@@ -19,6 +19,7 @@ from nearkin.data.samplers.base import PlannedSampler
 from nearkin.data.samplers.identities import CameraSampler, IdentitySampler, WeightedSetSampler
 from nearkin.data.samplers.images import ClassBalancedSampler, ShuffledSampler
 from nearkin.errors import require
+from nearkin.kernels.hardware import FLOAT_TYPES
 from nearkin.losses.margin_softmax import MarginSoftmax
 from nearkin.losses.margins import AdaFace, ArcFace, CircleSoftmax, CosFace, Margin, NormSoftmax
 from nearkin.losses.pairs import CircleLoss, MultiSimilarityLoss, NPairLoss, PairLoss, TripletLoss
@@ -99,7 +100,10 @@ def create_head(
 ) -> MarginSoftmax:
     """The head, if it fits in memory. Collective."""
     rate, tables = settings.sample_rate or 1.0, 2 if settings.optimizer == "adamw" else 1
-    plan = HeadPlan(num_classes, dim, settings.sub_centers, tables, rate, settings.accumulate)
+    copy_bytes = FLOAT_TYPES[settings.precision].itemsize if device.type == "cuda" else 0
+    plan = HeadPlan(
+        num_classes, dim, settings.sub_centers, tables, rate, settings.accumulate, copy_bytes
+    )
     if plan.bytes_per_rank(1) > SMALL_BYTES:
         plan.check(free_memory(device))
     return create_unchecked_head(settings, num_classes, dim)

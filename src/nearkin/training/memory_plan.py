@@ -26,13 +26,15 @@ class HeadPlan:
     optimizer_tables: int  # 1 for SGD with momentum, 2 for AdamW
     sample_rate: float
     accumulate: int
+    copy_bytes: int = 0  # for each value of the sampled centres, which the GPU's kernel gathers
 
     def bytes_per_rank(self, ranks: int) -> int:
         gradients = self.sample_rate
         if self.accumulate > 1:  # adding a batch's gradient holds the old sum and the new one
             gradients = 2 if self.sample_rate == 1 else 2 * self.sample_rate * self.accumulate
         table = math.ceil(self.num_classes / ranks) * self.sub_centers * self.dim * 4
-        return math.ceil(table * (1 + self.optimizer_tables + gradients))
+        copies = self.sample_rate * self.copy_bytes / 4
+        return math.ceil(table * (1 + self.optimizer_tables + gradients + copies))
 
     def check(self, free_bytes: float) -> None:
         """Raise unless it fits on every rank. Collective."""

@@ -37,7 +37,7 @@ _NOUNS = {
 }
 
 
-class Examined(NamedTuple):
+class _Examined(NamedTuple):
     """The readable images of a set, their embeddings and their uint8 thumbnails."""
 
     catalog: Catalog
@@ -68,7 +68,7 @@ def audit(
     catalogs = [read_catalog(path, columns=columns) for path in (data, against) if path is not None]
     loaded = load(model, size=size, device=device)
     ours, *theirs = (_examine(loaded, catalog) for catalog in catalogs)
-    found = find_all(ours, loaded.module.device)
+    found = _find_within(ours, loaded.module.device)
     if theirs:
         found["leak"] = find_leaks(ours.vectors, ours.small, theirs[0].vectors, theirs[0].small)
 
@@ -98,8 +98,7 @@ def audit(
     return {**summary, "out": str(folder)}
 
 
-def find_all(examined: Examined, device: torch.device) -> dict[str, Findings]:
-    """Every kind of finding within one set."""
+def _find_within(examined: _Examined, device: torch.device) -> dict[str, Findings]:
     catalog, vectors, small = examined
     with progress("Finding neighbours", len(catalog)) as advance:
         neighbors = nearest_others(vectors.to(device), CANDIDATES, advance=advance).cpu()
@@ -116,16 +115,16 @@ def find_all(examined: Examined, device: torch.device) -> dict[str, Findings]:
     }
 
 
-def _examine(model: Model, catalog: Catalog) -> Examined:
+def _examine(model: Model, catalog: Catalog) -> _Examined:
     def both(images: Tensor) -> Tensor:
         return torch.cat([model.module(images), thumbnails(images)], dim=1)
 
     images, vectors, small = inference_images(catalog, model.module.spec), [], []
     for batch in embed_batches(model.module, images, range(len(catalog)), both):
         vectors.append(batch[:, : model.dim].clone())
-        small.append(batch[:, model.dim :].to(torch.uint8))
+        small.append(batch[:, model.dim :].to(torch.uint8))  # as floats they would fill the memory
     rows = catalog.readable_rows(alone=True)
-    return Examined(catalog.take(rows), torch.cat(vectors)[rows], torch.cat(small)[rows])
+    return _Examined(catalog.take(rows), torch.cat(vectors)[rows], torch.cat(small)[rows])
 
 
 def _rows(

@@ -14,7 +14,7 @@ from nearkin.data.sources import read_catalog
 from nearkin.errors import require
 from nearkin.files import PathLike
 from nearkin.inference.model import Model, load, prefix
-from nearkin.inference.passes import embed_batches, inference_images
+from nearkin.inference.passes import embed_catalog_alone
 from nearkin.inference.store import is_store, read_store
 from nearkin.kernels.neighbors import top_k
 from nearkin.metrics.comparison import unit_vectors
@@ -89,8 +89,5 @@ def _read_gallery(gallery: Path, model: Model, columns: ColumnNames) -> tuple[Ca
 
 
 def _embed(model: Model, catalog: Catalog) -> tuple[Catalog, Tensor]:
-    """The readable images and their vectors. One rank of a larger program may search alone."""
-    images = inference_images(catalog, model.module.spec)
-    vectors = torch.cat(list(embed_batches(model.module, images, range(len(catalog)))))
-    rows = catalog.readable_rows(alone=True)
-    return catalog.take(rows), unit_vectors("embeddings", vectors[rows])
+    readable, vectors = embed_catalog_alone(model.module, catalog)
+    return readable, unit_vectors("embeddings", vectors)

@@ -1,5 +1,6 @@
 """Which of a table's columns hold what, and the records in its rows."""
 
+import math
 import re
 import unicodedata
 from collections.abc import Iterable, Iterator, Sequence
@@ -103,6 +104,15 @@ class Header:
         if field == "path":
             raise self.absence()
         return None
+
+
+def as_text(value: object) -> str:
+    """A typed cell as a CSV file would have it. Gaps turn whole numbers into floats: undo that."""
+    if value is None or (isinstance(value, float) and math.isnan(value)):
+        return ""
+    if isinstance(value, float) and value.is_integer():
+        return str(int(value))
+    return value.decode() if isinstance(value, bytes) else str(value)
 
 
 def _plain(name: str) -> str:

@@ -1,9 +1,8 @@
 """Parquet files. Only the columns in use are read."""
 
-import math
 from pathlib import Path
 
-from nearkin.data.tables.headers import Header, Rows
+from nearkin.data.tables.headers import Header, Rows, as_text
 from nearkin.errors import InputError, require
 
 
@@ -33,12 +32,3 @@ def parquet_rows(path: Path, header: Header) -> Rows:
         raise InputError(
             f"{path} is not a whole Parquet file of text and numbers: {error}"
         ) from error
-
-
-def as_text(value: object) -> str:
-    """A typed cell as a CSV file would have it. Gaps turn whole numbers into floats: undo that."""
-    if value is None or (isinstance(value, float) and math.isnan(value)):
-        return ""
-    if isinstance(value, float) and value.is_integer():
-        return str(int(value))
-    return value.decode() if isinstance(value, bytes) else str(value)
