@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import torch
 from numpy.typing import NDArray
-from torch import Tensor
+from torch import Tensor, nn
 from torch.optim import Optimizer
 
 from nearkin.data.augment import PRESETS, STRONG_PRESETS, Augmentation
@@ -129,6 +129,17 @@ def start_centers(head: MarginSoftmax, means: Tensor) -> None:
     """Add every class's unit mean to the small random start, which keeps sub-centres apart."""
     own = means[head.rows.start : head.rows.stop].to(head.centers.device)
     head.centers.add_(own if head.centers.ndim == 2 else own[:, None])
+
+
+def set_backbone_mode(backbone: nn.Module, settings: TrainSettings, step: int) -> bool:
+    """Put what is frozen at this step in evaluation mode. Returns whether the weights train."""
+    trains = step >= settings.freeze_steps
+    backbone.train(trains)
+    if settings.freeze_norms:
+        for layer in backbone.modules():
+            if isinstance(layer, nn.BatchNorm2d):
+                layer.eval()
+    return trains
 
 
 def create_pair_loss(settings: TrainSettings) -> PairLoss | None:

@@ -83,8 +83,9 @@ class LabelFree(Method):
 
     def before_step(self, step: int) -> None:
         self._is_at_start = False
-        self.network.backbone_trains = step >= self.settings.freeze_steps
-        self.embedder.backbone.train(self.network.backbone_trains)
+        self.network.backbone_trains = components.set_backbone_mode(
+            self.embedder.backbone, self.settings, step
+        )
 
     def loss(self, batch: Batch, forward: Forward) -> tuple[Tensor, dict[str, Tensor]]:
         views, indices = self.views(batch), batch.indices[: len(self.sampler.places)]

@@ -76,7 +76,7 @@ class Supervised(Method):
         images = inference_images(sample, self.embedder.spec)
         features = embed_on_all_ranks(self.embedder, images, self.embedder.features)
         if not self.embedder.neck_has_trained:
-            fit_neck(self.embedder.neck, features, self._settings.seed)
+            fit_neck(self.embedder.neck, features, self._settings.seed, standardise=True)
         if sample.num_classes == self.head.num_classes:
             units = unit_rows(self.embedder.project(features.to(self.embedder.device))).cpu()
             sums = sums_by_label(units, torch.from_numpy(sample.labels.codes), sample.num_classes)
@@ -91,8 +91,9 @@ class Supervised(Method):
         return catalog.take(np.flatnonzero(catalog.labels.shuffled_places(random) < per_class))
 
     def before_step(self, step: int) -> None:
-        self.network.backbone_trains = step >= self._settings.freeze_steps
-        self.embedder.backbone.train(self.network.backbone_trains)
+        self.network.backbone_trains = components.set_backbone_mode(
+            self.embedder.backbone, self._settings, step
+        )
 
     def loss(self, batch: Batch, forward: Forward) -> tuple[Tensor, dict[str, Tensor]]:
         device, key = self.embedder.device, (self._settings.seed, batch.position)

@@ -5,23 +5,39 @@ from torch import Tensor, nn
 
 from nearkin.seeds import generator
 
-_RIDGE = 0.01  # features are standardised, so the mean eigenvalue is about 1
+_RIDGE = 0.01  # features are scaled so that the mean eigenvalue is about 1
 _HALF = 0.5  # full whitening amplifies noise
 
 
 @torch.no_grad()
-def fit_neck(neck: nn.Sequential, features: Tensor, seed: int, strength: float = _HALF) -> None:
-    """Set the norms' statistics and the projection from a sample of features (n, width)."""
+def fit_neck(
+    neck: nn.Sequential,
+    features: Tensor,
+    seed: int,
+    strength: float = _HALF,
+    *,
+    standardise: bool = False,
+) -> None:
+    """Set the norms' statistics and the projection from a sample of features (n, width).
+
+    The first norm gives faint features as much weight as strong ones, which suits a projection
+    that will train, and harms one that will not. Unless `standardise`, the projection undoes that.
+    """
     features = features.double()
+    spreads = features.new_ones(features.shape[1])
     for layer in neck:
         if isinstance(layer, nn.Linear):
-            layer.weight.copy_(whitening(features, layer.out_features, seed, strength))
+            scales = 1 if standardise else spreads / spreads.square().mean().sqrt()
+            layer.weight.copy_(
+                whitening(features * scales, layer.out_features, seed, strength) * scales
+            )
             features = features @ layer.weight.to(features).T
         elif isinstance(layer, nn.BatchNorm1d):
             variance, mean = torch.var_mean(features, dim=0, correction=0)
             layer.get_buffer("running_mean").copy_(mean)
             layer.get_buffer("running_var").copy_(variance)
-            features = (features - mean) / (variance + layer.eps).sqrt()
+            spreads = (variance + layer.eps).sqrt()
+            features = (features - mean) / spreads
 
 
 def whitening(centered: Tensor, dim: int, seed: int, strength: float = _HALF) -> Tensor:

@@ -176,7 +176,7 @@ class TrainSettings:
     alpha: float = _label_free(0.75, float, "For vicregl: the share of the global loss.", "[0, 1]")
     blend: float | None = _label_free(
         None, float, "The share of the starting weights in the saved model. Default: 0.5 on small "
-        "data, else 0.", "[0, 1)")
+        "data where training can do harm, else 0.", "[0, 1)")
     whitening: float = _label_free(0.5, float, "Of the saved model, from none to full.", "[0, 1]")
     probe: bool = _label_free(False, bool, "Log a linear probe's accuracy on the known labels.")
 
@@ -194,6 +194,9 @@ class TrainSettings:
     clip_norm: float | None = _optimiser(
         None, float, "Largest joint norm of all gradients. Default: off.", _POSITIVE)
     freeze_steps: int = _optimiser(0, int, "Steps before the backbone trains.", _NOT_NEGATIVE)
+    freeze_norms: bool | None = _optimiser(
+        None, bool, "Keep the backbone's batch norm statistics as they are. Default: on small photo "
+        "sets without labels.")
     precision: str = _optimiser(
         AUTO, (AUTO, "fp32", "bf16", "fp16"), "auto: bf16 where the hardware has it.")
 

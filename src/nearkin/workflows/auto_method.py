@@ -9,7 +9,7 @@ from nearkin.data.catalog import Catalog
 from nearkin.errors import require
 from nearkin.progress import log
 from nearkin.settings.train import TrainSettings, fill
-from nearkin.settings.values import AUTO
+from nearkin.settings.values import AUTO, flag
 
 _MOSTLY_LABELLED = 0.8
 _SMALL_DATA = 10_000  # images; fewer are soon memorised, so training must stay near its start
@@ -51,18 +51,15 @@ def choose_label_free(
         not settings.neighbors or method == "vicreg", f"--neighbors is for vicreg, not {method}."
     )
     is_gentle = images < _SMALL_DATA and settings.weights != "none" and not settings.use_labels
-    if is_gentle and settings.blend is None:
-        log.info(
-            f"With only {images:,} images, the rate is low and the saved model is the mean of the "
-            "trained and the starting weights."
-        )
+    if is_gentle:
+        settings = _stay_near_the_start(settings, images, has_batch_norm)
     drawn = (settings.steps or 0) * (settings.batch_size or 0) * settings.accumulate
     epochs = math.ceil(settings.epochs or drawn / (settings.draws_per_epoch or images))
-    choices: dict[str, Any] = {"blend": 0.5 if is_gentle else 0.0, "use_labels": False}
+    choices: dict[str, Any] = {"blend": 0.0, "use_labels": False}
     if method in _PROJECTORS:
         choices |= {"projector": _PROJECTORS[method], "rounds": epochs}
-    if settings.optimizer == "adamw" and has_batch_norm and settings.base_lr is None:
-        choices["lr"] = 3e-4 if is_gentle else 1e-3
+    if _takes_default_rate(settings, has_batch_norm):
+        choices["lr"] = 1e-3
     if method == "vicreg":
         finds_neighbors = _SMALL_DATA <= images <= _MOST_SEARCHED and settings.weights != "none"
         choices["neighbors"] = 5 if finds_neighbors else 0
@@ -77,6 +74,30 @@ def choose_label_free(
     settings = fill(settings, **choices)
     _check_clusters(settings, images)
     return settings
+
+
+def _stay_near_the_start(
+    settings: TrainSettings, images: int, has_batch_norm: bool
+) -> TrainSettings:
+    # Pretrained statistics fit photos, and a small set's own are worse. They do not fit drawings.
+    chosen = fill(settings, freeze_norms=has_batch_norm and settings.augment != "drawings")
+    is_safe = chosen.freeze_norms and settings.method in ("vicreg", "vicregl")
+    chosen = fill(chosen, blend=0.0 if is_safe else 0.5)
+    if _takes_default_rate(settings, has_batch_norm):
+        chosen = fill(chosen, lr=3e-4)
+    flags = [
+        flag(name) + ("" if value is True else f" {value:g}")
+        for name in ("lr", "freeze_norms", "blend")
+        if (value := getattr(chosen, name)) and getattr(settings, name) is None
+    ]
+    if flags:
+        log.info(f"Chose {' '.join(flags)}: with {images:,} images it must stay near its start.")
+    return chosen
+
+
+def _takes_default_rate(settings: TrainSettings, has_batch_norm: bool) -> bool:
+    """Other optimisers and backbones get the rate that they would with labels."""
+    return settings.optimizer == "adamw" and has_batch_norm and settings.base_lr is None
 
 
 def _expected_classes(settings: TrainSettings, catalog: Catalog) -> int:

@@ -51,6 +51,7 @@ def choose_training(
         # The target logit must outweigh a sum over all classes, whose logarithm grows with them.
         scale=float(max(_LOWEST_SCALE, round(2.3 * math.log(classes)))),
         clustering="kmeans",
+        freeze_norms=False,
         projector_norm="batch" if has_batch_norm(embedder) else "layer",
         sample_rate=math.ceil(max(_LOWEST_SAMPLE_RATE, rate) * 100) / 100,
     )
