@@ -133,8 +133,25 @@ def test_partly_labelled_data(beetles, tmp_path, messages):
     assert unassigned[0] == 0.75 > 0.1 > unassigned[-1]
 
 
+@pytest.mark.parametrize(
+    ("asked", "freezes", "blend"),
+    [
+        ({"augment": "photos"}, True, 0),
+        ({"augment": "photos", "method": "deepcluster"}, True, 0.5),
+        ({"augment": "photos", "freeze_norms": False}, False, 0.5),
+        ({"augment": "drawings"}, False, 0.5),
+        ({**TINY, "augment": "photos"}, False, 0),
+    ],
+)
+def test_a_small_set_stays_near_its_start(asked, freezes, blend, trained, unlabelled):
+    settings = TrainSettings(**requested_settings({"weights": trained} | asked))
+    chosen = plan_new_run([unlabelled], settings, CPU).settings
+    assert (chosen.freeze_norms, chosen.blend) == (freezes, blend)
+
+
 def test_the_saved_model_blends_and_whitens(trained, unlabelled, tmp_path):
-    nearkin.train(unlabelled, tmp_path, weights=trained, steps=3, projector=16, whitening=1)
+    options = {"augment": "drawings", "steps": 3, "projector": 16, "whitening": 1}
+    nearkin.train(unlabelled, tmp_path, weights=trained, **options)
     assert read_config(tmp_path / "config.toml")["blend"] == 0.5
     start, saved = (
         safetensors.torch.load_file(r / "model.safetensors") for r in (trained, tmp_path)

@@ -56,12 +56,14 @@ def test_the_starting_projection_is_stable(count, dim):
     assert relative_error(whitening(nudged, dim, 0), whitening(features, dim, 0)) < 1e-4
 
 
-def test_a_fitted_neck_half_whitens():
+@pytest.mark.parametrize("standardise", [False, True])
+def test_a_fitted_neck_half_whitens(standardise):
     torch.manual_seed(0)
-    features = torch.randn(4000, 6) @ torch.randn(6, 6) + 5
+    features = torch.randn(4000, 6) @ torch.randn(6, 6) * torch.arange(1, 7) + 5
     neck = torch.nn.Sequential(torch.nn.BatchNorm1d(6), torch.nn.Linear(6, 6, bias=False)).eval()
-    fit_neck(neck, features, 0)
-    before, after = (torch.linalg.eigvalsh(x.T.cov()) for x in (neck[0](features), neck(features)))
+    fit_neck(neck, features, 0, standardise=standardise)
+    scaled = features / (features.std(0) if standardise else features.var(0).mean().sqrt())
+    before, after = (torch.linalg.eigvalsh(x.T.cov()) for x in (scaled, neck(features)))
     expected = before / (before + 0.01).sqrt()
     assert relative_error(after / after.sum(), expected / expected.sum()) < 1e-3
 

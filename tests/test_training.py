@@ -140,6 +140,16 @@ def test_a_frozen_backbone_waits(trained, beetles, tmp_path):
     assert changed() == {"neck", "backbone"}
 
 
+@pytest.mark.parametrize("method", ["supervised", "vicreg"])
+def test_frozen_norms_keep_their_statistics_and_still_train(method, trained, beetles, tmp_path):
+    options = {"method": method, "steps": 2, "holdout": 0, "projector": 16}
+    nearkin.train(beetles, tmp_path, weights=trained, freeze_norms=True, **options)
+    before, after = weights(trained), weights(tmp_path)
+    changed = {key for key in before if not torch.equal(before[key], after[key])}
+    assert {"backbone.bn1.weight", "neck.0.running_mean"} <= changed
+    assert not [key for key in changed if key.startswith("backbone") and "running" in key]
+
+
 @pytest.mark.parametrize(
     ("data", "extra", "message"),
     [

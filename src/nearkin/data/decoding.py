@@ -90,10 +90,8 @@ def as_viewed(image: Image.Image) -> Image.Image:
         grey = (deep.clip(0, 65535) >> 8).astype(np.uint8)
         grey[deep == image.info.get("transparency", -1)] = 255
         image = Image.fromarray(grey)
-    elif (
-        image.mode == "F" and np.nanmax(np.asarray(image)) <= 1
-    ):  # and it takes floats as from 0 to 255
-        image = image.point(lambda value: value * 255)
+    elif image.mode == "F" and np.nanmax(np.asarray(image)) <= 1:
+        image = image.point(lambda value: value * 255)  # Pillow takes floats as from 0 to 255
     elif image.mode == "CMYK" and (profile := image.info.get("icc_profile")):
         with suppress(ImageCms.PyCMSError):  # without a usable profile, the plain formula will do
             screen = ImageCms.createProfile("sRGB")

@@ -28,12 +28,11 @@ def is_market_folder(root: Path) -> bool:
 
 def folder_records(root: Path, part: Part) -> Iterator[Record]:
     """The images of one part, in name order. A folder without parts gives all of its images."""
+    real = root.resolve()
     if is_market_folder(root):
         for name in _MARKET_FOLDERS.values() if part == "all" else [_MARKET_FOLDERS[part]]:
             yield from _market_records(root / name, f"{name}/")
-    elif root.resolve().name in _MARKET_FOLDERS.values() and is_market_folder(
-        root.resolve().parent
-    ):
+    elif real.name in _MARKET_FOLDERS.values() and is_market_folder(real.parent):
         yield from _market_records(root, "")
     else:
         for prefix in _split_prefixes(root, part):

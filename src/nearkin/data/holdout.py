@@ -23,9 +23,9 @@ class Split(NamedTuple):
 
 def default_holdout(catalog: Catalog) -> float:
     """A tenth of what is labelled, or less of a large data set."""
-    return min(_DEFAULT_SHARE, _DEFAULT_MAX_IMAGES / max(1, int(catalog.labels.counts().sum()))) * (
-        catalog.num_classes >= 2
-    )
+    if catalog.num_classes < 2:
+        return 0.0
+    return min(_DEFAULT_SHARE, _DEFAULT_MAX_IMAGES / int(catalog.labels.counts().sum()))
 
 
 def hold_out(catalog: Catalog, share: float, seed: int) -> Split:

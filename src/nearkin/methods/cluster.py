@@ -17,9 +17,8 @@ from nearkin.data.columns import MISSING
 from nearkin.distributed.collectives import on_leader
 from nearkin.distributed.ranks import own_rows
 from nearkin.errors import require
-from nearkin.losses.batches import IGNORED_LABEL
 from nearkin.methods import components
-from nearkin.methods.label_free import LabelFree
+from nearkin.methods.label_free import LabelFree, view_targets
 from nearkin.methods.watch import announce_clusters
 from nearkin.models.embedder import Embedder
 from nearkin.progress import log
@@ -111,7 +110,5 @@ class Cluster(LabelFree):
     def objective(
         self, indices: list[int], views: Sequence[View], projections: Tensor, cells: list[Tensor]
     ) -> tuple[Tensor, dict[str, Tensor]]:
-        labels = self.labels[indices].repeat_interleave(len(views))
-        labels = labels.masked_fill(labels == MISSING, IGNORED_LABEL)
-        loss = self.head(projections.flatten(0, 1), labels)
+        loss = self.head(projections.flatten(0, 1), view_targets(self.labels[indices], views))
         return loss, {"top1": self.head.top1, "top5": self.head.top5}

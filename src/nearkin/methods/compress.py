@@ -168,9 +168,8 @@ class Compress(Method):
         with torch.no_grad():
             targets = self.original(images) if len(images) else embeddings
         # Half the squared distance between unit vectors is 1 − cosine.
-        return sum_of_losses((embeddings - targets).square().sum()) / (
-            2 * self.sampler.batch_size
-        ), {}
+        total = sum_of_losses((embeddings - targets).square().sum()) / 2
+        return total / self.sampler.batch_size, {}
 
     def finished_model(self) -> Embedder:
         """The compressed weights, as floats in an ordinary model."""

@@ -14,10 +14,9 @@ from nearkin.data.columns import MISSING
 from nearkin.distributed.ranks import own_rows
 from nearkin.inference.passes import embed_own_rows
 from nearkin.kernels.tiles import unit_rows
-from nearkin.losses.batches import IGNORED_LABEL
 from nearkin.losses.margin_softmax import MarginSoftmax
 from nearkin.losses.margins import NormSoftmax
-from nearkin.methods.label_free import LabelFree
+from nearkin.methods.label_free import LabelFree, view_targets
 from nearkin.methods.watch import announce_clusters
 from nearkin.models.embedder import Embedder
 from nearkin.seeds import derive_seed
@@ -85,11 +84,9 @@ class DeepCluster(LabelFree):
         self, indices: list[int], views: Sequence[View], projections: Tensor, cells: list[Tensor]
     ) -> tuple[Tensor, dict[str, Tensor]]:
         self._remember(indices, projections.detach()[:, : self.large_views].float())
-        labels = self.labels[:, indices].repeat_interleave(len(views), dim=1)
-        labels = labels.masked_fill(labels == MISSING, IGNORED_LABEL)
         losses = [
-            head(projections.flatten(0, 1), its_labels)
-            for head, its_labels in zip(self._heads, labels, strict=True)
+            head(projections.flatten(0, 1), view_targets(labels, views))
+            for head, labels in zip(self._heads, self.labels[:, indices], strict=True)
         ]
         first = self._heads[0]
         return torch.stack(losses).mean(), {"top1": first.top1, "top5": first.top5}

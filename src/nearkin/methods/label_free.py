@@ -11,12 +11,14 @@ from torch.optim import Optimizer
 
 from nearkin.data.augment import View
 from nearkin.data.catalog import Catalog
+from nearkin.data.columns import MISSING
 from nearkin.data.images import Size
 from nearkin.distributed.collectives import Shares
 from nearkin.distributed.ranks import own_rows
 from nearkin.errors import require
 from nearkin.inference.passes import embed_on_all_ranks, embed_own_rows, inference_images
 from nearkin.kernels.tiles import unit_rows
+from nearkin.losses.batches import IGNORED_LABEL
 from nearkin.losses.probe import probe_loss
 from nearkin.methods import components
 from nearkin.methods.view_network import ViewNetwork
@@ -165,3 +167,8 @@ class LabelFree(Method):
 
     def _fit_neck(self, model: Embedder, features: Tensor) -> None:
         fit_neck(model.neck, features, self.settings.seed, self.settings.whitening)
+
+
+def view_targets(labels: Tensor, views: Sequence[View]) -> Tensor:
+    """Each image's class, once for each of its views. A head ignores an image without one."""
+    return labels.masked_fill(labels == MISSING, IGNORED_LABEL).repeat_interleave(len(views))

@@ -63,10 +63,8 @@ class Reranker:
 def neighborhood_weights(points: Tensor, k1: int, k2: int) -> sparse.csr_array:
     """(N, N): each unit vector as a distribution over its expanded reciprocal neighbours."""
     neighbors = _neighbors(points, max(k1 + 1, k2))
-    near, nearer = (
-        _reciprocal(neighbors[:, : k1 + 1]),
-        _reciprocal(neighbors[:, : round(k1 / 2) + 1]),
-    )
+    near = _reciprocal(neighbors[:, : k1 + 1])
+    nearer = _reciprocal(neighbors[:, : round(k1 / 2) + 1])
     # A neighbour brings its own smaller set along if over two thirds of that is already here.
     joins = (near @ nearer.T).multiply(near).tocsr()
     joins.data = (3 * joins.data > 2 * np.diff(nearer.indptr)[joins.indices]).astype(np.float32)

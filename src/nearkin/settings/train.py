@@ -195,8 +195,8 @@ class TrainSettings:
         None, float, "Largest joint norm of all gradients. Default: off.", _POSITIVE)
     freeze_steps: int = _optimiser(0, int, "Steps before the backbone trains.", _NOT_NEGATIVE)
     freeze_norms: bool | None = _optimiser(
-        None, bool, "Keep the backbone's batch norm statistics as they are. Default: on small photo "
-        "sets without labels.")
+        None, bool, "Keep the backbone's batch norm statistics as they are. Default: on small "
+        "photo sets without labels.")
     precision: str = _optimiser(
         AUTO, (AUTO, "fp32", "bf16", "fp16"), "auto: bf16 where the hardware has it.")
 

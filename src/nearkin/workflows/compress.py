@@ -104,10 +104,8 @@ class _Compression(Job):
     def finish(self, plan: Plan, method: Compress, steps: int) -> None:
         """Every figure of the last stage comes from running the exported graph."""
         spec, images = plan.embedder.spec, method.calibration_pixels
-        facts, layers = (
-            ModelFacts(self._original.space_id, steps),
-            IntegerLayer.all_of(method.embedder),
-        )
+        facts = ModelFacts(self._original.space_id, steps)
+        layers = IntegerLayer.all_of(method.embedder)
         graph = on_leader(lambda: int8_model(method.finished_model(), layers, images))
         exported = OnnxModel(as_bytes(graph, spec, facts), spec)
         if plan.split.validation is not None:
@@ -142,10 +140,8 @@ class _Compression(Job):
         """Classes held out here are new to the original only if it held out the same ones."""
         if plan.split.kind == "another set":
             return True
-        theirs, ours = (
-            self._original.validation,
-            on_leader(lambda: summarise_run(self.run)["before"]),
-        )
+        theirs = self._original.validation
+        ours = on_leader(lambda: summarise_run(self.run)["before"])
         if theirs is None or self._original.calibration is None:
             return False
         return all(abs(ours[name] - theirs[name]) < 1e-3 for name in ("queries", "map"))

@@ -53,9 +53,8 @@ def search(
     asked, queries = _embed(loaded, asked)
     queries = prefix(queries, vectors.shape[1])
     with progress("Searching", len(asked)) as advance:
-        scores, rows = (
-            found.tolist() for found in top_k(queries.to(loaded.module.device), vectors, k, advance)
-        )
+        found = top_k(queries.to(loaded.module.device), vectors, k, advance)
+    scores, rows = (part.tolist() for part in found)
     if html is not None:
         write_search_page(Path(html), asked, searched, rows, scores, threshold)
 

@@ -79,10 +79,8 @@ class FusedSoftmax(TiledSoftmax):
         count, dim = self._sample_size(table), table.shape[2]
         rows = torch.arange(count, device=table.device) if self.rows is None else self.rows
         mask = table.new_ones(dim) if self.mask is None else self.mask
-        units, inverse_norms = (
-            table.new_empty((count, dim), dtype=self.dtype),
-            table.new_empty(count),
-        )
+        units = table.new_empty((count, dim), dtype=self.dtype)
+        inverse_norms = table.new_empty(count)
         gather_kernel[(triton.cdiv(count, _GATHERED_ROWS),)](
             table.contiguous(), rows, mask, units, inverse_norms, count,
             DIM=dim, PADDED=triton.next_power_of_2(dim), ROWS=_GATHERED_ROWS,
@@ -190,16 +188,9 @@ def embedding_gradient_kernel(
         tile = _load_rows(units, classes, count, DIM, PADDED)
         cosines = tl.dot(own, tl.trans(tile), input_precision="ieee")
         weights = _weights(
-            cosines,
-            images[:, None],
-            classes[None, :],
-            targets,
-            per_image,
-            batch,
-            count,
-            scale,
-            ceiling,
-        )
+            cosines, images[:, None], classes[None, :],
+            targets, per_image, batch, count, scale, ceiling,
+        )  # fmt: skip
         gradient = tl.dot(weights.to(tile.dtype), tile, gradient, input_precision="ieee")
     part = parts + tl.program_id(1).to(tl.int64) * batch * DIM
     _store_rows(part, images, batch, gradient, DIM, PADDED)
@@ -220,16 +211,9 @@ def row_gradient_kernel(
         tile = _load_rows(embeddings, images, batch, DIM, PADDED)
         cosines = tl.dot(own, tl.trans(tile), input_precision="ieee")
         weights = _weights(
-            cosines,
-            images[None, :],
-            classes[:, None],
-            targets,
-            per_image,
-            batch,
-            count,
-            scale,
-            ceiling,
-        )
+            cosines, images[None, :], classes[:, None],
+            targets, per_image, batch, count, scale, ceiling,
+        )  # fmt: skip
         along += tl.sum(weights * cosines, 1)
         gradient = tl.dot(weights.to(tile.dtype), tile, gradient, input_precision="ieee")
     # A centre's length changes no cosine, so its gradient has no part along it.
