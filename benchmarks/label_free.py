@@ -6,7 +6,6 @@ NAME=VALUE is a setting. With --tune, a third of train/'s classes stand in for t
 """
 
 import argparse
-import copy
 from pathlib import Path
 from typing import Any
 
@@ -19,11 +18,10 @@ from nearkin.data.catalog import Catalog, Record
 from nearkin.data.sources import read_catalog
 from nearkin.data.tables import write_table
 from nearkin.inference.passes import embed_on_all_ranks, inference_images
+from nearkin.methods.label_free import blend_weights
 from nearkin.models.embedder import Embedder
 from nearkin.models.whitening import fit_neck
-from nearkin.settings.layers import read_config
 from nearkin.settings.train import TrainSettings
-from nearkin.training.checkpoints import Checkpoint, list_checkpoints
 from nearkin.workflows.train import plan_new_run
 from quality import SETTINGS, score
 
@@ -46,16 +44,16 @@ def whitened(model: Embedder, train: Catalog) -> Embedder:
     return model
 
 
-def stages(run: Path, train: Catalog, test: Catalog) -> list[str]:
-    """The trained features as they are, whitened, and as saved: blended too, if the run blends."""
-    saved = nearkin.load(run, device="cpu").module
-    scores = bare_and_saved(saved, test)
-    if not read_config(run / "config.toml").get("blend"):
-        return [*scores, scores[1]]
-    state = Checkpoint.open(list_checkpoints(run / "checkpoints")[0]).read_shared()
-    trained = copy.deepcopy(saved)
-    trained.load_state_dict({key: state[f"network.embedder.{key}"] for key in saved.state_dict()})
-    return [*bare_and_saved(whitened(trained, train), test), scores[1]]
+def starting_model(data: Path, size: int) -> Embedder:
+    return plan_new_run([data], TrainSettings(size=(size, size)), torch.device("cpu")).embedder
+
+
+def stages(run: Path, start: Embedder, train: Catalog, test: Catalog) -> list[str]:
+    """The saved model's bare features, its embeddings, and those that --blend 0.5 would give."""
+    model = nearkin.load(run, device="cpu").module
+    scores = bare_and_saved(model, test)
+    blend_weights(model.backbone, start.backbone, 0.5)
+    return [*scores, bare_and_saved(whitened(model, train), test)[1]]
 
 
 def training_data(name: str, train: Catalog, folder: Path) -> Path:
@@ -83,17 +81,16 @@ def main(root: Path, names: list[str], given: dict[str, Any], tune: bool, folder
         is_held = train.labels.codes % 3 == 0
         train, test = (train.take(np.flatnonzero(part)) for part in (~is_held, is_held))
     settings = SETTINGS[root.name] | {"holdout": 0} | given
-    print_row("Run", "Seconds", "Trained", "Whitened", "Saved")
+    print_row("Run", "Seconds", "Bare", "Whitened", "Blended too")
     for name in names:
         data = training_data(name, train, folder)
+        start = starting_model(data, settings["size"])
         if name == "start":
-            size = (settings["size"],) * 2
-            model = plan_new_run([data], TrainSettings(size=size), torch.device("cpu")).embedder
-            print_row(name, "", *bare_and_saved(whitened(model, train), test), "")
+            print_row(name, "", *bare_and_saved(whitened(start, train), test), "")
             continue
         method = "auto" if name in PARTS else name
         _, seconds = timed(nearkin.train, data, folder / name, **{"method": method} | settings)
-        print_row(name, round(seconds), *stages(folder / name, train, test))
+        print_row(name, round(seconds), *stages(folder / name, start, train, test))
 
 
 if __name__ == "__main__":

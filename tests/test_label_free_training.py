@@ -137,7 +137,7 @@ def test_partly_labelled_data(beetles, tmp_path, messages):
     ("asked", "freezes", "blend"),
     [
         ({"augment": "photos"}, True, 0),
-        ({"augment": "photos", "method": "deepcluster"}, True, 0.5),
+        ({"augment": "photos", "method": "deepcluster"}, True, 0),
         ({"augment": "photos", "freeze_norms": False}, False, 0.5),
         ({"augment": "drawings"}, False, 0.5),
         ({**TINY, "augment": "photos"}, False, 0),

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 from torch.optim import Optimizer
 
 from nearkin.data.augment import View
@@ -148,10 +148,7 @@ class LabelFree(Method):
             return self.embedder
         model = copy.deepcopy(self.embedder)
         if self.start is not None:
-            starting = self.start.state_dict()
-            for name, values in model.backbone.state_dict().items():
-                if values.is_floating_point():
-                    values.lerp_(starting[name], self.settings.blend)
+            blend_weights(model.backbone, self.start, self.settings.blend or 0.0)
         self._fit_neck(
             model, embed_on_all_ranks(model, self.plain_images, model.features, self._sample)
         )
@@ -167,6 +164,14 @@ class LabelFree(Method):
 
     def _fit_neck(self, model: Embedder, features: Tensor) -> None:
         fit_neck(model.neck, features, self.settings.seed, self.settings.whitening)
+
+
+def blend_weights(module: nn.Module, start: nn.Module, share: float) -> None:
+    """Move a module's weights and statistics `share` of the way back to those of `start`."""
+    starting = start.state_dict()
+    for name, values in module.state_dict().items():
+        if values.is_floating_point():
+            values.lerp_(starting[name], share)
 
 
 def view_targets(labels: Tensor, views: Sequence[View]) -> Tensor:

@@ -81,8 +81,7 @@ def _stay_near_the_start(
 ) -> TrainSettings:
     # Pretrained statistics fit photos, and a small set's own are worse. They do not fit drawings.
     chosen = fill(settings, freeze_norms=has_batch_norm and settings.augment != "drawings")
-    is_safe = chosen.freeze_norms and settings.method in ("vicreg", "vicregl")
-    chosen = fill(chosen, blend=0.0 if is_safe else 0.5)
+    chosen = fill(chosen, blend=0.0 if chosen.freeze_norms else 0.5)
     if _takes_default_rate(settings, has_batch_norm):
         chosen = fill(chosen, lr=3e-4)
     flags = [
