@@ -19,6 +19,7 @@ lint: .venv/installed-dev
 BENCH := cd benchmarks && ../$(BIN)/python
 SETS = $(abspath $(DATA))
 KEPT := $(abspath runs/bench)
+FREE := start auto cluster deepcluster vicregl
 
 bench: .venv/installed-bench
 	@test -d "$(DATA)/omniglot" || { echo "Give DATA=FOLDER; see docs/performance.md."; exit 2; }
@@ -41,8 +42,8 @@ bench: .venv/installed-bench
 	$(BENCH) compression.py $(SETS)/omniglot 16 --model $(KEPT)/omniglot --keep $(KEPT)/small
 	$(BENCH) compression.py $(SETS)/omniglot 4 control --model $(KEPT)/omniglot --epochs 0.5
 	$(BENCH) compression.py $(SETS)/grocery 16 --keep $(KEPT)/small-grocery
-	$(BENCH) label_free.py $(SETS)/omniglot start auto --keep $(KEPT)/free
-	$(BENCH) label_free.py $(SETS)/grocery start auto --keep $(KEPT)/free-grocery
+	$(BENCH) label_free.py $(SETS)/omniglot $(FREE) labelled unlabelled both --keep $(KEPT)/free
+	$(BENCH) label_free.py $(SETS)/grocery $(FREE) --keep $(KEPT)/free-grocery
 
 $(BIN)/python:
 	$(PYTHON) -m venv .venv

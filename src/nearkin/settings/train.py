@@ -175,8 +175,8 @@ class TrainSettings:
     covariance_weight: float = _label_free(1.0, float, "Likewise.", _NOT_NEGATIVE)
     alpha: float = _label_free(0.75, float, "For vicregl: the share of the global loss.", "[0, 1]")
     blend: float | None = _label_free(
-        None, float, "The share of the starting weights in the saved model. Default: 0.5 on small "
-        "data where training can do harm, else 0.", "[0, 1)")
+        None, float, "The share of the starting weights in the saved model. Default: 0.5 for a "
+        "small set of photos without --freeze-norms, else 0.", "[0, 1)")
     whitening: float = _label_free(0.5, float, "Of the saved model, from none to full.", "[0, 1]")
     probe: bool = _label_free(False, bool, "Log a linear probe's accuracy on the known labels.")
 

@@ -23,11 +23,13 @@ def choose_method(settings: TrainSettings, catalog: Catalog) -> TrainSettings:
     if settings.method == AUTO:
         share = catalog.labels.counts().sum() / len(catalog)
         if catalog.num_classes < 2:
-            method, reason = "vicreg", "there are no classes to train on"
+            method = "vicreg"
+            reason = "there are no classes to train on, and no method measured better without them"
         elif share >= _MOSTLY_LABELLED:
             method, reason = "supervised", f"{share:.0%} of the images have a label"
         else:
-            method, reason = "cluster", f"only {share:.0%} of the images have a label"
+            method = "cluster"
+            reason = f"only {share:.0%} of the images have a label, and it trains on the rest too"
             settings = fill(settings, use_labels=True)
         log.info(f"Chose --method {method}: {reason}.")
         settings = fill(settings, method=method)
@@ -80,8 +82,9 @@ def _stay_near_the_start(
     settings: TrainSettings, images: int, has_batch_norm: bool
 ) -> TrainSettings:
     # Pretrained statistics fit photos, and a small set's own are worse. They do not fit drawings.
-    chosen = fill(settings, freeze_norms=has_batch_norm and settings.augment != "drawings")
-    chosen = fill(chosen, blend=0.0 if chosen.freeze_norms else 0.5)
+    suits_start = settings.augment != "drawings"
+    chosen = fill(settings, freeze_norms=has_batch_norm and suits_start)
+    chosen = fill(chosen, blend=0.5 if suits_start and not chosen.freeze_norms else 0.0)
     if _takes_default_rate(settings, has_batch_norm):
         chosen = fill(chosen, lr=3e-4)
     flags = [
