@@ -33,7 +33,8 @@ class _FromPixels(nn.Module):
 def trace(embedder: Embedder, open_weights: Sequence[str] = ()) -> Graph:
     """The named weights become inputs, so that the exporter folds nothing into them."""
     check_fits(embedder)
-    log.info(f"Tracing {embedder.spec.backbone} for ONNX.")
+    kind = "compressed" if open_weights else "float32"
+    log.info(f"Tracing the {kind} {embedder.spec.backbone} for ONNX.")
     plain = copy.deepcopy(embedder).cpu().to(memory_format=torch.contiguous_format)
     images = torch.zeros(2, *embedder.spec.size, 3, dtype=torch.uint8)
     weights = [plain.get_parameter(name).detach().clone() for name in open_weights]
