@@ -124,7 +124,8 @@ def test_a_named_method_never_trains_on_labels(method, beetles, unlabelled, tmp_
 def test_partly_labelled_data(beetles, tmp_path, messages):
     table = relabelled(beetles, tmp_path / "t.csv", lambda label: label * (label < "beetle-0010"))
     nearkin.train(table, tmp_path / "run", **SMALL, steps=8, holdout=0)
-    assert any("Chose --method cluster: only 25% of the images" in line for line in messages)
+    reason = "only 25% of the images have a label, and it trains on the rest too"
+    assert f"Chose --method cluster: {reason}." in messages
     labels = last_tensors(tmp_path / "run")["labels"]
     assert labels[:60].tolist() == [row // 6 for row in range(60)]
     assert labels[60:].max() > 10
