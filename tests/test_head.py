@@ -81,6 +81,7 @@ def test_the_onednn_route_matches_float64(monkeypatch):
     if not products._onednn_works():
         pytest.skip("this PyTorch has no oneDNN product")
     monkeypatch.setattr(products, "_onednn_is_faster", lambda: True)
+    monkeypatch.setattr(products, "_LEAST_ONEDNN_WORK", 1)
     assert errors_against_float64(MarginSoftmax(301, 33, precision="fp32"), *batch())[0] < 1e-4
 
 

@@ -7,13 +7,17 @@ from torch import Tensor
 
 from nearkin.kernels.hardware import cpu_has
 
+# oneDNN compiles a kernel for each new shape, which takes most of a millisecond, and
+# k-means meets a new shape in every cell.
+_LEAST_ONEDNN_WORK = 1 << 27  # multiply-adds
+
 
 def row_products(
     left: Tensor, right: Tensor, *, bias: Tensor | None = None, out: Tensor | None = None
 ) -> Tensor:
     """`left @ right.T + bias` by the fastest route. Use the result: `out` is only an offer."""
     plain_float = left.dtype == torch.float32 and left.device.type == "cpu"
-    if plain_float and left.numel() and right.numel() and _onednn_is_faster():
+    if plain_float and len(left) * right.numel() >= _LEAST_ONEDNN_WORK and _onednn_is_faster():
         return _onednn_products(left, right, bias)
     if bias is None:
         return torch.mm(left, right.T, out=out)
