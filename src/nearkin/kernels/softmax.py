@@ -6,6 +6,7 @@ with ordinary autograd, and any margin works without a kernel of its own.
 Shapes: B images, S sampled classes, T of them in a tile, K centres per class, width d.
 """
 
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -119,7 +120,7 @@ class TiledSoftmax:
                 logit_sum += _fill_targets(logits, tile, 0.0).sum(0)
             _fill_targets(logits, tile, -torch.inf)
             new_peak = torch.maximum(peak, logits.amax(0))
-            terms = logits.sub_(new_peak).clamp_min_(_LOWEST_EXPONENT).exp_()
+            terms = _exponentiate(logits.sub_(new_peak))
             total = torch.addcmul(terms.sum(0), total, (peak - new_peak).exp_())
             peak = new_peak
         return NegativeSummary(peak + total.clamp_min(1).log(), logit_sum, rivals)
@@ -150,7 +151,7 @@ class TiledSoftmax:
             if per_class > 1:
                 scaled, nearest = scaled.unflatten(0, (-1, per_class)).max(1)
             logits, slope = self.rule.apply(scaled)
-            weights = logits.sub_(log_sum_exp).clamp_(_LOWEST_EXPONENT, 0).exp_()
+            weights = _exponentiate(logits.sub_(log_sum_exp))
             weights *= log_sum_exp_gradient
             if logit_sum_gradient is not None:
                 weights += logit_sum_gradient
@@ -197,6 +198,11 @@ class TiledSoftmax:
     def _scaled_cosines(self, products: Tensor, tile: _Tile) -> Tensor:
         # Scaling the products is cheaper than normalising the centres.
         return products.float().mul_(tile.inverse_norms * self.rule.scale)
+
+
+def _exponentiate(exponents: Tensor) -> Tensor:
+    """In place, and at most 1. `exp` would go through MKL, which is three times slower on AMD."""
+    return exponents.clamp_(_LOWEST_EXPONENT, 0).mul_(math.log2(math.e)).exp2_()
 
 
 def _fill_targets(values: Tensor, tile: _Tile, value: float) -> Tensor:

@@ -1,4 +1,4 @@
-"""Cutting tables into tiles, and moving rows between tables and tiles."""
+"""Cutting tables into tiles, and reading and scaling their rows."""
 
 from collections.abc import Iterator
 
@@ -27,15 +27,6 @@ def spans(total: int, length: int) -> Iterator[slice]:
 def read_rows(table: Tensor, rows: Tensor | None, span: slice) -> Tensor:
     """A tile of `table[rows]`: a copy, or a view when `rows` is None and means every row."""
     return table[span] if rows is None else table.index_select(0, rows[span])
-
-
-def write_rows(table: Tensor, rows: Tensor, tile: Tensor) -> None:
-    """`table[rows] = tile`."""
-    if table.device.type == "cpu" and table.dtype == torch.float32:
-        table.detach().numpy()[rows.numpy()] = tile.numpy()  # NumPy copies whole rows at a time
-        torch.autograd.graph.increment_version(table)
-    else:
-        table.index_copy_(0, rows, tile)
 
 
 def inverse_norms(rows: Tensor) -> Tensor:

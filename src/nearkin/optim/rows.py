@@ -10,7 +10,7 @@ from torch.optim.sgd import sgd
 from nearkin.errors import require
 from nearkin.kernels.dispatch import agree, samples, uses_triton
 from nearkin.kernels.memory import allocate
-from nearkin.kernels.tiles import read_rows, spans, tile_rows, write_rows
+from nearkin.kernels.tiles import read_rows, spans, tile_rows
 
 Parameters = Iterable[Tensor] | Iterable[dict[str, Any]]
 State = dict[str, Tensor]
@@ -95,7 +95,7 @@ class RowOptimizer(torch.optim.Optimizer):
             self._update(tiles[0], values[span].contiguous(), its_state, group)
             if rows is not None:
                 for whole, tile in zip(tables, tiles, strict=True):
-                    write_rows(whole, rows[span], tile)
+                    whole[rows[span]] = tile
 
     def _fused_update(
         self, table: Tensor, rows: Tensor, values: Tensor, state: State, group: dict[str, Any]
