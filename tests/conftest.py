@@ -1,3 +1,4 @@
+import gc
 import logging
 import os
 import tarfile
@@ -21,6 +22,10 @@ os.environ["CUDA_VISIBLE_DEVICES"] = ""
 os.environ["PYTHONPATH"] = os.pathsep.join(
     filter(None, [str(Path(__file__).parent), os.environ.get("PYTHONPATH")])
 )
+
+
+def pytest_collection_finish():
+    gc.freeze()  # the libraries are loaded, and need not be scanned again
 
 
 @pytest.fixture(scope="session")

@@ -35,6 +35,16 @@ def test_help_does_not_import_torch():
     assert "torch" not in result.stderr
 
 
+def test_a_command_leaves_the_garbage_collector_running(tmp_path):
+    program = (
+        "import gc; from nearkin.cli import main\n"
+        "status = main(['cluster', 'absent.npy', '--clusters=2', '--out=clusters'])\n"
+        "print(status, gc.isenabled(), gc.get_freeze_count() > 0)"
+    )
+    printed = subprocess.check_output([sys.executable, "-c", program], cwd=tmp_path, text=True)
+    assert printed.split() == ["2", "True", "True"]
+
+
 def test_every_public_name_exists_and_is_documented():
     assert all(getattr(nearkin, name).__doc__ for name in nearkin.__all__)
 

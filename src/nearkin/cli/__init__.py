@@ -10,6 +10,7 @@ import signal
 import sys
 from collections.abc import Sequence
 from contextlib import redirect_stdout
+from importlib import import_module
 
 from nearkin.cli import (
     audit,
@@ -26,6 +27,7 @@ from nearkin.cli import (
 from nearkin.cli.common import Parser
 from nearkin.errors import InputError, NearkinError, Stopped
 from nearkin.progress import printable, speaks
+from nearkin.startup import importing_torch
 from nearkin.version import __version__
 
 _COMMANDS = {
@@ -59,6 +61,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     command, as_json = _COMMANDS[arguments.pop("command")], arguments.pop("json", False)
     try:
         with redirect_stdout(sys.stderr):  # libraries' chatter must not break the JSON
+            with importing_torch():  # a command's file has the name of its workflow's
+                import_module(command.__name__.replace(".cli.", ".workflows."))
             result = command.run(**arguments)
     except KeyboardInterrupt:
         return _fail("Interrupted.", 128 + signal.SIGINT)

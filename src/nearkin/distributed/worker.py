@@ -10,6 +10,7 @@ from pathlib import Path
 
 from nearkin.errors import NearkinError, Stopped
 from nearkin.files import replacing
+from nearkin.startup import importing_torch
 
 
 def usable_cores() -> int:
@@ -33,7 +34,8 @@ def main() -> None:
     if sys.platform == "linux":
         os.environ.setdefault("GLOO_SOCKET_IFNAME", "lo")
     try:
-        function, args = pickle.loads((folder / "job").read_bytes())
+        with importing_torch():
+            function, args = pickle.loads((folder / "job").read_bytes())
         result = function(*args)
     except Exception as error:
         expected = isinstance(error, NearkinError | OSError)
