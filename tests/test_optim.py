@@ -30,7 +30,8 @@ def test_each_row_moves_as_its_own_parameter_would(ours, theirs, sparse, shape, 
     for _ in range(5):
         chosen = torch.randint(150, (120,)) if sparse else torch.arange(150)  # with repeats
         values = torch.randn(len(chosen), *shape[1:])
-        gradient = torch.sparse_coo_tensor(chosen[None], values, shape, check_invariants=True)
+        with torch.sparse.check_sparse_tensor_invariants():
+            gradient = torch.sparse_coo_tensor(chosen[None], values, shape)
         table.grad = gradient if sparse else gradient.to_dense()
         for index, row in enumerate(gradient.to_dense().double()):
             rows[index].grad = row if index in chosen else None

@@ -4,12 +4,14 @@ import subprocess
 import sys
 from pathlib import Path
 
+import numpy as np
 import pytest
 import torch
+from packaging.version import Version
 
 import nearkin
 
-pytest.importorskip("triton")
+triton = pytest.importorskip("triton")
 
 HERE = Path(__file__).parent
 
@@ -26,7 +28,11 @@ def run(*arguments, **variables):
 def mode():
     """On a GPU if there is one. This process hides them all, so another has to look."""
     has_gpu = run("-c", "import sys, torch; print(torch.cuda.is_available(), file=sys.stderr)")
-    return {"TRITON_INTERPRET": "0" if has_gpu.endswith("True\n") else "1"}
+    if has_gpu.endswith("True\n"):
+        return {"TRITON_INTERPRET": "0"}
+    if Version(triton.__version__) < Version("3.7") and Version(np.__version__) >= Version("2.4"):
+        pytest.skip("Before Triton 3.7, its interpreter needs NumPy 2.3 or older to run a loop")
+    return {"TRITON_INTERPRET": "1"}
 
 
 def test_triton_kernels_match_float64(mode):

@@ -66,9 +66,8 @@ def rows():
         optimizers = ours([table], **options, **extra), theirs(apart, **options, **extra)
         for sampled in ([0, 4, 8], [4], [1, 4, 7, 8]):
             values = torch.randn(len(sampled), 3, 167)
-            table.grad = torch.sparse_coo_tensor(
-                [sampled], values, table.shape, check_invariants=True
-            ).to(DEVICE)
+            with torch.sparse.check_sparse_tensor_invariants():
+                table.grad = torch.sparse_coo_tensor([sampled], values, table.shape).to(DEVICE)
             for row, value in zip(sampled, values, strict=True):
                 apart[row].grad = value.double()
             for optimizer in optimizers:

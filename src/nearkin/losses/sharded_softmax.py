@@ -96,12 +96,11 @@ class _ScoreClasses(torch.autograd.Function):
 
         center_gradient = row_gradient.view(-1, *centers.shape[1:])
         if softmax.rows is not None:
-            center_gradient = torch.sparse_coo_tensor(
-                softmax.rows[None].clone(),  # autograd copies a gradient whose parts are shared
-                center_gradient,
-                centers.shape,
-                is_coalesced=True,
-                check_invariants=False,
-            )
+            rows = softmax.rows[None].clone()  # autograd copies a gradient whose parts are shared
+            # Given `check_invariants=False` instead, PyTorch 2.11 warns that the checks are off.
+            with torch.sparse.check_sparse_tensor_invariants(enable=False):
+                center_gradient = torch.sparse_coo_tensor(
+                    rows, center_gradient, centers.shape, is_coalesced=True
+                )
         # The ranks' parts add up to the true gradient, and DDP will divide it by the world size.
         return embedding_gradient * world_size(), center_gradient, None, None, None, None
