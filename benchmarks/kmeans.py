@@ -102,7 +102,7 @@ def plot(races: dict[str, dict[str, tuple[float, float]]], file: Path) -> None:
             title=title, xscale="log", xlabel="seconds", ylabel="mean cosine to the cluster's mean"
         )
     figure.legend(
-        *panels[0].get_legend_handles_labels(), loc="outside lower center", ncols=4, frameon=False
+        *panels[0].get_legend_handles_labels(), loc="outside lower center", ncols=3, frameon=False
     )
     figure.savefig(file, dpi=90)
 
