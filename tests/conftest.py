@@ -4,6 +4,7 @@ import os
 import tarfile
 from pathlib import Path
 
+import huggingface_hub
 import pytest
 from hypothesis import settings
 
@@ -75,3 +76,12 @@ def public_data(tmp_path_factory):
         return folder
 
     return unpack
+
+
+@pytest.fixture(scope="session")
+def pretrained_weights():
+    """Skips only if the hub's own client cannot get them, so that nearkin's faults still fail."""
+    try:
+        huggingface_hub.hf_hub_download("timm/resnet18.a1_in1k", "model.safetensors")
+    except huggingface_hub.errors.LocalEntryNotFoundError:
+        pytest.skip("The Hugging Face hub is out of reach")

@@ -82,3 +82,35 @@ def test_a_version_1_run_resumes_and_its_config_starts_another(stored):
     assert losses(stored / "run") == pytest.approx(expected, rel=2e-2)
     nearkin.train(stored / "images", stored / "again", config=stored / "run/config.toml")
     assert len(losses(stored / "again")) == len(expected)
+
+
+STOPPED = json.loads((VERSION_1 / "stopped/losses.json").read_text())
+
+
+@pytest.mark.parametrize("method", STOPPED)
+def test_a_stopped_version_1_run_of_each_method_resumes(method, stored):
+    run = stored / "stopped" / method
+    assert nearkin.load(run).embed(stored / "images/beetle-0000/00.jpg").shape == (1, 16)
+    assert nearkin.report(run).exists()
+    if method == "compress":
+        summary = nearkin.compress(stored / "run", stored / "images", run, log_every=1)
+    else:
+        summary = nearkin.train(stored / "images", run, log_every=1)
+    assert summary["finished"]
+    assert losses(run) == pytest.approx(STOPPED[method], rel=2e-2)  # CPUs round differently
+
+
+@pytest.mark.parametrize("method", [name for name in STOPPED if name != "compress"])
+def test_a_seeded_run_of_each_method_starts_as_in_version_1(method, stored):
+    config = stored / "stopped" / method / "config.toml"
+    nearkin.train(stored / "images", stored / "again", config=config, stop_after=3)
+    assert losses(stored / "again") == pytest.approx(STOPPED[method][:3], rel=2e-2)
+
+
+@pytest.mark.usefixtures("pretrained_weights")
+def test_a_version_1_embed_folder_of_a_bare_backbone_is_still_searched(stored):
+    query = stored / "images/beetle-0002/01.jpg"
+    found = nearkin.search("timm:resnet18.a1_in1k", stored / "embedded-by-timm", query, size=32)
+    best = found["queries"][0]["results"][0]
+    assert best["path"] == "beetle-0002/01.jpg"
+    assert best["score"] == pytest.approx(1, abs=1e-4)
