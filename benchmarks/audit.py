@@ -16,8 +16,8 @@ from PIL import Image
 import nearkin
 from harness import isolated, peak_gb, print_hardware, print_row, timed
 from nearkin.data.catalog import Record
-from nearkin.data.sources import read_catalog
-from nearkin.data.tables import write_table
+from nearkin.data.readers import read_catalog
+from nearkin.data.readers.tables import write_table
 
 MOVED, SPLIT, PLANTED = 0.05, 5, 200
 
@@ -105,6 +105,6 @@ if __name__ == "__main__":
     part, model_name, data = sys.argv[1:]
     print_hardware()
     catalog = read_catalog(data)
-    given = [r._replace(path=str(catalog.file(n).resolve())) for n, r in enumerate(catalog)]
+    given = [r._replace(path=str((catalog.root / r.path).resolve())) for r in catalog]
     with tempfile.TemporaryDirectory() as scratch:
         {"labels": labels, "copies": copies, "scale": scale}[part](model_name, given, Path(scratch))

@@ -11,7 +11,7 @@ import numpy as np
 
 import nearkin
 from harness import add_keep, print_hardware, print_row, runs_folder
-from nearkin.data.sources import read_catalog
+from nearkin.data.readers import read_catalog
 from quality import SETTINGS, score
 
 CASES = {
@@ -28,7 +28,7 @@ def main(root: Path, cases: list[str], model: Path | None, epochs: float, folder
             root / "train", model := folder / "original", holdout=0, **SETTINGS[root.name]
         )
     test = read_catalog(root / "test")
-    files = [test.file(row) for row in range(len(test))]
+    files = [test.image(row) for row in range(len(test))]
     gallery = nearkin.load(model).embed(files)
     exported = nearkin.load(nearkin.export(model, folder / "float32.onnx")["out"])
     cosine = min((exported.embed(files[:n]) * gallery[:n]).sum(1).min() for n in (1, 7))

@@ -15,8 +15,8 @@ import torch
 import nearkin
 from harness import add_keep, print_hardware, print_row, runs_folder, timed
 from nearkin.data.catalog import Catalog, Record
-from nearkin.data.sources import read_catalog
-from nearkin.data.tables import write_table
+from nearkin.data.readers import read_catalog
+from nearkin.data.readers.tables import write_table
 from nearkin.inference.passes import embed_on_all_ranks, inference_images
 from nearkin.methods.label_free import blend_weights
 from nearkin.models.embedder import Embedder
@@ -57,7 +57,7 @@ def stages(run: Path, start: Embedder, train: Catalog, test: Catalog) -> list[st
 
 
 def training_data(name: str, train: Catalog, folder: Path) -> Path:
-    files = [train.file(index).resolve() for index in range(len(train))]
+    files = [(train.root / path).resolve() for path in train.paths]
     if name not in PARTS:
         (folder / "flat").mkdir(exist_ok=True)
         for number, place in enumerate(np.random.default_rng(0).permutation(len(files))):

@@ -11,7 +11,7 @@ IMAGES, IDENTITIES = 10_000_000, 1_000_000
 
 
 def read_table(table: Path) -> tuple[float, float]:
-    from nearkin.data.sources import read_catalog
+    from nearkin.data.readers import read_catalog
 
     return timed(read_catalog, table)[1], peak_gb()
 

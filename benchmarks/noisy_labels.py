@@ -12,8 +12,8 @@ import numpy as np
 
 import nearkin
 from harness import print_hardware, print_row
-from nearkin.data.sources import read_catalog
-from nearkin.data.tables import write_table
+from nearkin.data.readers import read_catalog
+from nearkin.data.readers.tables import write_table
 
 FLIPPED = 0.3
 HEADS = {

@@ -13,7 +13,7 @@ import numpy as np
 import nearkin
 from harness import print_hardware, print_row, timed
 from nearkin.data.catalog import Catalog
-from nearkin.data.sources import read_catalog
+from nearkin.data.readers import read_catalog
 
 SETTINGS = {"omniglot": {"size": 64, "epochs": 3}, "grocery": {"size": 96, "epochs": 6}}
 
@@ -43,7 +43,7 @@ def main(root: Path, names: list[str]) -> None:
                 nearkin.train, root / name / "train", run, holdout=0, **SETTINGS[name]
             )
             test = read_catalog(root / name / "test")
-            vectors = nearkin.load(run).embed(map(test.file, range(len(test))))
+            vectors = nearkin.load(run).embed(map(test.image, range(len(test))))
         print_row(name, score(vectors, test), round(seconds))
 
 

@@ -16,9 +16,9 @@ import nearkin
 from harness import isolated, peak_gb, print_hardware, print_row, timed
 from head_step import BATCH, MARGIN, SCALE, plain_head
 from nearkin.data.catalog import Record
-from nearkin.data.sources import read_catalog
+from nearkin.data.readers import read_catalog
+from nearkin.data.readers.tables import write_table
 from nearkin.data.synthetic import write_beetles
-from nearkin.data.tables import write_table
 from nearkin.methods import components
 from nearkin.training.run_folder import RunFolder
 

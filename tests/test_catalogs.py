@@ -12,8 +12,8 @@ from nearkin.data.catalog import Catalog, Record
 from nearkin.data.csv_files import guard_cell
 from nearkin.data.fingerprint import fingerprint, sign_files
 from nearkin.data.holdout import hold_out
-from nearkin.data.sources import read_catalog
-from nearkin.data.tables import write_table, written_records
+from nearkin.data.readers import read_catalog
+from nearkin.data.readers.tables import write_table, written_records
 
 
 def touch(root, *paths):
@@ -81,7 +81,8 @@ def test_tables_as_people_save_them(content, tmp_path):
     catalog = read_catalog(tmp_path / "t.csv")
     assert list(catalog) == [Record(*line.split(",")) for line in CLEAN.splitlines()[1:]]
     assert catalog.num_classes == 4
-    assert catalog.file(0) == tmp_path / "x" / "1.png"
+    touch(tmp_path, "x/1.png")
+    assert catalog.image(0).size() == len("x/1.png")
 
 
 @pytest.mark.parametrize(
@@ -107,7 +108,7 @@ def test_ambiguous_tables_name_the_cause(content, message, tmp_path):
 def test_written_tables_read_back_exactly(tmp_path_factory, texts):
     path, records = tmp_path_factory.mktemp("table") / "t.csv", [Record(t, t, t, t) for t in texts]
     write_table(path, records)
-    assert list(Catalog.from_records(path.parent, written_records(path))) == records
+    assert list(Catalog.of_files(path.parent, written_records(path))) == records
 
 
 def test_only_formulas_are_guarded():
@@ -123,7 +124,7 @@ def test_a_name_that_is_not_utf8(tmp_path):
 
 
 def catalog_of(labels):
-    return Catalog.from_records(None, (Record(f"{i}", str(x)) for i, x in enumerate(labels)))
+    return Catalog.of_files(None, (Record(f"{i}", str(x)) for i, x in enumerate(labels)))
 
 
 def test_labels_merge_across_chunks(monkeypatch):

@@ -4,11 +4,11 @@ import torch
 from PIL import Image, ImageDraw
 
 from nearkin import InputError
-from nearkin.data.augment import PRESETS, Augmentation, as_float
-from nearkin.data.images import load_pixels
-from nearkin.data.loading import ImageCache, prefetched
-from nearkin.data.sources import read_catalog
-from nearkin.data.survey import survey
+from nearkin.data.images.loading import ImageCache, prefetched
+from nearkin.data.images.resizing import load_pixels
+from nearkin.data.images.statistics import image_statistics
+from nearkin.data.readers import read_catalog
+from nearkin.data.transforms.augment import PRESETS, Augmentation, as_float
 
 
 def noise(*shape):
@@ -107,8 +107,11 @@ def test_auto_looks_at_the_images(kind, tmp_path):
     random = np.random.default_rng(0)
     for index in range(80):
         draw(kind, random).save(tmp_path / f"{index}.png")
-    assert survey(read_catalog(tmp_path)).augment == kind
+    assert image_statistics(read_catalog(tmp_path)).augment == kind
 
 
 def test_auto_on_real_photos(public_data):
-    assert survey(read_catalog(public_data("grocery.tar") / "grocery", "train")).augment == "photos"
+    assert (
+        image_statistics(read_catalog(public_data("grocery.tar") / "grocery", "train")).augment
+        == "photos"
+    )

@@ -16,9 +16,9 @@ from PIL import Image
 import nearkin
 from helpers import TINY, on_ranks
 from nearkin import InputError
-from nearkin.data.decoding import open_image
-from nearkin.data.images import load_pixels
-from nearkin.data.sources import read_catalog, read_together
+from nearkin.data.images.decoding import open_image
+from nearkin.data.images.resizing import load_pixels
+from nearkin.data.readers import read_catalog, read_together
 from nearkin.distributed.ranks import rank
 
 
@@ -40,17 +40,17 @@ def test_formats_go_by_content(kind, tmp_path):
     (tmp_path / "Thumbs.db").write_text("litter")
     catalog = read_catalog(tmp_path)
     assert list(catalog.paths) == ["a.JPG", "b"]
-    assert np.abs(load_pixels(catalog.file(1), (8, 8)) - np.array([200, 30, 30])).max() < 6
+    assert np.abs(load_pixels(catalog.image(1), (8, 8)) - np.array([200, 30, 30])).max() < 6
 
 
 def test_heic_names_its_extra(tmp_path):
     pillow_heif.from_pillow(Image.new("RGB", (16, 16))).save(tmp_path / "a.heic")
     program = (
         "import sys; sys.modules['pillow_heif'] = None\n"
-        "from nearkin.data.images import load_pixels; load_pixels(sys.argv[1], (8, 8))"
+        "from nearkin.data.images.resizing import load_pixels; load_pixels(sys.argv[1], (8, 8))"
     )
     ran = subprocess.run([sys.executable, "-c", program, tmp_path / "a.heic"], capture_output=True)
-    assert b'pip install "nearkin[heic]"' in ran.stderr
+    assert b'pip install ".[heic]"' in ran.stderr
 
 
 def test_the_pixel_limit_is_above_phones_and_needs_no_decoding(tmp_path):
@@ -85,7 +85,10 @@ def shards(beetles, tmp_path):
                 sidecar = (
                     (".cls", f"{label}\n") if number else (".json", json.dumps({"label": label}))
                 )
-                members = {".jpg": catalog.file(row).read_bytes(), sidecar[0]: sidecar[1].encode()}
+                members = {
+                    ".jpg": (beetles / catalog.paths[row]).read_bytes(),
+                    sidecar[0]: sidecar[1].encode(),
+                }
                 for suffix, content in members.items():
                     member = tarfile.TarInfo(f"./{row:03d}{suffix}")
                     member.size = len(content)

@@ -11,9 +11,9 @@ from helpers import relative_error
 from nearkin import InputError
 from nearkin.clustering.graph import graph_clusters
 from nearkin.clustering.pseudo_labels import as_classes, kmeans_labels
-from nearkin.data import colours
-from nearkin.data.augment import STRONG_PRESETS, Augmentation
 from nearkin.data.columns import Category
+from nearkin.data.transforms import colours
+from nearkin.data.transforms.augment import STRONG_PRESETS, Augmentation
 from nearkin.losses.probe import probe_loss
 from nearkin.metrics.health import effective_rank, nearest_others
 from nearkin.metrics.probe import linear_probe

@@ -8,8 +8,8 @@ import nearkin
 from helpers import TINY, losses, on_ranks, relative_error, training_lines
 from nearkin import InputError
 from nearkin.clustering.points import gathered
-from nearkin.data.sources import read_catalog
-from nearkin.data.tables import write_table
+from nearkin.data.readers import read_catalog
+from nearkin.data.readers.tables import write_table
 from nearkin.methods import METHODS
 from nearkin.settings.layers import requested_settings
 from nearkin.settings.train import LABEL_FREE, TrainSettings

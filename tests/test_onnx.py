@@ -12,7 +12,7 @@ from PIL import Image
 import nearkin
 from helpers import COMPRESSION, TINY, last_state, losses
 from nearkin.cli import main
-from nearkin.data.augment import as_float
+from nearkin.data.transforms.augment import as_float
 from nearkin.exporting.inspection import float_operators, read_layers
 from nearkin.exporting.int8_graph import int8_model
 from nearkin.exporting.int8_weights import IntegerLayer

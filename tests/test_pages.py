@@ -7,8 +7,8 @@ from playwright.sync_api import sync_playwright
 
 import nearkin
 from helpers import TINY
-from nearkin.data.sources import read_catalog
-from nearkin.data.tables import write_table
+from nearkin.data.readers import read_catalog
+from nearkin.data.readers.tables import write_table
 
 
 @pytest.fixture(scope="module")

@@ -9,9 +9,9 @@ from hypothesis import strategies as st
 from pyarrow import parquet
 
 from nearkin import InputError
-from nearkin.data import tables
 from nearkin.data.catalog import Record
-from nearkin.data.sources import read_catalog
+from nearkin.data.readers import read_catalog, tables
+from nearkin.data.readers.options import ReadOptions
 
 
 def workbook(rows, change=lambda sheet: None):
@@ -28,9 +28,10 @@ def parquet_file(**columns):
     return buffer.getvalue()
 
 
-def labels(folder, content, name="t.csv", **options):
+def labels(folder, content, name="t.csv", columns=None):
     (folder / name).write_bytes(content)
-    return [record.label for record in read_catalog(folder / name, **options)]
+    options = ReadOptions.parse(columns)
+    return [record.label for record in read_catalog(folder / name, "all", options)]
 
 
 def test_a_workbook_reads_as_it_shows(tmp_path):

@@ -6,7 +6,7 @@ from collections.abc import Collection, Iterable
 
 
 class NearkinError(Exception):
-    """Base of all nearkin errors. The message names the cause and the mend."""
+    """Base of all nearkin errors. The message names the cause and the fix."""
 
 
 class InputError(NearkinError, ValueError):
@@ -41,3 +41,8 @@ def did_you_mean(word: str, known: Iterable[str]) -> str:
     """A sentence, with a leading space, that suggests the closest known word; or nothing."""
     closest = difflib.get_close_matches(word, list(known), n=1)
     return f" Did you mean {closest[0]}?" if closest else ""
+
+
+def needs_extra(feature: str, extra: str) -> str:
+    """A sentence that says how to install an optional part."""
+    return f'{feature} needs an extra. In the clone of nearkin, run: pip install ".[{extra}]"'

@@ -1,7 +1,8 @@
 """The list of images in a data set, with their labels, cameras and domains."""
 
-from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
@@ -17,6 +18,7 @@ from nearkin.data.columns import (
     TextColumn,
     TextColumnBuilder,
 )
+from nearkin.data.images.sources import FileSource, ImageSource, JoinedSource, StoredImage
 from nearkin.data.skipped import Skipped
 from nearkin.errors import InputError
 
@@ -32,18 +34,43 @@ class Record(NamedTuple):
 
 @dataclass(frozen=True)
 class Catalog:
-    """Records held in arrays. A record's path starts at `roots[sources[index]]`."""
+    """Records held in arrays, and the source of their images.
 
-    roots: tuple[Path, ...]
-    sources: NDArray[np.uint16]
+    Attributes:
+        positions: where each record's image is in the source.
+        paths: what the user calls each image. Only a source knows how to open one.
+        skipped: shared with every catalog that is taken from this one.
+        root: the folder that the paths start at, if they are paths.
+    """
+
+    source: ImageSource
+    positions: NDArray[np.uint32]
     paths: TextColumn
     labels: Category
     cameras: Category
     domains: Category
-    skipped: Skipped  # shared with every catalog that is taken from this one
+    skipped: Skipped
+    root: Path | None = None
 
     @staticmethod
-    def from_records(root: Path, records: Iterable[Record]) -> "Catalog":
+    def of_files(root: Path, records: Iterable[Record]) -> "Catalog":
+        """Images in the files that the records name, from `root`."""
+        return Catalog.of_records(records, partial(FileSource, root), root)
+
+    @staticmethod
+    def of_source(
+        source: ImageSource, records: Iterable[Record], root: Path | None = None
+    ) -> "Catalog":
+        """One record for each image of a source, in its order."""
+        return Catalog.of_records(records, lambda paths: source, root)
+
+    @staticmethod
+    def of_records(
+        records: Iterable[Record],
+        source_of: Callable[[TextColumn], ImageSource],
+        root: Path | None = None,
+    ) -> "Catalog":
+        """For a source that shares the catalog's paths, as millions of them are large."""
         paths = TextColumnBuilder()
         labels, cameras, domains = CategoryBuilder(), CategoryBuilder(), CategoryBuilder()
         for path, label, camera, domain in records:
@@ -55,15 +82,15 @@ class Catalog:
             cameras.append(camera)
             domains.append(domain)
         column = paths.build()
-        sources = np.zeros(len(column), np.uint16)
         return Catalog(
-            (root,),
-            sources,
-            column,
-            labels.build(),
-            cameras.build(),
-            domains.build(),
-            Skipped(len(column)),
+            source=source_of(column),
+            paths=column,
+            labels=labels.build(),
+            cameras=cameras.build(),
+            domains=domains.build(),
+            positions=np.arange(len(column), dtype=np.uint32),
+            skipped=Skipped(len(column)),
+            root=root,
         )
 
     @staticmethod
@@ -71,16 +98,18 @@ class Catalog:
         """Several data sets as the domains "1", "2" …, with their labels and cameras kept apart."""
         if len(catalogs) == 1:
             return catalogs[0]
+        source = JoinedSource([catalog.source for catalog in catalogs])
+        positions = [c.positions + start for c, start in zip(catalogs, source.starts, strict=False)]
         numbers = np.arange(len(catalogs), dtype=np.int32)
-        sources = np.repeat(numbers, [len(catalog) for catalog in catalogs])
+        domains = np.repeat(numbers, [len(catalog) for catalog in catalogs])
         return Catalog(
-            tuple(catalog.roots[0] for catalog in catalogs),
-            sources.astype(np.uint16),
-            TextColumn.concatenate([catalog.paths for catalog in catalogs]),
-            Category.concatenate_apart([catalog.labels for catalog in catalogs]),
-            Category.concatenate_apart([catalog.cameras for catalog in catalogs]),
-            Category(sources, (numbers + 1).astype(TEXT)),
-            Skipped(len(sources)),
+            source=source,
+            positions=np.concatenate(positions),
+            paths=TextColumn.concatenate([catalog.paths for catalog in catalogs]),
+            labels=Category.concatenate_apart([catalog.labels for catalog in catalogs]),
+            cameras=Category.concatenate_apart([catalog.cameras for catalog in catalogs]),
+            domains=Category(domains, (numbers + 1).astype(TEXT)),
+            skipped=Skipped(len(domains)),
         )
 
     def __len__(self) -> int:
@@ -96,23 +125,18 @@ class Catalog:
     def num_classes(self) -> int:
         return len(self.labels.names)
 
-    def file(self, index: int) -> Path:
-        """Where the image is."""
-        return self.roots[int(self.sources[index])] / self.paths[index]
+    def image(self, index: int) -> StoredImage:
+        return StoredImage(self.source, int(self.positions[index]), self.paths[index])
 
     def take(self, indices: Indices) -> "Catalog":
         """These records, with classes, cameras and domains numbered from 0 again."""
-        labels, cameras, domains = (
-            column.take(indices) for column in (self.labels, self.cameras, self.domains)
-        )
-        return Catalog(
-            self.roots,
-            self.sources[indices],
-            self.paths.take(indices),
-            labels,
-            cameras,
-            domains,
-            self.skipped,
+        return replace(
+            self,
+            positions=self.positions[indices],
+            paths=self.paths.take(indices),
+            labels=self.labels.take(indices),
+            cameras=self.cameras.take(indices),
+            domains=self.domains.take(indices),
         )
 
     def labelled(self) -> "Catalog":
@@ -122,13 +146,12 @@ class Catalog:
 
     def skip(self, index: int, reason: str) -> None:
         """Note that an image cannot be read."""
-        # Where its path lies in the shared buffer identifies a record in every selection.
-        self.skipped.add(int(self.paths.starts[index]), self.paths[index], reason)
+        self.skipped.add(int(self.positions[index]), self.paths[index], reason)
 
     def readable_rows(self, *, alone: bool = False) -> NDArray[np.int64]:
         """The records that no rank has had to skip. Collective unless `alone`."""
         self.skipped.agree(alone=alone)
-        return np.flatnonzero(~np.isin(self.paths.starts, list(self.skipped.agreed)))
+        return np.flatnonzero(~np.isin(self.positions, list(self.skipped.agreed)))
 
     def spread(self, count: int) -> list[int]:
         """Up to `count` indices, evenly spaced."""

@@ -8,12 +8,13 @@ from contextlib import closing
 import numpy as np
 import torch
 from numpy.typing import NDArray
+from PIL import Image
 
 from nearkin.data.catalog import Catalog
-from nearkin.data.decoding import Unreadable
-from nearkin.data.images import load_pixels_quickly
-from nearkin.data.loading import default_workers, prefetched
-from nearkin.data.shards import file_size, open_file
+from nearkin.data.images.decoding import Unreadable
+from nearkin.data.images.loading import default_workers, prefetched
+from nearkin.data.images.resizing import load_pixels_quickly
+from nearkin.data.images.sources import Content
 from nearkin.distributed.collectives import Shares, failing_together
 from nearkin.distributed.ranks import own_rows
 from nearkin.errors import InputError
@@ -52,23 +53,30 @@ def sign_files(catalog: Catalog, *, decode: bool) -> NDArray[np.uint32]:
 
 
 def _sign(catalog: Catalog, index: int, opens: bool, decode: bool) -> int:
-    path = catalog.file(index)
+    image = catalog.image(index)
     try:
-        signed = file_size(path).to_bytes(8, "little")
+        signed = image.size().to_bytes(8, "little")
         if opens:
-            with open_file(path) as file:
-                signed += file.read(_HASHED_BYTES)
+            signed += _start_of(image.open())
     except (OSError, InputError):
-        signed, opens = b"", True
+        signed = b""
+        opens = True
     if decode and opens and not is_readable(catalog, index):
         return UNREADABLE
     return zlib.crc32(signed) or 1
 
 
+def _start_of(content: Content) -> bytes:
+    if isinstance(content, Image.Image):
+        return content.tobytes()[:_HASHED_BYTES]
+    with content:
+        return content.read(_HASHED_BYTES)
+
+
 def is_readable(catalog: Catalog, index: int) -> bool:
     """Decode an image, and skip it if that fails."""
     try:
-        load_pixels_quickly(catalog.file(index), (8, 8))
+        load_pixels_quickly(catalog.image(index), (8, 8))
     except Unreadable as error:
         catalog.skip(index, error.reason)
         return False

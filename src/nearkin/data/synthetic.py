@@ -6,7 +6,7 @@ import numpy as np
 from PIL import Image, ImageDraw, ImageEnhance, ImageFilter
 
 from nearkin.data.catalog import Record
-from nearkin.data.tables import write_table
+from nearkin.data.readers.tables import write_table
 from nearkin.progress import progress
 from nearkin.seeds import generator
 

@@ -12,7 +12,7 @@ import numpy as np
 import onnx
 from numpy.typing import NDArray
 
-from nearkin.data.images import Pixels
+from nearkin.data.images.resizing import Pixels
 from nearkin.exporting.graph import Graph, attribute
 from nearkin.exporting.onnx_file import INPUT, open_session
 

@@ -11,7 +11,7 @@ import onnx
 from onnx import NodeProto
 
 from nearkin.compression.quantization import uint8_grid
-from nearkin.data.images import Pixels
+from nearkin.data.images.resizing import Pixels
 from nearkin.exporting.graph import Graph
 from nearkin.exporting.int8_weights import Bounds, IntegerLayer, write_layer
 from nearkin.exporting.onnx_file import INPUT, open_session

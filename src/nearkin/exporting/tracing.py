@@ -9,7 +9,7 @@ from contextlib import contextmanager
 import torch
 from torch import Tensor, nn
 
-from nearkin.data.augment import as_float
+from nearkin.data.transforms.augment import as_float
 from nearkin.errors import NearkinError
 from nearkin.exporting.graph import Graph
 from nearkin.exporting.onnx_file import INPUT, OUTPUT, check_fits

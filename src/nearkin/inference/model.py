@@ -1,17 +1,17 @@
 """A model that is ready to embed images."""
 
 from collections.abc import Iterable
-from os import PathLike as AnyPath
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
-from PIL import Image
 
-from nearkin.data.decoding import ImageLike
-from nearkin.data.images import Size, load_pixels
-from nearkin.data.loading import ImageCache
+from nearkin.data.images.in_memory import ImageLike, ListSource, is_image, name_of
+from nearkin.data.images.loading import ImageCache
+from nearkin.data.images.resizing import Pixels, Size, load_pixels
+from nearkin.data.images.sources import StoredImage
 from nearkin.distributed.group import choose_device
 from nearkin.errors import require
 from nearkin.files import PathLike
@@ -49,22 +49,29 @@ class Model:
     def embed(
         self, images: ImageLike | Iterable[ImageLike], *, dim: int | None = None
     ) -> NDArray[np.float32]:
-        """Unit rows for paths or PIL images. `dim` keeps that many first features."""
-        sources = [images] if isinstance(images, str | AnyPath | Image.Image) else list(images)
+        """One unit row for each image, in float32.
+
+        Args:
+            images: one image or several. Each is a path, the bytes of an image file, a PIL image,
+                or an RGB array of whole numbers to 255 or of floats to 1.
+            dim: keep only this many first features.
+        """
+        given: Any = [images] if is_image(images) else images
+        require(
+            isinstance(given, Iterable),
+            f"images must be an image or a list of them; got {type(images).__name__}.",
+        )
+        given = list(given)
+        source = ListSource(given, "images")
         dim = prefix_width(dim, self.dim)
         spec = self.module.spec
-        # PIL images decode lazily and not thread-safely, and one may be listed twice.
-        ready = {
-            index: load_pixels(source, spec.size, spec.resize)
-            for index, source in enumerate(sources)
-            if isinstance(source, Image.Image)
-        }
-        pixels = ImageCache(
-            lambda i: ready[i] if i in ready else load_pixels(sources[i], spec.size, spec.resize),
-            len(sources),
-            spec.size,
-        )
-        batches = embed_batches(self.module, pixels, range(len(sources)))
+
+        def decode(index: int) -> Pixels:
+            image = StoredImage(source, index, name_of(given[index], f"images[{index}]"))
+            return load_pixels(image, spec.size, spec.resize)
+
+        pixels = ImageCache(decode, len(source), spec.size)
+        batches = embed_batches(self.module, pixels, range(len(source)))
         return prefix(torch.cat([torch.empty(0, self.dim), *batches]), dim).numpy()
 
 

@@ -7,12 +7,12 @@ from itertools import chain
 import torch
 from torch import Tensor
 
-from nearkin.data.augment import as_float
 from nearkin.data.catalog import Catalog
 from nearkin.data.columns import Indices
-from nearkin.data.images import load_pixels
-from nearkin.data.loading import ImageCache, default_workers, prefetched, to_device
+from nearkin.data.images.loading import ImageCache, default_workers, prefetched, to_device
+from nearkin.data.images.resizing import load_pixels
 from nearkin.data.samplers.images import InferenceSampler
+from nearkin.data.transforms.augment import as_float
 from nearkin.distributed.collectives import Shares, failing_together
 from nearkin.distributed.ranks import own_rows
 from nearkin.kernels.hardware import if_out_of_memory
@@ -26,7 +26,7 @@ _PIXELS_PER_BATCH = {"cpu": 1 << 19, "cuda": 1 << 23}
 def inference_images(catalog: Catalog, spec: ModelSpec, cache_bytes: float = 0) -> ImageCache:
     """A catalog's images, resized by the model's rule."""
     return ImageCache(
-        lambda index: load_pixels(catalog.file(index), spec.size, spec.resize),
+        lambda index: load_pixels(catalog.image(index), spec.size, spec.resize),
         len(catalog),
         spec.size,
         cache_bytes,

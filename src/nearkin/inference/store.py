@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Iterable
+from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -9,8 +10,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from nearkin.data.catalog import Catalog
+from nearkin.data.readers.stored import ListedSource
+from nearkin.data.readers.tables import write_table, written_records
 from nearkin.data.skipped import write_skipped
-from nearkin.data.tables import write_table, written_records
 from nearkin.distributed.collectives import failing_together, on_leader
 from nearkin.distributed.ranks import own_rows
 from nearkin.errors import InputError, require
@@ -51,7 +53,7 @@ def write_store(
         "format_version": FORMAT_VERSION,
         "space_id": space_id,
         "dim": dim,
-        "root": str(catalog.roots[0].resolve()),
+        "root": catalog.root and str(catalog.root.resolve()),
     }
 
     def begin() -> int:
@@ -85,8 +87,8 @@ def write_store(
 
 def _keep_rows(path: Path, rows: NDArray[np.int64]) -> None:
     every = np.load(path, mmap_mode="r")
-    with replacing(path) as partial:
-        kept = np.lib.format.open_memmap(partial, "w+", every.dtype, (len(rows), every.shape[1]))
+    with replacing(path) as trimmed:
+        kept = np.lib.format.open_memmap(trimmed, "w+", every.dtype, (len(rows), every.shape[1]))
         for span in spans(len(rows), 1 << 16):
             kept[span] = every[rows[span]]
         kept.flush()
@@ -110,9 +112,9 @@ def read_store(folder: Path) -> Store:
     """The vectors with their records."""
     vectors, manifest = read_vectors(folder)
     try:
-        catalog = Catalog.from_records(
-            Path(manifest["root"]), written_records(folder / _ITEMS_FILE)
-        )
+        root = manifest["root"] and Path(manifest["root"])
+        records = written_records(folder / _ITEMS_FILE)
+        catalog = Catalog.of_records(records, partial(ListedSource, root), root)
     except (OSError, UnicodeError) as error:
         raise InputError(f"Cannot read {folder / _ITEMS_FILE}: {error}.") from error
     require(

@@ -11,9 +11,9 @@ from torch.optim import Optimizer
 from nearkin.clustering.graph import graph_clusters
 from nearkin.clustering.points import gathered
 from nearkin.clustering.pseudo_labels import as_classes, class_means, describe_labels, kmeans_labels
-from nearkin.data.augment import View
 from nearkin.data.catalog import Catalog
 from nearkin.data.columns import MISSING
+from nearkin.data.transforms.augment import View
 from nearkin.distributed.collectives import on_leader
 from nearkin.distributed.ranks import own_rows
 from nearkin.errors import require

@@ -10,14 +10,14 @@ from numpy.typing import NDArray
 from torch import Tensor, nn
 from torch.optim import Optimizer
 
-from nearkin.data.augment import PRESETS, STRONG_PRESETS, Augmentation
 from nearkin.data.catalog import Catalog
 from nearkin.data.columns import MISSING
-from nearkin.data.images import Size, load_pixels_quickly
-from nearkin.data.loading import ImageCache
+from nearkin.data.images.loading import ImageCache
+from nearkin.data.images.resizing import Size, load_pixels_quickly
 from nearkin.data.samplers.base import PlannedSampler
 from nearkin.data.samplers.identities import CameraSampler, IdentitySampler, WeightedSetSampler
 from nearkin.data.samplers.images import ClassBalancedSampler, ShuffledSampler
+from nearkin.data.transforms.augment import PRESETS, STRONG_PRESETS, Augmentation
 from nearkin.errors import require
 from nearkin.kernels.hardware import FLOAT_TYPES
 from nearkin.losses.margin_softmax import MarginSoftmax
@@ -50,7 +50,7 @@ def create_augmentation(settings: TrainSettings) -> Augmentation:
 def create_images(catalog: Catalog, size: Size, cache_bytes: float) -> ImageCache:
     """The images that augmentation starts from."""
     return ImageCache(
-        lambda index: load_pixels_quickly(catalog.file(index), size),
+        lambda index: load_pixels_quickly(catalog.image(index), size),
         len(catalog),
         size,
         cache_bytes,

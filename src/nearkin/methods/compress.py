@@ -18,9 +18,9 @@ from nearkin.compression.layers import (
 from nearkin.compression.norms import recalibrating_norms
 from nearkin.compression.pruning import cubic_sparsity, prune
 from nearkin.compression.quantization import add_input_range, calibrate_activations, quantize
-from nearkin.data.augment import as_float
 from nearkin.data.catalog import Catalog
-from nearkin.data.images import Pixels
+from nearkin.data.images.resizing import Pixels
+from nearkin.data.transforms.augment import as_float
 from nearkin.distributed.collectives import sum_of_losses
 from nearkin.errors import require
 from nearkin.inference.passes import embed_on_all_ranks, inference_images

@@ -8,9 +8,9 @@ from torch import Tensor, nn
 
 from nearkin.clustering.points import gathered
 from nearkin.clustering.pseudo_labels import describe_labels, kmeans_labels
-from nearkin.data.augment import View
 from nearkin.data.catalog import Catalog
 from nearkin.data.columns import MISSING
+from nearkin.data.transforms.augment import View
 from nearkin.distributed.ranks import own_rows
 from nearkin.inference.passes import embed_own_rows
 from nearkin.kernels.tiles import unit_rows

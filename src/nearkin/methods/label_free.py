@@ -9,10 +9,10 @@ import torch
 from torch import Tensor, nn
 from torch.optim import Optimizer
 
-from nearkin.data.augment import View
 from nearkin.data.catalog import Catalog
 from nearkin.data.columns import MISSING
-from nearkin.data.images import Size
+from nearkin.data.images.resizing import Size
+from nearkin.data.transforms.augment import View
 from nearkin.distributed.collectives import Shares
 from nearkin.distributed.ranks import own_rows
 from nearkin.errors import require

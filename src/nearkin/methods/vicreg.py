@@ -6,8 +6,8 @@ import torch
 from torch import Tensor
 
 from nearkin.clustering.points import gathered
-from nearkin.data.augment import View
 from nearkin.data.catalog import Catalog
+from nearkin.data.transforms.augment import View
 from nearkin.distributed.ranks import own_rows
 from nearkin.losses.vicreg import TERMS, VICRegLoss
 from nearkin.methods.label_free import LabelFree

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-from nearkin.data.augment import View
 from nearkin.data.catalog import Catalog
+from nearkin.data.transforms.augment import View
 from nearkin.errors import require
 from nearkin.losses.vicreg import TERMS, VICRegLLoss
 from nearkin.methods.label_free import LabelFree

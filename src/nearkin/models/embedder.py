@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from nearkin.data.images import Size
+from nearkin.data.images.resizing import Size
 from nearkin.errors import InputError, require
 from nearkin.kernels.tiles import unit_rows
 from nearkin.models.backbones import create_backbone, remove_last_stride

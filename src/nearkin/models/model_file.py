@@ -12,7 +12,7 @@ import safetensors.torch
 from safetensors import SafetensorError, safe_open
 from torch import Tensor
 
-from nearkin.data.images import RESIZE_RULES
+from nearkin.data.images.resizing import RESIZE_RULES
 from nearkin.errors import InputError, require, require_choice
 from nearkin.files import PathLike, check_format_version, replacing
 from nearkin.models.embedder import Embedder, ModelSpec

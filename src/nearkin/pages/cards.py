@@ -1,13 +1,13 @@
 """One image as the templates show it."""
 
 import io
-from pathlib import Path
 from typing import Any
 
 from PIL import Image
 
 from nearkin.data.catalog import Catalog
-from nearkin.data.decoding import Unreadable, as_viewed, open_image
+from nearkin.data.images.decoding import Unreadable, as_viewed, open_image
+from nearkin.data.images.sources import StoredImage
 from nearkin.pages.rendering import data_url
 
 Card = dict[str, Any]
@@ -20,7 +20,7 @@ _SIDE, _MOST_BYTES, _LONGEST_TEXT = 112, 6500, 160
 def card(catalog: Catalog, index: int, title: str = "", mark: str = "") -> Card:
     """`mark` is "query", "right", "wrong", "match", "unknown" or ""."""
     path, label = (shortened(column[index]) for column in (catalog.paths, catalog.labels))
-    picture = _thumbnail(catalog.file(index))
+    picture = _thumbnail(catalog.image(index))
     return {"path": path, "label": label, "picture": picture, "title": title, "mark": mark}
 
 
@@ -28,12 +28,12 @@ def shortened(text: str) -> str:
     return text if len(text) <= _LONGEST_TEXT else f"…{text[-_LONGEST_TEXT:]}"
 
 
-def _thumbnail(file: Path) -> str | None:
+def _thumbnail(stored: StoredImage) -> str | None:
     """A data URL, or None if the image has gone since it was embedded."""
     try:
-        with open_image(file) as image:
+        with open_image(stored) as image:
             image.draft("RGB", (_SIDE, _SIDE))
-            small = as_viewed(image)
+            small = as_viewed(image).copy()  # it may be the user's own image
     except Unreadable:
         return None
     small.thumbnail((_SIDE, _SIDE), Image.Resampling.LANCZOS)

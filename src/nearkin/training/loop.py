@@ -11,7 +11,7 @@ from typing import Any
 
 import torch
 
-from nearkin.data.loading import default_workers, prefetched
+from nearkin.data.images.loading import default_workers, prefetched
 from nearkin.data.samplers.base import SAMPLING_VERSION
 from nearkin.data.skipped import Skipped, agree_and_write
 from nearkin.distributed.collectives import all_max, failing_together, on_leader

@@ -7,7 +7,7 @@ from typing import NamedTuple, Protocol
 from torch import Tensor, nn
 from torch.optim import Optimizer
 
-from nearkin.data.loading import ImageCache, to_device
+from nearkin.data.images.loading import ImageCache, to_device
 from nearkin.data.samplers.base import PlannedSampler
 from nearkin.models.embedder import Embedder
 from nearkin.settings.train import TrainSettings

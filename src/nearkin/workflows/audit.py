@@ -13,10 +13,10 @@ from nearkin.auditing.labels import find_mislabelled, find_same_identity
 from nearkin.data.catalog import Catalog
 from nearkin.data.columns import MISSING
 from nearkin.data.csv_files import write_csv
-from nearkin.data.images import Size
-from nearkin.data.shards import file_size
+from nearkin.data.images.resizing import Size
+from nearkin.data.readers import read_catalog
+from nearkin.data.readers.options import ReadOptions
 from nearkin.data.skipped import skipped_rows, write_skipped
-from nearkin.data.sources import read_catalog
 from nearkin.errors import require
 from nearkin.files import PathLike, check_output_folder, has_format, make_folder, write_json
 from nearkin.inference.model import Model, load
@@ -65,7 +65,11 @@ def audit(
         against is None or Path(against).resolve() != Path(data).resolve(),
         "--against names DATA itself. Leave it out: copies within a set are found anyway.",
     )
-    catalogs = [read_catalog(path, columns=columns) for path in (data, against) if path is not None]
+    catalogs = [
+        read_catalog(path, "all", ReadOptions.parse(columns))
+        for path in (data, against)
+        if path is not None
+    ]
     loaded = load(model, size=size, device=device)
     ours, *theirs = (_examine(loaded, catalog) for catalog in catalogs)
     found = _find_within(ours, loaded.module.device)
@@ -105,7 +109,7 @@ def _find_within(examined: _Examined, device: torch.device) -> dict[str, Finding
     labels = torch.from_numpy(catalog.labels.codes).long()
     mislabelled = find_mislabelled(vectors, labels, neighbors)
     # Of two copies, the larger file has most likely lost less.
-    precedence = -torch.tensor([file_size(catalog.file(row)) for row in range(len(catalog))])
+    precedence = -torch.tensor([catalog.image(row).size() for row in range(len(catalog))])
     return {
         "mislabelled": mislabelled,
         "same_identity": find_same_identity(

@@ -5,9 +5,9 @@ import math
 import torch
 from torch import nn
 
-from nearkin.data.augment import PRESETS
 from nearkin.data.catalog import Catalog
-from nearkin.data.survey import Survey
+from nearkin.data.images.statistics import ImageStatistics
+from nearkin.data.transforms.augment import PRESETS
 from nearkin.kernels.hardware import choose_precision
 from nearkin.models.embedder import Embedder
 from nearkin.progress import log
@@ -21,7 +21,7 @@ _CHEAP_CLASSES = 50_000
 _LOWEST_SAMPLE_RATE = 0.1  # published accuracy holds down to here
 
 
-def choose_augmentation(settings: Settings, survey: Survey) -> Settings:
+def choose_augmentation(settings: Settings, survey: ImageStatistics) -> Settings:
     if settings.augment == AUTO:
         log.info(f"Chose --augment {survey.augment} from the images: {survey.reason}.")
     settings = fill(settings, augment=survey.augment)

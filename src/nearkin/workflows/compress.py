@@ -10,7 +10,7 @@ import torch
 from nearkin.compression.codebooks import MOST_CLUSTERS
 from nearkin.compression.layers import choose_layers
 from nearkin.data.holdout import default_holdout
-from nearkin.data.survey import survey
+from nearkin.data.images.statistics import image_statistics
 from nearkin.distributed.collectives import failing_together, on_leader
 from nearkin.distributed.launch import run_on_processes
 from nearkin.errors import require
@@ -74,7 +74,7 @@ class _Compression(Job):
         )
         split = data.split(settings)
         settings = fill(
-            choose_augmentation(settings, on_leader(lambda: survey(split.training))),
+            choose_augmentation(settings, on_leader(lambda: image_statistics(split.training))),
             size=embedder.spec.size,
             epochs=None if settings.steps else _EPOCHS,
             batch_size=min(_BATCH_SIZE, len(split.training)),

@@ -3,8 +3,9 @@
 from pathlib import Path
 from typing import Any
 
-from nearkin.data.images import Size
-from nearkin.data.sources import read_catalog
+from nearkin.data.images.resizing import Size
+from nearkin.data.readers import read_catalog
+from nearkin.data.readers.options import ReadOptions
 from nearkin.distributed.collectives import failing_together
 from nearkin.distributed.group import join
 from nearkin.distributed.launch import run_on_processes
@@ -45,7 +46,10 @@ def _embed(
 ) -> dict[str, Any]:
     join(device)
     with failing_together():
-        catalog, loaded = read_catalog(data, columns=columns), load(model, size=size, device=device)
+        catalog, loaded = (
+            read_catalog(data, "all", ReadOptions.parse(columns)),
+            load(model, size=size, device=device),
+        )
     width = prefix_width(dim, loaded.dim)
     images = inference_images(catalog, loaded.module.spec)
     batches = embed_batches(loaded.module, images, own_rows(len(catalog)))

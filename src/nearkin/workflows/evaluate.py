@@ -4,10 +4,11 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from nearkin.data.folders import is_market_folder
-from nearkin.data.images import Size
+from nearkin.data.images.resizing import Size
+from nearkin.data.readers import read_catalog
+from nearkin.data.readers.folders import is_market_folder
+from nearkin.data.readers.options import ReadOptions
 from nearkin.data.skipped import skipped_rows
-from nearkin.data.sources import read_catalog
 from nearkin.distributed.collectives import failing_together
 from nearkin.distributed.group import join
 from nearkin.distributed.launch import run_on_processes
@@ -65,9 +66,9 @@ def _evaluate(
 ) -> dict[str, Any]:
     join(device)
     with failing_together():
-        catalogs = [read_catalog(data, "query", columns)]
+        catalogs = [read_catalog(data, "query", ReadOptions.parse(columns))]
         if gallery is not None:
-            catalogs.append(read_catalog(gallery, "gallery", columns))
+            catalogs.append(read_catalog(gallery, "gallery", ReadOptions.parse(columns)))
         require(
             has_matches(*catalogs),
             f"No image in {data} has a possible match. Evaluation needs labels (class folders or a "

@@ -6,7 +6,7 @@ from typing import Any
 import torch
 import torch.nn.functional as F
 
-from nearkin.data.images import Size
+from nearkin.data.images.resizing import Size
 from nearkin.errors import NearkinError, require
 from nearkin.exporting.onnx_file import OnnxModel, as_bytes, save_onnx
 from nearkin.exporting.tracing import trace

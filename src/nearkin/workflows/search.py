@@ -8,9 +8,10 @@ import torch
 from torch import Tensor
 
 from nearkin.data.catalog import Catalog
-from nearkin.data.images import Size
+from nearkin.data.images.resizing import Size
+from nearkin.data.readers import read_catalog
+from nearkin.data.readers.options import ReadOptions
 from nearkin.data.skipped import skipped_rows
-from nearkin.data.sources import read_catalog
 from nearkin.errors import require
 from nearkin.files import PathLike
 from nearkin.inference.model import Model, load, prefix
@@ -46,7 +47,10 @@ def search(
         html is None or Path(html).suffix.lower() in (".html", ".htm"),
         f"--html must name an .html file; got {html}.",
     )
-    asked, loaded = read_catalog(query, "query", columns), load(model, size=size, device=device)
+    asked, loaded = (
+        read_catalog(query, "query", ReadOptions.parse(columns)),
+        load(model, size=size, device=device),
+    )
     searched, vectors = _read_gallery(Path(gallery), loaded, columns)
     if threshold is None and vectors.shape[1] == loaded.dim:  # a prefix has other cosines
         threshold = loaded.threshold
@@ -76,7 +80,7 @@ def search(
 
 def _read_gallery(gallery: Path, model: Model, columns: ColumnNames) -> tuple[Catalog, Tensor]:
     if not is_store(gallery):
-        return _embed(model, read_catalog(gallery, "gallery", columns))
+        return _embed(model, read_catalog(gallery, "gallery", ReadOptions.parse(columns)))
     store = read_store(gallery)
     require(
         store.space_id == model.space_id,

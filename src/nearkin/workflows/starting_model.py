@@ -4,8 +4,8 @@ import dataclasses
 import math
 from typing import Any
 
-from nearkin.data.augment import PRESETS
-from nearkin.data.images import Size
+from nearkin.data.images.resizing import Size
+from nearkin.data.transforms.augment import PRESETS
 from nearkin.errors import InputError, require
 from nearkin.models.backbones import count_stages, describe_backbone
 from nearkin.models.embedder import Embedder, ModelSpec

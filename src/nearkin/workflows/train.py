@@ -7,7 +7,7 @@ from typing import Any
 import torch
 
 from nearkin.data.holdout import default_holdout
-from nearkin.data.survey import survey
+from nearkin.data.images.statistics import image_statistics
 from nearkin.distributed.collectives import failing_together, on_leader
 from nearkin.distributed.launch import run_on_processes
 from nearkin.files import PathLike
@@ -57,7 +57,7 @@ def plan_new_run(paths: Sequence[Path], settings: TrainSettings, device: torch.d
     settings = choose_method(settings, data.catalog)
     settings = fill(settings, holdout=0.0 if settings.validate else default_holdout(data.catalog))
     split = data.split(settings)
-    seen = on_leader(lambda: survey(split.training))
+    seen = on_leader(lambda: image_statistics(split.training))
     settings = choose_augmentation(settings, seen)
     torch.default_generator.manual_seed(derive_seed(settings.seed, "model"))
     with failing_together():

@@ -12,7 +12,8 @@ from numpy.typing import NDArray
 from nearkin.data.catalog import Catalog
 from nearkin.data.fingerprint import UNREADABLE, fingerprint, is_readable, sign_files
 from nearkin.data.holdout import Split, hold_out
-from nearkin.data.sources import read_catalog, read_together
+from nearkin.data.readers import read_catalog, read_together
+from nearkin.data.readers.options import ReadOptions
 from nearkin.distributed.collectives import failing_together, on_leader
 from nearkin.errors import require
 from nearkin.inference.scoring import has_matches
@@ -37,9 +38,9 @@ class TrainingData:
     ) -> None:
         self._name, validate = ", ".join(map(str, paths)), settings.validate
         with failing_together():
-            catalogs = [read_together(paths, "train", settings.columns)]
+            catalogs = [read_together(paths, "train", ReadOptions(settings.columns))]
             if validate is not None:
-                catalogs.append(read_catalog(validate, "gallery", settings.columns))
+                catalogs.append(read_catalog(validate, "gallery", ReadOptions(settings.columns)))
         self.skipped = [catalog.skipped for catalog in catalogs]
         parts = [sign_files(catalog, decode=signatures is None) for catalog in catalogs]
         if signatures is not None and len(signatures) == sum(map(len, parts)):

@@ -11,11 +11,8 @@ from typing import Any
 import numpy as np
 from PIL import Image, ImageCms, ImageOps
 
-from nearkin.data.shards import open_file
-from nearkin.errors import InputError
-from nearkin.files import PathLike
-
-ImageLike = PathLike | Image.Image
+from nearkin.data.images.in_memory import ImageLike, content_of, name_of
+from nearkin.errors import InputError, needs_extra
 
 MOST_PIXELS = 400_000_000  # twice what the largest phone cameras take
 
@@ -35,10 +32,11 @@ class Unreadable(InputError):
 def open_image(source: ImageLike) -> Iterator[Image.Image]:
     """Open an image, and turn a failure to decode it within the block into `Unreadable`."""
     try:
-        if isinstance(source, Image.Image):
-            yield source
+        content = content_of(source)
+        if isinstance(content, Image.Image):
+            yield content
             return
-        with open_file(Path(source)) as file:
+        with content as file:
             opener = _find_opener(file.read(64))
             file.seek(0)
             with opener(file, "") as image:
@@ -48,7 +46,8 @@ def open_image(source: ImageLike) -> Iterator[Image.Image]:
                 yield image
     except (*_FAULTS, struct.error, Image.DecompressionBombError) as error:
         reason = str(getattr(error, "strerror", None) or error).strip().rstrip(".")
-        failure = Unreadable(f"Cannot read the image {source}: {reason}. Replace or remove it.")
+        name = name_of(source, "that was given")
+        failure = Unreadable(f"Cannot read the image {name}: {reason}. Replace or remove it.")
         failure.reason = reason
         raise failure from error
 
@@ -67,7 +66,7 @@ def _find_opener(start: bytes) -> Callable[..., Any]:
         if accepts(start) is True and (name != "AVIF" or b"avi" in start):  # HEIC can pass for it
             return opener
     if start[4:8] == b"ftyp" and start[8:12] in _HEIC_BRANDS:
-        raise ValueError('HEIC needs an extra: pip install "nearkin[heic]"')
+        raise ValueError(needs_extra("HEIC", "heic"))
     raise ValueError("it is not an image in a known format" if start else "the file is empty")
 
 

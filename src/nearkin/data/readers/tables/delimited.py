@@ -8,7 +8,7 @@ from itertools import islice
 from pathlib import Path
 from typing import TextIO
 
-from nearkin.data.tables.headers import SEARCHED_ROWS, Header, Rows
+from nearkin.data.readers.tables.headers import SEARCHED_ROWS, Header, Rows
 from nearkin.errors import InputError
 
 _DELIMITERS = ",;\t|"

@@ -8,30 +8,30 @@ from numpy.typing import NDArray
 from PIL import ExifTags
 
 from nearkin.data.catalog import Catalog
-from nearkin.data.decoding import Unreadable, open_image
-from nearkin.data.images import Size, load_pixels_quickly
+from nearkin.data.images.decoding import Unreadable, open_image
+from nearkin.data.images.resizing import Size, load_pixels_quickly
 from nearkin.errors import require
 
-_SURVEYED_IMAGES = 96
+_SAMPLED_IMAGES = 96
 _SIDE = 96
 _TALL = 1.9  # height over width; phones' 16:9 portraits stay below it
 
 
-class Survey(NamedTuple):
+class ImageStatistics(NamedTuple):
     typical_size: Size
     augment: str
     reason: str
 
 
-def survey(catalog: Catalog) -> Survey:
+def image_statistics(catalog: Catalog) -> ImageStatistics:
     """The images' median size, and the augmentation preset that suits them."""
     sizes, small = [], []
-    for file in map(catalog.file, catalog.spread(_SURVEYED_IMAGES)):
-        with suppress(Unreadable), open_image(file) as image:  # training lists it later
+    for stored in map(catalog.image, catalog.spread(_SAMPLED_IMAGES)):
+        with suppress(Unreadable), open_image(stored) as image:  # training lists it later
             on_its_side = image.getexif().get(ExifTags.Base.Orientation) in (5, 6, 7, 8)
             sizes.append(image.size if on_its_side else image.size[::-1])
             small.append(load_pixels_quickly(image, (_SIDE, _SIDE)))
-    require(small, f"None of the images that were looked at can be read, such as {file}.")
+    require(small, f"None of the images that were looked at can be read, such as {stored.name}.")
     height, width = (int(side) for side in np.median(sizes, axis=0))
     images = np.stack(small) / 255
 
@@ -43,7 +43,7 @@ def survey(catalog: Catalog) -> Survey:
         augment, reason = "any-rotation", "they show objects on a plain ground at every angle"
     else:
         augment, reason = "photos", "they look like ordinary photos"
-    return Survey((height, width), augment, reason)
+    return ImageStatistics((height, width), augment, reason)
 
 
 def _foreground(image: NDArray[np.float64]) -> NDArray[np.bool_]:

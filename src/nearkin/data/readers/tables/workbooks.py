@@ -6,7 +6,7 @@ import zipfile
 from pathlib import Path
 from typing import Any
 
-from nearkin.data.tables.headers import SEARCHED_ROWS, Header, Rows, as_text
+from nearkin.data.readers.tables.headers import SEARCHED_ROWS, Header, Rows, as_text
 from nearkin.errors import InputError, require
 
 _MOST_UNPACKED_BYTES = 10**9  # several times a full sheet of paths and labels

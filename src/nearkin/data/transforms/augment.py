@@ -9,8 +9,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from nearkin.data import colours
-from nearkin.data.images import Size
+from nearkin.data.images.resizing import Size
+from nearkin.data.transforms import colours
 from nearkin.seeds import generator
 
 _KNOTS = 4

@@ -14,8 +14,8 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from nearkin.data.decoding import Unreadable
-from nearkin.data.images import Pixels, Size
+from nearkin.data.images.decoding import Unreadable
+from nearkin.data.images.resizing import Pixels, Size
 from nearkin.errors import InputError
 
 Item = TypeVar("Item")

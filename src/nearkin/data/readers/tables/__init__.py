@@ -7,10 +7,10 @@ from pathlib import Path
 
 from nearkin.data.catalog import Record
 from nearkin.data.csv_files import unguard_cell, write_csv
-from nearkin.data.tables.delimited import delimited_rows
-from nearkin.data.tables.headers import Columns, Header
-from nearkin.data.tables.parquet import parquet_rows
-from nearkin.data.tables.workbooks import workbook_rows
+from nearkin.data.readers.tables.delimited import delimited_rows
+from nearkin.data.readers.tables.headers import Columns, Header
+from nearkin.data.readers.tables.parquet import parquet_rows
+from nearkin.data.readers.tables.workbooks import workbook_rows
 from nearkin.errors import InputError, require
 
 MOST_TABLE_BYTES = 50 * 10**9  # about half a billion rows of text

@@ -4,7 +4,8 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
-from nearkin.data.decoding import ImageLike, as_viewed, open_image
+from nearkin.data.images.decoding import as_viewed, open_image
+from nearkin.data.images.in_memory import ImageLike
 
 Size = tuple[int, int]  # height, width
 Pixels = NDArray[np.uint8]

@@ -1,32 +1,24 @@
-"""WebDataset tar shards, indexed once and then read at random.
+"""WebDataset tar shards, indexed once and then read at random."""
 
-An image in a shard has the path `shard.tar/name.jpg`, which `open_file` reads like any other.
-"""
-
-import io
 import json
+import os
 import re
 import tarfile
 import unicodedata
+from array import array
 from collections.abc import Iterator, Sequence
 from pathlib import Path, PurePosixPath
 from typing import IO, Any
 
-import numpy as np
-from numpy.typing import NDArray
-
-from nearkin.data.catalog import Record
-from nearkin.data.suffixes import IMAGE_SUFFIXES, is_litter
+from nearkin.data.catalog import Catalog, Record
+from nearkin.data.images.sources import ArchiveSource
+from nearkin.data.readers.suffixes import IMAGE_SUFFIXES, is_litter
 from nearkin.errors import InputError, require
 from nearkin.progress import progress
-from nearkin.seeds import derive_seed
 
 _JSON_KEYS = (("label", "cls", "class", "identity"), ("camera",), ("domain",))
 _MOST_SIDECAR_BYTES = 1 << 24
 _NUMBERED = re.compile(r"\{(\d+)\.\.(\d+)\}")
-
-# For each shard: (3, members) of name hashes in rising order, offsets and sizes.
-_indexes: dict[tuple[Path, int, int], NDArray[np.int64]] = {}
 
 
 def is_shard(path: Path) -> bool:
@@ -45,52 +37,38 @@ def expand_shards(pattern: Path) -> list[Path]:
     return shards
 
 
-def shard_records(root: Path, shards: Sequence[str]) -> Iterator[Record]:
-    """Each image, labelled by the .cls or .json file that shares its name up to the first dot."""
-    with progress("Indexing shards", len(shards)) as advance:
-        for shard in shards:
-            members = _scan(root / shard)
-            with (root / shard).open("rb") as file:
-                for name in members:
-                    if name.lower().endswith(IMAGE_SUFFIXES):
-                        yield Record(f"{shard}/{name}", *_read_sidecars(file, members, name))
-            advance()
+def read_shards(shards: Sequence[Path], root: Path | None = None) -> Catalog:
+    """Each image, labelled by the .cls or .json file that shares its name up to the first dot.
 
+    An image is called by its shard's path from `root`, and then its own name.
+    """
+    shards = [shard.absolute() for shard in shards]
+    base = Path(os.path.commonpath([s.parent for s in shards])) if root is None else root.absolute()
+    numbers, offsets, sizes = array("i"), array("q"), array("q")
 
-def open_file(path: Path) -> IO[bytes]:
-    """A file on disk, or in a shard."""
-    if (place := _locate(path)) is None:
-        return path.open("rb")
-    with place[0].open("rb") as file:
-        file.seek(place[1])
-        return io.BytesIO(file.read(place[2]))
+    def records() -> Iterator[Record]:
+        with progress("Indexing shards", len(shards)) as advance:
+            for number, shard in enumerate(shards):
+                members = _scan(shard)
+                prefix = shard.relative_to(base).as_posix()
+                with shard.open("rb") as file:
+                    for name, (offset, size) in members.items():
+                        if name.lower().endswith(IMAGE_SUFFIXES):
+                            numbers.append(number)
+                            offsets.append(offset)
+                            sizes.append(size)
+                            yield Record(f"{prefix}/{name}", *_read_sidecars(file, members, name))
+                advance()
 
-
-def file_size(path: Path) -> int:
-    return path.stat().st_size if (place := _locate(path)) is None else place[2]
-
-
-def _locate(path: Path) -> tuple[Path, int, int] | None:
-    shard = next(filter(is_shard, path.parents), None) if ".tar" in str(path).lower() else None
-    if shard is None:
-        return None
-    if _identity(shard) not in _indexes:
-        _scan(shard)
-    hashes, offsets, sizes = _indexes[_identity(shard)]
-    wanted = derive_seed(path.relative_to(shard).as_posix())
-    place = int(np.searchsorted(hashes, wanted))
-    if place == len(hashes) or hashes[place] != wanted:
-        raise FileNotFoundError(2, "No such file in the shard", str(path))
-    return shard, int(offsets[place]), int(sizes[place])
-
-
-def _identity(shard: Path) -> tuple[Path, int, int]:
-    status = shard.stat()
-    return shard.absolute(), status.st_size, status.st_mtime_ns
+    catalog = Catalog.of_source(ArchiveSource(shards, numbers, offsets, sizes), records(), base)
+    require(
+        len(catalog), f"{shards[0]} holds no images. Give shards of x.jpg with x.cls or x.json."
+    )
+    return catalog
 
 
 def _scan(shard: Path) -> dict[str, tuple[int, int]]:
-    """Each member's offset and size. Only a compact index of them is kept."""
+    """Each member's offset and size."""
     members = {}
     try:
         with tarfile.open(shard, "r:", errors="replace") as archive:
@@ -102,8 +80,6 @@ def _scan(shard: Path) -> dict[str, tuple[int, int]]:
         raise InputError(
             f"{shard} is not a whole, uncompressed tar file ({error}). Copy or unzip it again."
         ) from error
-    rows = sorted((derive_seed(name), *place) for name, place in members.items())
-    _indexes[_identity(shard)] = np.array(rows, np.int64).reshape(-1, 3).T.copy()
     return members
 
 

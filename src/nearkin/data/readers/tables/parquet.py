@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from nearkin.data.tables.headers import Header, Rows, as_text
+from nearkin.data.readers.tables.headers import Header, Rows, as_text
 from nearkin.errors import InputError, require
 
 

@@ -5,15 +5,13 @@ import re
 import unicodedata
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Literal
 
-from nearkin.data.catalog import Record
-from nearkin.data.decoding import has_image_content
-from nearkin.data.shards import shard_records
-from nearkin.data.suffixes import IMAGE_SUFFIXES, is_litter
-from nearkin.errors import InputError
-
-Part = Literal["all", "train", "query", "gallery"]
+from nearkin.data.catalog import Catalog, Record
+from nearkin.data.images.decoding import has_image_content
+from nearkin.data.readers.options import Part
+from nearkin.data.readers.shards import read_shards
+from nearkin.data.readers.suffixes import IMAGE_SUFFIXES, is_litter
+from nearkin.errors import InputError, require
 
 _MARKET_FOLDERS = {"train": "bounding_box_train", "query": "query", "gallery": "bounding_box_test"}
 _MARKET_NAME = re.compile(r"(-?\d+)_c(\d+)")
@@ -26,8 +24,19 @@ def is_market_folder(root: Path) -> bool:
     return all((root / name).is_dir() for name in _MARKET_FOLDERS.values())
 
 
-def folder_records(root: Path, part: Part) -> Iterator[Record]:
+def read_folder(root: Path, part: Part) -> Catalog:
     """The images of one part, in name order. A folder without parts gives all of its images."""
+    shards: list[Path] = []
+    catalog = Catalog.of_files(root, _folder_records(root, part, shards))
+    if shards and not len(catalog):  # beside loose images, a tar file is more likely their archive
+        return read_shards(shards, root)
+    kinds = ", ".join(IMAGE_SUFFIXES)
+    require(len(catalog), f"{root} holds no images ({kinds}). Give a folder that does.")
+    return catalog
+
+
+def _folder_records(root: Path, part: Part, shards: list[Path]) -> Iterator[Record]:
+    """Tar files that it meets are added to `shards`."""
     real = root.resolve()
     if is_market_folder(root):
         for name in _MARKET_FOLDERS.values() if part == "all" else [_MARKET_FOLDERS[part]]:
@@ -36,17 +45,13 @@ def folder_records(root: Path, part: Part) -> Iterator[Record]:
         yield from _market_records(root, "")
     else:
         for prefix in _split_prefixes(root, part):
-            shards, has_images = [], False
             for folder, name in _walk(root / prefix, "", frozenset()):
                 if name.lower().endswith(".tar"):
-                    shards.append(prefix + folder + name)
+                    shards.append(root / prefix / folder / name)
                     continue
                 # macOS stores accents decomposed; the same label must not become two.
                 label = unicodedata.normalize("NFC", folder.rstrip("/"))
-                has_images = True
                 yield Record(prefix + folder + name, label)
-            if not has_images:  # beside loose images, a tar file is more likely their archive
-                yield from shard_records(root, shards)
 
 
 def _split_prefixes(root: Path, part: Part) -> list[str]:

@@ -1,0 +1,108 @@
+"""Where images are kept. A catalog says what an image is, and a source gives its content."""
+
+import io
+import os
+from bisect import bisect_right
+from collections.abc import Sequence
+from itertools import accumulate
+from pathlib import Path
+from typing import IO, NamedTuple, Protocol
+
+from PIL import Image
+
+from nearkin.data.columns import TextColumn
+
+Content = IO[bytes] | Image.Image
+
+
+class ImageSource(Protocol):
+    """Images by index. Several loader threads use a source at once."""
+
+    def __len__(self) -> int: ...
+
+    def open(self, index: int) -> Content:
+        """The image's file, which the caller closes, or the image if it is decoded already."""
+
+    def size(self, index: int) -> int:
+        """The file's length in bytes, or 0 if only reading it would tell."""
+
+
+class StoredImage(NamedTuple):
+    """One image of a source, with the name that messages call it by."""
+
+    source: ImageSource
+    position: int
+    name: str
+
+    def open(self) -> Content:
+        return self.source.open(self.position)
+
+    def size(self) -> int:
+        return self.source.size(self.position)
+
+
+class FileSource:
+    """Files whose paths start at `root`."""
+
+    def __init__(self, root: Path, paths: TextColumn) -> None:
+        self._root = root
+        self._paths = paths
+
+    def __len__(self) -> int:
+        return len(self._paths)
+
+    def open(self, index: int) -> Content:
+        return (self._root / self._paths[index]).open("rb")
+
+    def size(self, index: int) -> int:
+        return (self._root / self._paths[index]).stat().st_size
+
+
+class ArchiveSource:
+    """Stretches of uncompressed archives. Each has an archive's number, an offset and a length."""
+
+    def __init__(
+        self,
+        archives: Sequence[Path],
+        numbers: Sequence[int],
+        offsets: Sequence[int],
+        sizes: Sequence[int],
+    ) -> None:
+        self._archives = archives
+        self._numbers = numbers
+        self._offsets = offsets
+        self._sizes = sizes
+
+    def __len__(self) -> int:
+        return len(self._sizes)
+
+    def open(self, index: int) -> Content:
+        with self._archives[self._numbers[index]].open("rb") as archive:
+            archive.seek(self._offsets[index], os.SEEK_SET)
+            return io.BytesIO(archive.read(self._sizes[index]))
+
+    def size(self, index: int) -> int:
+        return self._sizes[index]
+
+
+class JoinedSource:
+    """Several sources, one after another."""
+
+    def __init__(self, sources: Sequence[ImageSource]) -> None:
+        self._sources = sources
+        self.starts = [0, *accumulate(map(len, sources))]
+
+    def __len__(self) -> int:
+        return self.starts[-1]
+
+    def open(self, index: int) -> Content:
+        source, position = self._locate(index)
+        return source.open(position)
+
+    def size(self, index: int) -> int:
+        source, position = self._locate(index)
+        return source.size(position)
+
+    def _locate(self, index: int) -> tuple[ImageSource, int]:
+        number = bisect_right(self.starts, index) - 1
+        return self._sources[number], index - self.starts[number]
