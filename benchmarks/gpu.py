@@ -21,15 +21,13 @@ ROOT = Path(__file__).resolve().parent.parent
 sys.path.insert(0, str(ROOT / "src"))
 
 import nearkin
-from harness import median_seconds, timed
+from harness import median_seconds, plan_run, timed
 from head_step import DIM, MARGIN, SCALE, SGD, plain_head
 from nearkin.data.synthetic import write_beetles
 from nearkin.kernels import dispatch
 from nearkin.kernels.nearest import NearestCenterBf16
 from nearkin.methods import METHODS
-from nearkin.settings.train import TrainSettings
 from nearkin.training.stepping import Stepper
-from nearkin.workflows.train import plan_new_run
 
 DEVICE = torch.device("cuda:0" if torch.cuda.is_available() else "cpu")
 
@@ -142,19 +140,19 @@ def methods(toy: bool) -> dict[str, Any]:
     with tempfile.TemporaryDirectory() as folder:
         table = write_beetles(Path(folder), range(16 if toy else 64), 4, side)
         for name, precision in cases:
-            settings = TrainSettings(method=name, precision=precision, holdout=0, **options)
-            plan = plan_new_run([table], settings, DEVICE)
-            method = METHODS[name](
-                plan.embedder.to(DEVICE), plan.split.training, plan.settings, 1e9
-            )
-            stepper = Stepper(method.to(DEVICE), plan.settings, DEVICE)
+            plan = plan_run(table, DEVICE, method=name, precision=precision, holdout=0, **options)
+            method = plan.create_method()
+            stepper = Stepper(method)
             method.initialize()
             method.before_round(0)
             batches = (method.load(n, method.images_for(n)) for n in range(steps))
             losses = [stepper.take([batch])["loss"] for batch in batches]
             method.health()
             method.finished_model()
-            results[f"{name}, {plan.settings.precision}"] = {"first": losses[0], "last": losses[-1]}
+            results[f"{name}, {stepper.settings.precision}"] = {
+                "first": losses[0],
+                "last": losses[-1],
+            }
     return results
 
 

@@ -96,3 +96,11 @@ def runs_folder(keep: Path | None) -> Iterator[Path]:
     with tempfile.TemporaryDirectory() as scratch:
         (folder := keep or Path(scratch)).mkdir(parents=True, exist_ok=True)
         yield folder
+
+
+def plan_run(data: Any, device: Any, **settings: Any) -> Any:
+    """The plan that `nearkin.train` would make."""
+    from nearkin.planning.requests import read_request
+    from nearkin.planning.train import plan_training, training_options
+
+    return plan_training(*read_request(data, settings, training_options()), device)

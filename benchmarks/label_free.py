@@ -13,16 +13,14 @@ import numpy as np
 import torch
 
 import nearkin
-from harness import add_keep, print_hardware, print_row, runs_folder, timed
+from harness import add_keep, plan_run, print_hardware, print_row, runs_folder, timed
 from nearkin.data.catalog import Catalog, Record
 from nearkin.data.readers import read_catalog
 from nearkin.data.readers.tables import write_table
-from nearkin.inference.passes import embed_on_all_ranks, inference_images
+from nearkin.inference.embedding import embed_on_all_ranks, inference_images
 from nearkin.methods.label_free import blend_weights
 from nearkin.models.embedder import Embedder
 from nearkin.models.whitening import fit_neck
-from nearkin.settings.train import TrainSettings
-from nearkin.workflows.train import plan_new_run
 from quality import SETTINGS, score
 
 PARTS = ("labelled", "unlabelled", "both")
@@ -45,7 +43,7 @@ def whitened(model: Embedder, train: Catalog) -> Embedder:
 
 
 def starting_model(data: Path, size: int) -> Embedder:
-    return plan_new_run([data], TrainSettings(size=(size, size)), torch.device("cpu")).embedder
+    return plan_run(data, torch.device("cpu"), size=size).setup.embedder
 
 
 def stages(run: Path, start: Embedder, train: Catalog, test: Catalog) -> list[str]:

@@ -8,14 +8,11 @@ from pathlib import Path
 
 import torch
 
-from harness import on_processes, print_row
+from harness import on_processes, plan_run, print_row
 from nearkin.data.synthetic import write_beetles
 from nearkin.distributed.collectives import Shares
 from nearkin.distributed.group import join
-from nearkin.methods.supervised import Supervised
-from nearkin.settings.train import TrainSettings
 from nearkin.training.stepping import Stepper
-from nearkin.workflows.train import plan_new_run
 
 RATES = (1.0, 0.2)
 
@@ -23,11 +20,10 @@ RATES = (1.0, 0.2)
 def first_steps(data: Path, rate: float) -> list[torch.Tensor]:
     """The first step's backbone and head gradients, and ten steps' losses."""
     device = join("cpu")
-    settings = TrainSettings(holdout=0, steps=10, batch_size=32, precision="fp32", sample_rate=rate)
-    plan = plan_new_run([data], settings, device)
-    method = Supervised(plan.embedder, plan.split.training, plan.settings, 0)
+    settings = {"holdout": 0, "steps": 10, "batch_size": 32, "precision": "fp32"}
+    method = plan_run(data, device, **settings, sample_rate=rate).create_method()
     method.initialize()
-    stepper, gradients, losses = Stepper(method, plan.settings, device), [], []
+    stepper, gradients, losses = Stepper(method), [], []
 
     def record(*_: object) -> None:
         if not gradients:

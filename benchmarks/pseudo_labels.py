@@ -16,7 +16,7 @@ from nearkin.clustering.pseudo_labels import as_classes, class_means, kmeans_lab
 from nearkin.distributed.collectives import all_objects
 from nearkin.distributed.group import join
 from nearkin.distributed.ranks import own_rows
-from nearkin.methods.components import start_centers
+from nearkin.training.heads import start_centers
 
 IMAGES, CLASSES, DIM, BATCH = 2_000_000, 200_000, 128, 256
 

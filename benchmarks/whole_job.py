@@ -19,7 +19,7 @@ from nearkin.data.catalog import Record
 from nearkin.data.readers import read_catalog
 from nearkin.data.readers.tables import write_table
 from nearkin.data.synthetic import write_beetles
-from nearkin.methods import components
+from nearkin.methods import supervised
 from nearkin.training.run_folder import RunFolder
 
 CLASSES, RATE = 1_000_000, 0.1
@@ -28,7 +28,7 @@ CLASSES, RATE = 1_000_000, 0.1
 class PlainHead(torch.nn.Module):
     """Partial FC v2 written plainly, with what the loop expects of a head."""
 
-    def __init__(self, settings: Any, num_classes: int, dim: int, device: Any) -> None:
+    def __init__(self, setup: Any, settings: Any, num_classes: int) -> None:
         super().__init__()
         self.loss, self.optimizer = plain_head(num_classes, RATE)
         self.centers, self.rows = self.optimizer.param_groups[0]["params"][0], range(num_classes)
@@ -41,9 +41,9 @@ class PlainHead(torch.nn.Module):
 def train(table: Path, steps: int, is_plain: bool) -> tuple[float, float, float]:
     """Seconds in all, seconds in steps, and peak GB."""
     if is_plain:
-        patch.object(components, "create_head", PlainHead).start()
-        plain_sgd = lambda _, rows: torch.optim.SGD(rows, 0.1, 0.9, weight_decay=5e-4)  # noqa: E731
-        patch.object(components, "create_row_optimizer", plain_sgd).start()
+        patch.object(supervised, "create_head", PlainHead).start()
+        plain_sgd = lambda _, __, rows: torch.optim.SGD(rows, 0.1, 0.9, weight_decay=5e-4)  # noqa: E731
+        patch.object(supervised, "create_row_optimizer", plain_sgd).start()
     options = {"weights": "none", "size": 64, "batch_size": BATCH, "holdout": 0, "optimizer": "sgd"}
     options |= {"loss": "cosface", "scale": SCALE, "margin": MARGIN, "sample_rate": RATE}
     with tempfile.TemporaryDirectory() as run:

@@ -8,6 +8,8 @@ import torch
 from nearkin.distributed.collectives import all_objects
 from nearkin.distributed.group import join
 from nearkin.distributed.launch import run_on_processes
+from nearkin.planning.requests import read_request
+from nearkin.planning.train import plan_training, training_options
 from nearkin.training.checkpoints import list_checkpoints
 
 TINY = {
@@ -27,6 +29,7 @@ COMPRESSION = {
     "holdout": 0.25,
     "log_every": 1,
 }
+LABEL_FREE = ("cluster", "deepcluster", "vicreg", "vicregl")
 
 
 def flags(**settings):
@@ -77,3 +80,8 @@ def _joined(function, args):
 def relative_error(actual, expected):
     actual, expected = (torch.as_tensor(x).detach().to_dense().double() for x in (actual, expected))
     return float((actual - expected).norm() / expected.norm().clamp_min(1e-30))
+
+
+def plan_run(data, **settings):
+    """The plan that `nearkin.train` would make."""
+    return plan_training(*read_request(data, settings, training_options()), torch.device("cpu"))

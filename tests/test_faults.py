@@ -10,8 +10,7 @@ import psutil
 import pytest
 
 import nearkin
-from helpers import TINY, flags, last_state, losses, start, training_lines, wait_for
-from nearkin.settings.train import LABEL_FREE
+from helpers import LABEL_FREE, TINY, flags, last_state, losses, start, training_lines, wait_for
 
 OPTIONS = {**TINY, "steps": 60, "log_every": 1, "sample_rate": 0.5}
 

@@ -5,19 +5,15 @@ import safetensors.torch
 import torch
 
 import nearkin
-from helpers import TINY, losses, on_ranks, relative_error, training_lines
+from helpers import LABEL_FREE, TINY, losses, on_ranks, plan_run, relative_error, training_lines
 from nearkin import InputError
 from nearkin.clustering.points import gathered
 from nearkin.data.readers import read_catalog
 from nearkin.data.readers.tables import write_table
-from nearkin.methods import METHODS
-from nearkin.settings.layers import requested_settings
-from nearkin.settings.train import LABEL_FREE, TrainSettings
+from nearkin.data.synthetic import write_beetles
 from nearkin.training.checkpoints import Checkpoint, list_checkpoints, save_checkpoint
 from nearkin.training.stepping import Stepper
-from nearkin.workflows.train import plan_new_run
 
-CPU = torch.device("cpu")
 SMALL = {**TINY, "projector": "64-32", "local_projector": "16-8"}
 CASES = {
     "cluster": {"method": "cluster", "sample_rate": 0.5},
@@ -53,10 +49,8 @@ def first_gradients(data, folder):
     """One process clusters and saves that; any later call starts from what it saved."""
     results = {}
     for name, options in CASES.items():
-        settings = TrainSettings(**requested_settings(SMALL | options | {"holdout": 0, "steps": 9}))
-        plan = plan_new_run([data], settings, CPU)
-        method = METHODS[settings.method](plan.embedder, plan.split.training, plan.settings, 0)
-        stepper = Stepper(method, plan.settings, CPU)
+        method = plan_run(data, **SMALL | options, holdout=0, steps=9).create_method()
+        stepper = Stepper(method)
         if saved := list_checkpoints(folder / name):
             stepper.state.restore(Checkpoint.open(saved[0]), method.before_restore)
         else:
@@ -112,13 +106,22 @@ def test_a_flat_folder_just_trains(unlabelled, tmp_path, messages):
 def test_a_named_method_never_trains_on_labels(method, beetles, unlabelled, tmp_path):
     options = {**SMALL, "method": method, "steps": 4, "rounds": 1, "log_every": 1}
     nearkin.train(beetles, tmp_path / "with", **options, holdout=0, probe=True)
-    summary = nearkin.train(
-        unlabelled, tmp_path / "without", **options, validate=beetles, probe=True
-    )
+    nearkin.train(unlabelled, tmp_path / "without", **options, validate=beetles, probe=True)
     assert losses(tmp_path / "with") == losses(tmp_path / "without")
     assert training_lines(tmp_path / "with")[-1]["probe_top5"] > 0
-    assert summary["after"]["map"] >= summary["before"]["map"]
     assert (tmp_path / "without/metrics.jsonl").read_text().count('"probe": {"top1"') == 2
+
+
+def test_training_without_labels_improves_retrieval_of_new_individuals(tmp_path):
+    """Nothing is held out, so the run keeps its last model, whatever that scores."""
+    table = write_beetles(tmp_path / "seen", range(100), 6, size=32)
+    unseen = write_beetles(tmp_path / "unseen", range(100, 130), 6, size=32).parent
+    options = {**TINY, "method": "vicreg", "projector": "128-128", "holdout": 0, "dim": 32}
+    options |= {"jitter": 0.4, "lr": 5e-3, "epochs": 8}
+    nearkin.train(table, tmp_path / "start", **options | {"lr": 1e-9, "epochs": 1})
+    nearkin.train(table, tmp_path / "run", **options)
+    before, after = (nearkin.evaluate(tmp_path / run, unseen)["map"] for run in ("start", "run"))
+    assert after > before + 0.05
 
 
 def test_partly_labelled_data(beetles, tmp_path, messages):
@@ -145,9 +148,8 @@ def test_partly_labelled_data(beetles, tmp_path, messages):
     ],
 )
 def test_a_small_set_stays_near_its_start(asked, freezes, blend, trained, unlabelled):
-    settings = TrainSettings(**requested_settings({"weights": trained} | asked))
-    chosen = plan_new_run([unlabelled], settings, CPU).settings
-    assert (chosen.freeze_norms, chosen.blend) == (freezes, blend)
+    plan = plan_run(unlabelled, **{"weights": trained} | asked)
+    assert (plan.setup.tuning.freeze_norms, plan.settings.blend) == (freezes, blend)
 
 
 def test_the_saved_model_blends_and_whitens(trained, unlabelled, tmp_path):

@@ -9,6 +9,7 @@ from safetensors import safe_open
 import nearkin
 from helpers import TINY, relative_error
 from nearkin import InputError
+from nearkin.models.backbones import find_backbone
 from nearkin.models.embedder import Embedder, ModelSpec
 from nearkin.models.whitening import fit_neck, whitening
 
@@ -38,6 +39,18 @@ def test_last_stride_and_bnneck(backbone):
     embedder = Embedder(spec)
     assert embedder.backbone.forward_features(torch.zeros(1, 3, 64, 32)).shape[2:] == (4, 2)
     assert [p.requires_grad for p in embedder.neck.parameters()] == [True, False]
+
+
+@pytest.mark.parametrize("name", ["test_resnet", "test_vit"])
+def test_a_backbone_lists_each_parameter_once_from_the_input_on(name):
+    adapter = find_backbone(name)
+    network = adapter.build((32, 32), pretrained=False)
+    layers = adapter.layers(network)
+    names = [name for name, _ in network.named_parameters()]
+    assert sorted(name for layer in layers for name in layer) == sorted(names)
+    assert len(layers) > 3
+    assert names[0] in layers[0]
+    assert names[-1] in layers[-1]
 
 
 def test_gem_lies_between_the_mean_and_the_maximum():
@@ -77,11 +90,9 @@ def test_paths_and_pil_images_give_the_same_vectors(trained, beetles):
     assert model.embed([]).shape == (0, 16)
 
 
+@pytest.mark.usefixtures("pretrained_weights")
 def test_a_pretrained_backbone_as_it_is(beetles):
-    try:
-        model = nearkin.load("timm:resnet18.a1_in1k", size=32, device="cpu")
-    except InputError as error:
-        pytest.skip(str(error))
+    model = nearkin.load("timm:resnet18.a1_in1k", size=32, device="cpu")
     backbone = timm.create_model("resnet18.a1_in1k", pretrained=True, num_classes=0).eval()
     transform = timm.data.create_transform(32, crop_pct=1.0)
     image = Image.open(beetles / "beetle-0000" / "00.jpg")

@@ -30,6 +30,8 @@ def public_surface():
                 for k in names
                 if k[0] != "_" or k == "__init__"
             }
+            if hasattr(value, "get_params"):  # scikit-learn's
+                members[".get_params"] = value.get_params
         for member, function in members.items():
             if member and member != ".__init__":
                 yield name + member

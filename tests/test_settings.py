@@ -1,13 +1,15 @@
 import pytest
 
 from nearkin import InputError
-from nearkin.settings.layers import config_text, read_config, recipe_names, requested_settings
-from nearkin.settings.train import TrainSettings
+from nearkin.settings.config import config_text, read_config, recipe_names, requested_settings
+from nearkin.settings.train import TRAIN_OPTIONS
 
 
 def test_flags_override_the_file_and_the_file_the_recipe(tmp_path):
     (tmp_path / "c.toml").write_text('steps = 9\nlr = 0.5\nbatch-size = 8\nsize = "auto"')
-    requested = requested_settings({"lr": "0.25", "dim": None}, "reid-bot", tmp_path / "c.toml")
+    requested = requested_settings(
+        {"lr": "0.25", "dim": None}, TRAIN_OPTIONS, "reid-bot", tmp_path / "c.toml"
+    )
     found = [
         requested.get(name) for name in ("lr", "batch_size", "steps", "epochs", "size", "neck")
     ]
@@ -17,14 +19,14 @@ def test_flags_override_the_file_and_the_file_the_recipe(tmp_path):
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
 @pytest.mark.parametrize("recipe", recipe_names())
 def test_a_written_config_gives_the_same_settings(recipe, encoding, tmp_path):
-    settings = TrainSettings(**requested_settings({"set_weights": "2,1"}, recipe))
-    (tmp_path / "c.toml").write_text(config_text(settings), encoding, newline="\r\n")
-    assert TrainSettings(**read_config(tmp_path / "c.toml")) == settings
+    settings = requested_settings({"set_weights": "2,1"}, TRAIN_OPTIONS, recipe)
+    (tmp_path / "c.toml").write_text(config_text(settings, TRAIN_OPTIONS), encoding, newline="\r\n")
+    assert read_config(tmp_path / "c.toml", TRAIN_OPTIONS) == settings
 
 
 def test_pasted_spaces(tmp_path):
     (tmp_path / "c.toml").write_text('lr\xa0=\xa00.5\nvalidate = "a\xa0b"', "utf-8")
-    assert read_config(tmp_path / "c.toml") == {"lr": 0.5, "validate": "a\xa0b"}
+    assert read_config(tmp_path / "c.toml", TRAIN_OPTIONS) == {"lr": 0.5, "validate": "a\xa0b"}
 
 
 @pytest.mark.parametrize(
@@ -45,4 +47,4 @@ def test_pasted_spaces(tmp_path):
 def test_bad_settings_name_the_cause(content, message, tmp_path):
     (tmp_path / "c.toml").write_text(content)
     with pytest.raises(InputError, match=message):
-        read_config(tmp_path / "c.toml")
+        read_config(tmp_path / "c.toml", TRAIN_OPTIONS)

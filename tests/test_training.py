@@ -10,9 +10,10 @@ import pytest
 import torch
 
 import nearkin
-from helpers import TINY, flags, losses, relative_error, start, training_lines
+from helpers import TINY, flags, losses, plan_run, relative_error, start, training_lines
 from nearkin.cli import main
-from nearkin.settings.layers import read_config, recipe_names, requested_settings
+from nearkin.settings.config import read_config, recipe_names, requested_settings
+from nearkin.settings.train import TRAIN_OPTIONS
 from nearkin.training.memory_plan import HeadPlan
 
 
@@ -119,10 +120,57 @@ def test_every_part_is_a_setting(options, beetles, tmp_path):
 @pytest.mark.parametrize("recipe", recipe_names())
 def test_recipes_run(recipe, beetles, tmp_path):
     small = {k: v for k, v in TINY.items() if k not in ("dim", "augment")}
-    small |= {"clusters": 9, "projector": "32-16"} if "imagenet" in recipe else {}
+    small |= {"projector": "32-16"} if "imagenet" in recipe else {}
+    small |= {"clusters": 9} if "deepcluster" in recipe else {}
     assert nearkin.train(beetles, tmp_path, recipe=recipe, **small, steps=2)["finished"]
-    asked = requested_settings(small | {"steps": 2}, recipe)
-    assert {name: read_config(tmp_path / "config.toml")[name] for name in asked} == asked
+    asked = requested_settings(small | {"steps": 2}, TRAIN_OPTIONS, recipe)
+    assert {
+        name: read_config(tmp_path / "config.toml", TRAIN_OPTIONS)[name] for name in asked
+    } == asked
+
+
+@pytest.mark.usefixtures("pretrained_weights")
+def test_default_training_from_pretrained_weights(beetles, tmp_path):
+    summary = nearkin.train(beetles, tmp_path, epochs=5)
+    assert config(tmp_path)["backbone"] == "resnet18.a1_in1k"
+    assert summary["kept_step"] > 0
+    assert summary["after"]["map"] > summary["before"]["map"] + 0.1
+
+
+@pytest.mark.parametrize(
+    ("loss", "expected"),
+    [
+        ("softmax", nearkin.NormSoftmax(20)),
+        ("cosface", nearkin.CosFace(20, 0.2)),
+        ("arcface", nearkin.ArcFace(20, 0.2)),
+        ("circle", nearkin.CircleSoftmax(20, 0.2)),
+        ("adaface", nearkin.AdaFace(20, 0.2)),
+    ],
+)
+def test_each_loss_name_gives_its_own_margin(loss, expected, beetles):
+    head = plan_run(beetles, **TINY, loss=loss, scale=20, margin=0.2).create_method().head
+    cosines, norms = torch.linspace(-0.5, 0.9, 8), torch.linspace(5, 50, 8)
+    assert type(head.margin) is type(expected)
+    assert torch.equal(head.margin(cosines, norms), expected(cosines, norms))
+
+
+@pytest.mark.parametrize(
+    ("options", "unused"),
+    [
+        ({"method": "supervised", "projector": 16}, "--projector"),
+        ({"method": "vicreg", "projector": 16, "loss": "cosface"}, "--loss"),
+        ({"pair_weight": 2, "remainder": "drop"}, "--pair-weight, --remainder"),
+        ({"loss": "cosface"}, None),
+    ],
+)
+def test_settings_that_a_run_does_not_use_get_one_warning(
+    options, unused, beetles, tmp_path, messages
+):
+    for stop_after in (1, None):
+        messages.clear()
+        nearkin.train(beetles, tmp_path, **TINY, **options, steps=2, stop_after=stop_after)
+        named = [found[1] for text in messages if (found := re.search("not use (.*), so", text))]
+        assert named == ([unused] if unused else [])
 
 
 def test_a_frozen_backbone_waits(trained, beetles, tmp_path):
@@ -161,7 +209,7 @@ def test_frozen_norms_keep_their_statistics_and_still_train(method, trained, bee
         (None, ["--method=vicreg", "--batch-size=1"], "--batch-size must be in"),
         (None, ["--method=cluster", "--clusters=999"], "Cannot make 999 clusters of 216"),
         (None, ["--method=vicreg", "--projector=12x"], "widths joined by hyphens"),
-        (None, ["--method=vicreg", "--use-labels"], "is for --method cluster"),
+        (None, ["--method=magic"], "must be one of auto, supervised"),
         ("one/a", ["--probe", "--batch-size=4"], "--probe needs"),
         ("gone.csv", [], "No image can be read: 1.png"),
         (None, ["--backbone=resnet19"], "Did you mean resnet1"),

@@ -2,15 +2,10 @@ import pytest
 import torch
 
 import nearkin
-from helpers import TINY, losses, on_ranks, relative_error
+from helpers import TINY, losses, on_ranks, plan_run, relative_error
 from nearkin.data.synthetic import write_beetles
-from nearkin.methods.supervised import Supervised
-from nearkin.settings.layers import requested_settings
-from nearkin.settings.train import TrainSettings
 from nearkin.training.stepping import Stepper
-from nearkin.workflows.train import plan_new_run
 
-CPU = torch.device("cpu")
 CASES = {
     "full": {},
     "sampled": {"sample_rate": 0.2},
@@ -33,15 +28,13 @@ def data(tmp_path_factory):
 
 
 def create_stepper(data, **options):
-    settings = TrainSettings(**requested_settings({**TINY, "holdout": 0, "steps": 10, **options}))
-    plan = plan_new_run([data], settings, CPU)
-    method = Supervised(plan.embedder, plan.split.training, plan.settings, 0)
+    method = plan_run(data, **TINY | options, holdout=0, steps=10).create_method()
     method.initialize()
-    return Stepper(method, plan.settings, CPU)
+    return Stepper(method)
 
 
 def batches(stepper, step):
-    method, count = stepper.method, stepper.settings.accumulate
+    method, count = stepper.method, stepper.method.setup.batches.accumulate
     planned = {p: method.sampler.local_batch(p) for p in range(step * count, (step + 1) * count)}
     return [method.load(p, indices) for p, indices in planned.items()]
 

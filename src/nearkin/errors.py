@@ -1,6 +1,7 @@
 """The errors that nearkin raises on purpose."""
 
 import difflib
+import numbers
 import signal
 from collections.abc import Collection, Iterable
 
@@ -35,6 +36,12 @@ def require_choice(name: str, value: object, choices: Collection[str]) -> None:
     """Raise `InputError` unless the value is one of the choices."""
     if not isinstance(value, str) or value not in choices:
         raise InputError(f"{name} must be one of {', '.join(choices)}; got {value!r}.")
+
+
+def require_count(name: str, value: object) -> None:
+    """Raise `InputError` unless the value is a whole number from 1."""
+    is_count = isinstance(value, numbers.Integral) and int(value) >= 1
+    require(is_count, f"{name} must be a whole number, at least 1; got {value!r}.")
 
 
 def did_you_mean(word: str, known: Iterable[str]) -> str:

@@ -2,6 +2,8 @@
 
 import json
 import os
+import shutil
+import tempfile
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -12,6 +14,13 @@ from nearkin.errors import InputError, require
 PathLike = str | os.PathLike[str]
 
 _PARTIAL = ".partial"
+
+
+def as_path(argument: str, value: object) -> Path:
+    """The path that a user passed as `argument`."""
+    if not isinstance(value, str | os.PathLike):
+        raise InputError(f"{argument} must be a path; got {type(value).__name__}.")
+    return Path(value)
 
 
 def partial_path(path: Path) -> Path:
@@ -40,11 +49,22 @@ def publish(path: Path) -> None:
 @contextmanager
 def replacing(path: Path) -> Iterator[Path]:
     """Yield a path to write; it replaces `path` only if the block succeeds."""
-    try:
-        yield partial_path(path)
-        publish(path)
-    finally:
-        partial_path(path).unlink(missing_ok=True)
+    # A temporary folder, as a temporary file could be read by its owner alone.
+    with tempfile.TemporaryDirectory(_PARTIAL, ".", path.parent) as folder:
+        written = Path(folder) / path.name
+        yield written
+        sync(written)
+        written.replace(path)
+    sync(path.parent)
+
+
+def remove_partial_files(folder: Path) -> None:
+    """Delete what killed writers left in a folder. Only the holder of its lock may do so."""
+    for path in folder.glob(f".*{_PARTIAL}"):
+        if path.is_dir():
+            shutil.rmtree(path)
+        else:
+            path.unlink()
 
 
 def write_text(path: Path, text: str) -> None:

@@ -6,6 +6,7 @@ import re
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from contextvars import ContextVar
 from datetime import timedelta
 
 from rich.console import Console
@@ -14,7 +15,12 @@ from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, T
 _SECONDS_BETWEEN_LINES = 15
 _CONTROLS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff]")
 
-log = logging.getLogger("nearkin")
+# nearkin writes to a logger of its own, so that a run's log file gets every message. What the user
+# sees goes through the `nearkin` logger, whose level and handlers are the user's alone to set.
+log = logging.Logger("nearkin")
+
+_users_logger = logging.getLogger("nearkin")
+_owns_console = ContextVar("owns_console", default=False)
 
 # Markup is off so that a label such as "[red]" prints as typed.
 _console = Console(stderr=True, markup=False, highlight=False, emoji=False, soft_wrap=True)
@@ -30,26 +36,61 @@ def speaks() -> bool:
     return os.environ.get("RANK", "0") == "0"
 
 
-class _TerminalHandler(logging.Handler):
+def shown_level() -> int:
+    """The level that the user set, on nearkin's logger or by configuring the root. Else INFO."""
+    if _users_logger.level:
+        return _users_logger.level
+    root = logging.getLogger()
+    root_is_configured = bool(root.handlers) or root.level != logging.WARNING
+    if root_is_configured and not (_users_logger.handlers or _owns_console.get()):
+        return root.level
+    return logging.INFO
+
+
+@contextmanager
+def owning_console() -> Iterator[None]:
+    """For the command line: print messages, whatever handlers other libraries have added."""
+    token = _owns_console.set(True)
+    try:
+        yield
+    finally:
+        _owns_console.reset(token)
+
+
+class _UsersHandler(logging.Handler):
+    """Passes a message to the user's handlers, or prints it if there are none."""
+
     def emit(self, record: logging.LogRecord) -> None:
-        if not speaks() or record.exc_info:
+        is_disabled = _users_logger.disabled or record.levelno <= logging.root.manager.disable
+        if is_disabled or record.levelno < shown_level() or record.exc_info:
             return
-        message = printable(record.getMessage())
-        if record.levelno >= logging.WARNING:
-            _console.print(f"Warning: {message}", style="yellow")
+        if _owns_console.get():
+            for handler in _users_logger.handlers:
+                handler.handle(record)
+            _print(record)
+        elif _users_logger.hasHandlers():
+            _users_logger.handle(record)
         else:
-            _console.print(message)
+            _print(record)
 
 
-log.addHandler(_TerminalHandler())
-log.setLevel(logging.INFO)
-log.propagate = False
+def _print(record: logging.LogRecord) -> None:
+    if not speaks():
+        return
+    message = printable(record.getMessage())
+    if record.levelno >= logging.WARNING:
+        _console.print(f"Warning: {message}", style="yellow")
+    else:
+        _console.print(message)
+
+
+log.addHandler(_UsersHandler())
 
 
 @contextmanager
 def progress(title: str, total: int, done: int = 0) -> Iterator[Callable[..., None]]:
     """Yield `advance(amount=1, note="")`, which drives a bar, or occasional lines in a log."""
-    if not (speaks() and _console.is_terminal and log.isEnabledFor(logging.INFO)):
+    if not (speaks() and _console.is_terminal and shown_level() <= logging.INFO):
         yield _ProgressLines(title, total, done).advance
         return
     columns = (
@@ -66,8 +107,10 @@ def progress(title: str, total: int, done: int = 0) -> Iterator[Callable[..., No
 
 class _ProgressLines:
     def __init__(self, title: str, total: int, done: int) -> None:
-        self._title, self._total = title, total
-        self._done, self._spoke = done, 0.0
+        self._title = title
+        self._total = total
+        self._done = done
+        self._spoke = 0.0
         self._first: tuple[float, int] | None = None
 
     def advance(self, amount: int = 1, note: str = "") -> None:

@@ -26,7 +26,7 @@ from nearkin.cli import (
 )
 from nearkin.cli.common import Parser
 from nearkin.errors import InputError, NearkinError, Stopped
-from nearkin.progress import printable, speaks
+from nearkin.progress import owning_console, printable, speaks
 from nearkin.startup import importing_torch
 from nearkin.version import __version__
 
@@ -58,9 +58,10 @@ def build_parser() -> argparse.ArgumentParser:
 def main(argv: Sequence[str] | None = None) -> int:
     """Run a command, and return its exit status."""
     arguments = vars(build_parser().parse_args(argv))
-    command, as_json = _COMMANDS[arguments.pop("command")], arguments.pop("json", False)
+    command = _COMMANDS[arguments.pop("command")]
+    as_json = arguments.pop("json", False)
     try:
-        with redirect_stdout(sys.stderr):  # libraries' chatter must not break the JSON
+        with owning_console(), redirect_stdout(sys.stderr):  # chatter must not break the JSON
             with importing_torch():  # a command's file has the name of its workflow's
                 import_module(command.__name__.replace(".cli.", ".workflows."))
             result = command.run(**arguments)

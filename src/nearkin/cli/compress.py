@@ -7,12 +7,12 @@ from typing import Any
 import nearkin
 from nearkin.cli.common import MODEL_HELP
 from nearkin.cli.settings import add_run_arguments, describe_run
-from nearkin.settings.compress import CompressSettings
+from nearkin.settings.compress import COMPRESS_OPTIONS
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("model", metavar="MODEL", help=MODEL_HELP)
-    add_run_arguments(parser, CompressSettings)
+    add_run_arguments(parser, COMPRESS_OPTIONS)
 
 
 def run(**arguments: Any) -> dict[str, Any]:
@@ -21,8 +21,8 @@ def run(**arguments: Any) -> dict[str, Any]:
 
 def describe(summary: dict[str, Any]) -> str:
     lines = [describe_run(summary)]
-    if figures := summary.get("compression"):
-        in_float = [*figures["float_layers"], *figures["float_operators"]]
+    if metrics := summary.get("compression"):
+        in_float = [*metrics["float_layers"], *metrics["float_operators"]]
         lines.append(f"Model: {Path(summary['run']) / 'model.onnx'}")
         lines.append(f"Still in float: {', '.join(in_float)}.")
     return "\n".join(lines)

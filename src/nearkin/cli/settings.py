@@ -1,32 +1,35 @@
-"""Flags from a settings class, for the commands that make a run."""
+"""Flags from a table of options, for the commands that make a run."""
 
 import argparse
 from pathlib import Path
 from typing import Any
 
 from nearkin.cli.common import DATA_HELP
-from nearkin.settings.train import TrainSettings, options_of
-from nearkin.settings.values import AUTO, flag
+from nearkin.settings.request import Options
+from nearkin.settings.values import AUTO, Option, flag
 
 
-def add_run_arguments(parser: argparse.ArgumentParser, kind: type[TrainSettings]) -> None:
+def add_run_arguments(parser: argparse.ArgumentParser, options: Options) -> None:
     parser.add_argument("data", metavar="DATA", nargs="+", help=f"{DATA_HELP} Several are domains.")
     parser.add_argument("--out", metavar="RUN", required=True, help="The run folder.")
     parser.add_argument(
         "--config", metavar="FILE", help="TOML with any setting. Flags override it."
     )
-    options = options_of(kind)
-    titles = dict.fromkeys(option.group for option in options.values())
-    groups = {title: parser.add_argument_group(title) for title in titles}
+    titles = dict.fromkeys(option.section for option in options.values())
+    sections = {title: parser.add_argument_group(title) for title in titles}
     for name, option in options.items():
-        default = getattr(kind, name)
-        shown = ",".join(map(str, default)) if isinstance(default, tuple) else default
-        text = option.help if shown in (None, AUTO, "") else f"{option.help} Default: {shown}."
         # Values stay text here: one parser checks them, whether from a flag, a keyword or a file.
-        form: dict[str, Any] = {"metavar": "|".join(option.choices) or name.split("_")[-1].upper()}
+        placeholder = "|".join(option.choices or option.examples) or name.split("_")[-1].upper()
+        form: dict[str, Any] = {"metavar": placeholder}
         if option.kind is bool:
             form = {"action": argparse.BooleanOptionalAction}
-        groups[option.group].add_argument(flag(name), help=text, **form)
+        sections[option.section].add_argument(flag(name), help=_help(option), **form)
+
+
+def _help(option: Option) -> str:
+    default = option.default
+    shown = ",".join(map(str, default)) if isinstance(default, tuple) else default
+    return option.help if shown in (None, AUTO, "") else f"{option.help} Default: {shown}."
 
 
 def describe_run(summary: dict[str, Any]) -> str:

@@ -5,12 +5,12 @@ from typing import Any
 
 import nearkin
 from nearkin.cli.settings import add_run_arguments, describe_run
-from nearkin.settings.layers import recipe_names
-from nearkin.settings.train import TrainSettings
+from nearkin.settings.config import recipe_names
+from nearkin.settings.train import TRAIN_OPTIONS
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    add_run_arguments(parser, TrainSettings)
+    add_run_arguments(parser, TRAIN_OPTIONS)
     parser.add_argument("--recipe", choices=recipe_names(), help="A preset, under --config.")
 
 

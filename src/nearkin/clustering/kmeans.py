@@ -1,16 +1,16 @@
 """The k-means estimator."""
 
 import copy
-import inspect
-import numbers
 import secrets
 from collections.abc import Iterator
-from contextlib import contextmanager
-from typing import Any, Self
+from contextlib import contextmanager, nullcontext
+from typing import Any, ClassVar, Self
 
 import numpy as np
 import torch
 from numpy.typing import ArrayLike, NDArray
+from sklearn.base import BaseEstimator, ClusterMixin
+from sklearn.utils.metadata_routing import UNUSED
 from torch import Tensor
 
 from nearkin.clustering.assignment import PRECISIONS, FullAssignment, Probe
@@ -20,7 +20,8 @@ from nearkin.clustering.seeding import spread_centers
 from nearkin.clustering.two_level import TwoLevelAssignment
 from nearkin.distributed.collectives import all_sum, from_leader
 from nearkin.distributed.group import choose_device, join_if_launched
-from nearkin.errors import InputError, did_you_mean, require, require_choice
+from nearkin.distributed.ranks import alone
+from nearkin.errors import InputError, did_you_mean, require, require_choice, require_count
 from nearkin.kernels.hardware import if_out_of_memory
 from nearkin.kernels.nearest import NearestCenter
 from nearkin.progress import log, progress
@@ -32,7 +33,7 @@ _TWO_LEVEL_FROM_CLUSTERS, _TWO_LEVEL_FROM_PAIRS = 512, 2e7  # below either, Lloy
 _SKETCH_STEPS = 5
 
 
-class KMeans:
+class KMeans(ClusterMixin, BaseEstimator):  # type: ignore[misc]
     """k-means in the style of scikit-learn. Under torchrun, each rank passes its own rows.
 
     Args:
@@ -50,6 +51,7 @@ class KMeans:
             so a memory map needs only this much to stay in memory.
         device: where points meet centres: "auto", "cpu" or "cuda".
         random_state: None draws a seed, the same on all ranks.
+        distributed: False clusters this process's rows alone, also inside a DDP job.
 
     Attributes:
         labels_: (rows,) for this rank's rows.
@@ -58,6 +60,10 @@ class KMeans:
         inertia_: the sum of squared distances to the centres; from unit rows if spherical.
         n_iter_, algorithm_, precision_: the steps taken, the route, and the last step's precision.
     """
+
+    # scikit-learn would take any argument that is not called X for metadata to route.
+    __metadata_request__fit: ClassVar[dict[str, str]] = {"x": UNUSED}
+    __metadata_request__predict: ClassVar[dict[str, str]] = {"x": UNUSED}
 
     def __init__(
         self,
@@ -72,31 +78,38 @@ class KMeans:
         memory_gb: float = 2.0,
         random_state: int | None = 0,
         device: str = "auto",
+        distributed: bool = True,
     ) -> None:
-        self.n_clusters, self.spherical = n_clusters, spherical
-        self.algorithm, self.precision, self.init = algorithm, precision, init
-        self.max_iter, self.tol = max_iter, tol
-        self.memory_gb, self.random_state, self.device = memory_gb, random_state, device
-
-    def get_params(self, deep: bool = True) -> dict[str, Any]:
-        """The constructor's arguments."""
-        return {name: getattr(self, name) for name in inspect.signature(type(self)).parameters}
+        self.n_clusters = n_clusters
+        self.spherical = spherical
+        self.algorithm = algorithm
+        self.precision = precision
+        self.init = init
+        self.max_iter = max_iter
+        self.tol = tol
+        self.memory_gb = memory_gb
+        self.random_state = random_state
+        self.device = device
+        self.distributed = distributed
 
     def set_params(self, **params: Any) -> Self:
-        """Change the constructor's arguments."""
+        """Change the constructor's arguments. An unknown one is an `InputError`."""
         known = self.get_params()
-        for name, value in params.items():
+        for name in params:
             require(name in known, f"KMeans has no parameter {name}.{did_you_mean(name, known)}")
-            setattr(self, name, value)
+        super().set_params(**params)
         return self
 
     def fit(self, x: ArrayLike, y: object = None) -> Self:
         """Cluster the rows of an array, a memory map or a tensor. `y` is ignored."""
         self._check_params()
-        join_if_launched(self.device)
-        seed = from_leader(secrets.randbits(63)) if self.random_state is None else self.random_state
-        random = generator(seed, "k-means")
+        if self.distributed:
+            join_if_launched(self.device)
         with self._running() as device:
+            seed = self.random_state
+            if seed is None:
+                seed = from_leader(secrets.randbits(63))
+            random = generator(seed, "k-means")
             points = Points(x, self.spherical, self.memory_gb * 1e9, device)
             zero_rows = int(all_sum(torch.tensor(points.local.source_rows - len(points.local))))
             aside = f", apart from {zero_rows:,} zero rows" if zero_rows else ""
@@ -132,18 +145,17 @@ class KMeans:
     def _running(self) -> Iterator[torch.device]:
         device = choose_device(self.device)
         with (
+            nullcontext() if self.distributed else alone(),
             torch.no_grad(),
             torch.autocast("cpu", enabled=False),
             torch.autocast(device.type, enabled=False),
-            if_out_of_memory("Lower --clusters, or use --device cpu."),
+            if_out_of_memory("Ask for fewer clusters, or use the CPU as the device."),
         ):
             yield device
 
     def _check_params(self) -> None:
-        for name in ("n_clusters", "max_iter"):
-            value = getattr(self, name)
-            is_count = isinstance(value, numbers.Integral) and int(value) >= 1
-            require(is_count, f"{name} must be a whole number from 1; got {value!r}.")
+        require_count("n_clusters", self.n_clusters)
+        require_count("max_iter", self.max_iter)
         require_choice("algorithm", self.algorithm, ALGORITHMS)
         require_choice("precision", self.precision, PRECISIONS)
         require(self.tol is None or self.tol >= 0, f"tol must not be negative; got {self.tol}.")

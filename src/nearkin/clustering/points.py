@@ -1,5 +1,6 @@
 """This rank's rows of the data, read a tile at a time and never changed."""
 
+import math
 import warnings
 from collections.abc import Iterator
 from typing import Any
@@ -104,7 +105,7 @@ class Rows:
         require(
             not len(bad),
             f"These rows hold NaN, infinity or values beyond 1e18: "
-            f"{', '.join(map(str, bad[:_NAMED_ROWS].tolist()))}{more}. Mend or remove them.",
+            f"{', '.join(map(str, bad[:_NAMED_ROWS].tolist()))}{more}. Fix or remove them.",
         )
         return norms
 
@@ -138,7 +139,8 @@ class Points:
     def windows(self) -> Iterator[slice]:
         """Runs of local rows that fit the budget. Reads jump about only within one at a time."""
         count = len(self.local)
-        return spans(count, -(-count // -(-count // self._window_rows)) if count else 1)
+        windows = max(1, math.ceil(count / self._window_rows))
+        return spans(count, max(1, math.ceil(count / windows)))
 
     def draw(self, count: int, random: np.random.Generator) -> Tensor:
         """This rank's part of a global sample, as rising local rows. It is not collective."""

@@ -6,7 +6,6 @@ from numpy.typing import NDArray
 from scipy import sparse
 from torch import Tensor
 
-from nearkin.clustering.kmeans import KMeans
 from nearkin.clustering.points import gathered
 from nearkin.data.columns import MISSING, Indices
 from nearkin.distributed.collectives import all_sum
@@ -19,6 +18,8 @@ def kmeans_labels(
     vectors: Tensor, clusters: int, seed: int, device: torch.device
 ) -> tuple[NDArray[np.int64], Tensor]:
     """All ranks' labels and the unit centres, from this rank's rows. Zero rows get no label."""
+    from nearkin.clustering.kmeans import KMeans  # scikit-learn is slow to import
+
     has_direction = vectors.any(1)
     usable = vectors if has_direction.all() else vectors[has_direction]
     kmeans = KMeans(clusters, random_state=seed, device=device.type).fit(usable)
@@ -59,7 +60,7 @@ def describe_labels(labels: Indices, earlier: Indices) -> dict[str, float]:
     """The spread of class sizes, and the agreement with the round before if there was one."""
     sizes = np.bincount(labels[labels != MISSING])
     sizes = sizes[sizes > 0]
-    figures = {
+    metrics = {
         "clusters": len(sizes),
         "median_size": float(np.median(sizes)),
         "largest_share": float(sizes.max() / len(labels)),
@@ -68,8 +69,8 @@ def describe_labels(labels: Indices, earlier: Indices) -> dict[str, float]:
     if (both := (labels != MISSING) & (earlier != MISSING)).any():
         from sklearn.metrics import adjusted_rand_score  # slow to import
 
-        figures["agreement"] = float(adjusted_rand_score(labels[both], earlier[both]))
-    return figures
+        metrics["agreement"] = float(adjusted_rand_score(labels[both], earlier[both]))
+    return metrics
 
 
 def _contingency(rows: Indices, columns: Indices) -> sparse.csr_array:

@@ -13,6 +13,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar
 
+import cloudpickle
 from torch.distributed.elastic.multiprocessing import DefaultLogsSpecs
 from torch.distributed.elastic.multiprocessing.errors import ChildFailedError
 from torch.distributed.launcher.api import LaunchConfig, elastic_launch
@@ -20,7 +21,8 @@ from torch.distributed.launcher.api import LaunchConfig, elastic_launch
 from nearkin.distributed.group import under_torchrun
 from nearkin.distributed.ranks import world_size
 from nearkin.distributed.signals import STOP_SIGNALS, handling
-from nearkin.errors import NearkinError, Stopped, require
+from nearkin.errors import InputError, NearkinError, Stopped, require, require_count
+from nearkin.progress import shown_level
 
 T = TypeVar("T")
 
@@ -30,7 +32,7 @@ def run_on_processes(processes: int, function: Callable[..., T], *args: Any) -> 
 
     With one process, or under torchrun already, it is simply called here.
     """
-    require(processes >= 1, f"--processes must be at least 1; got {processes}.")
+    require_count("processes", processes)
     if under_torchrun():
         started = int(os.environ.get("WORLD_SIZE", world_size()))
         require(
@@ -41,7 +43,7 @@ def run_on_processes(processes: int, function: Callable[..., T], *args: Any) -> 
         return function(*args)
     with tempfile.TemporaryDirectory(prefix="nearkin-") as name:  # private to this user
         folder = Path(name)
-        (folder / "job").write_bytes(pickle.dumps((function, args)))
+        (folder / "job").write_bytes(_pack(function, args))
         exit_codes, received = _run_agent(folder, processes)
         files = sorted(folder.glob("failure-*"))  # named by time, so the cause comes first
         failures: list[Exception] = [pickle.loads(file.read_bytes()) for file in files]
@@ -53,6 +55,18 @@ def run_on_processes(processes: int, function: Callable[..., T], *args: Any) -> 
     if received and exit_codes:
         raise Stopped(f"Stopped by {signal.Signals(received[0]).name}.", received[0])
     raise _cause(failures, exit_codes)
+
+
+def _pack(function: Callable[..., Any], args: tuple[Any, ...]) -> bytes:
+    """cloudpickle also carries classes and functions from a script or a notebook."""
+    try:
+        job: bytes = cloudpickle.dumps((function, args, shown_level()))
+    except (pickle.PicklingError, TypeError) as error:
+        raise InputError(
+            f"Cannot send the arguments to other processes: {error}. Leave out `processes`, and "
+            "start the program with torchrun instead."
+        ) from error
+    return job
 
 
 def _cause(failures: list[Exception], exit_codes: dict[int, int]) -> Exception:

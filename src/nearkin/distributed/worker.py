@@ -1,5 +1,6 @@
 """What each process of `run_on_processes` runs. Arguments: FOLDER LAUNCHER_PID COMMAND…"""
 
+import logging
 import os
 import pickle
 import signal
@@ -10,6 +11,7 @@ from pathlib import Path
 
 from nearkin.errors import NearkinError, Stopped
 from nearkin.files import replacing
+from nearkin.progress import owning_console
 from nearkin.startup import importing_torch
 
 
@@ -35,8 +37,10 @@ def main() -> None:
         os.environ.setdefault("GLOO_SOCKET_IFNAME", "lo")
     try:
         with importing_torch():
-            function, args = pickle.loads((folder / "job").read_bytes())
-        result = function(*args)
+            function, args, log_level = pickle.loads((folder / "job").read_bytes())
+        logging.getLogger("nearkin").setLevel(log_level)
+        with owning_console():
+            result = function(*args)
     except Exception as error:
         expected = isinstance(error, NearkinError | OSError)
         failure = (

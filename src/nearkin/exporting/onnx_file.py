@@ -12,7 +12,7 @@ from torch import Tensor
 from nearkin.errors import InputError, require
 from nearkin.files import make_folder, replacing
 from nearkin.models.embedder import ImageModel, ModelSpec
-from nearkin.models.model_file import ModelFacts, describe, parse_description
+from nearkin.models.model_file import ModelMetadata, describe, parse_description
 
 FORMAT, FORMAT_VERSION = "nearkin-onnx", 1
 INPUT, OUTPUT = "images", "embeddings"
@@ -20,13 +20,15 @@ INPUT, OUTPUT = "images", "embeddings"
 _MOST_BYTES = 2**31 - 1  # protobuf's limit
 
 
-def as_bytes(model: onnx.ModelProto, spec: ModelSpec, facts: ModelFacts) -> bytes:
+def as_bytes(model: onnx.ModelProto, spec: ModelSpec, metadata: ModelMetadata) -> bytes:
     """The file's contents. What a user's own code needs is repeated under plain keys."""
     plain = {"height": spec.size[0], "width": spec.size[1], "resize": spec.resize}
-    if facts.calibration:
-        plain["threshold"] = facts.calibration["threshold"]
-    metadata = describe(spec, facts, FORMAT, FORMAT_VERSION) | {k: str(v) for k, v in plain.items()}
-    onnx.helper.set_model_props(model, metadata)
+    if metadata.calibration:
+        plain["threshold"] = metadata.calibration["threshold"]
+    entries = describe(spec, metadata, FORMAT, FORMAT_VERSION) | {
+        k: str(v) for k, v in plain.items()
+    }
+    onnx.helper.set_model_props(model, entries)
     content: bytes = model.SerializeToString()
     return content
 
@@ -42,7 +44,7 @@ def save_onnx(path: Path, content: bytes) -> None:
         partial.write_bytes(content)
 
 
-def load_onnx(path: Path) -> tuple["OnnxModel", ModelFacts]:
+def load_onnx(path: Path) -> tuple["OnnxModel", ModelMetadata]:
     """Open a file that nearkin wrote."""
     try:
         require(path.stat().st_size <= _MOST_BYTES, f"{path} is too large to be an ONNX file.")
@@ -50,12 +52,12 @@ def load_onnx(path: Path) -> tuple["OnnxModel", ModelFacts]:
         model = onnx.load_model_from_string(content)
     except (OSError, DecodeError) as error:
         raise InputError(f"{path} is damaged, or is not an ONNX file ({error}).") from error
-    metadata = {entry.key: entry.value for entry in model.metadata_props}
-    spec, facts = parse_description(path, metadata, FORMAT, FORMAT_VERSION)
+    entries = {entry.key: entry.value for entry in model.metadata_props}
+    spec, metadata = parse_description(path, entries, FORMAT, FORMAT_VERSION)
     is_whole = not any(tensor.external_data for tensor in model.graph.initializer)
     require(is_whole, f"{path} keeps weights in other files, which nearkin's never do.")
     try:
-        return OnnxModel(content, spec), facts
+        return OnnxModel(content, spec), metadata
     except Exception as error:  # onnxruntime's errors share no narrower base
         raise InputError(f"{path} is damaged: onnxruntime cannot run it ({error}).") from error
 
@@ -76,8 +78,13 @@ class OnnxModel(ImageModel):
 
     def __init__(self, content: bytes, spec: ModelSpec) -> None:
         super().__init__()
-        self.spec, self.session = spec, open_session(content)
+        self.spec = spec
+        self.content = content
+        self.session = open_session(content)
         self.dim = self(torch.zeros(1, 3, *spec.size)).shape[1]
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return OnnxModel, (self.content, self.spec)  # a session cannot go to another process
 
     def forward(self, images: Tensor) -> Tensor:
         pixels = (images.permute(0, 2, 3, 1) * 255).round().to("cpu", torch.uint8).contiguous()

@@ -1,28 +1,31 @@
 """A model that is ready to embed images."""
 
+import copy
 from collections.abc import Iterable
+from os import PathLike as AnyPath
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
+from torch import nn
 
 from nearkin.data.images.in_memory import ImageLike, ListSource, is_image, name_of
 from nearkin.data.images.loading import ImageCache
 from nearkin.data.images.resizing import Pixels, Size, load_pixels
 from nearkin.data.images.sources import StoredImage
 from nearkin.distributed.group import choose_device
-from nearkin.errors import require
+from nearkin.errors import InputError, require, require_count
 from nearkin.files import PathLike
-from nearkin.inference.passes import embed_batches
+from nearkin.inference.embedding import embed_batches
 from nearkin.kernels.tiles import unit_rows
-from nearkin.models.backbones import describe_backbone
+from nearkin.models.backbones import find_backbone
 from nearkin.models.embedder import Embedder, ImageModel, ModelSpec
 from nearkin.models.model_file import (
     COMPRESSION_FILE,
     ONNX_FILE,
-    ModelFacts,
+    ModelMetadata,
     load_model,
     space_id_of,
 )
@@ -32,7 +35,7 @@ _TIMM = "timm:"
 
 
 class Model:
-    """What `nearkin.load` returns.
+    """A model that is ready to embed images. `nearkin.load` returns one.
 
     Attributes:
         module: a PyTorch module from float images (batch, 3, *size) in [0, 1] to unit rows.
@@ -41,8 +44,11 @@ class Model:
         threshold: the cosine from which two images count as a match, or None.
     """
 
-    def __init__(self, module: ImageModel, facts: ModelFacts) -> None:
-        self.module, self.size, self.dim = module, module.spec.size, module.dim
+    def __init__(self, module: ImageModel, facts: ModelMetadata) -> None:
+        self.module = module
+        self.metadata = facts
+        self.size = module.spec.size
+        self.dim = module.dim
         self.space_id = facts.space_id
         self.threshold = facts.calibration["threshold"] if facts.calibration else None
 
@@ -75,10 +81,16 @@ class Model:
         return prefix(torch.cat([torch.empty(0, self.dim), *batches]), dim).numpy()
 
 
+ModelLike = PathLike | Model
+
+
 def prefix_width(dim: int | None, width: int) -> int:
     """The width that `dim` asks for, out of a model's."""
-    require(dim is None or 1 <= dim <= width, f"--dim must be from 1 to {width}; got {dim}.")
-    return dim or width
+    if dim is None:
+        return width
+    require_count("dim", dim)
+    require(dim <= width, f"--dim must be from 1 to {width}; got {dim}.")
+    return dim
 
 
 def prefix(embeddings: torch.Tensor, dim: int) -> torch.Tensor:
@@ -86,40 +98,80 @@ def prefix(embeddings: torch.Tensor, dim: int) -> torch.Tensor:
     return embeddings if dim == embeddings.shape[1] else unit_rows(embeddings[:, :dim])
 
 
-def load(model: PathLike, *, size: int | str | Size | None = None, device: str = "auto") -> Model:
-    """Open a run folder, a model or ONNX file, or "timm:NAME": a pretrained backbone, at `size`."""
-    chosen, path = choose_device(device), Path(model)
-    path = path / ONNX_FILE if (path / COMPRESSION_FILE).is_file() else path
+def load(
+    model: ModelLike,
+    *,
+    size: int | str | Size | None = None,
+    device: str = "auto",
+    backbone: nn.Module | None = None,
+) -> Model:
+    """Open a model. Nothing is unpickled, and no code is read from the file.
+
+    Args:
+        model: a run folder, a `.safetensors` or `.onnx` file that nearkin wrote, "timm:NAME" for
+            a pretrained backbone as it is, or a `Model`.
+        size: the input size of "timm:NAME": N, or (height, width).
+        device: "auto", "cpu" or "cuda". With "auto", a `Model` stays where it is.
+        backbone: for a model that was trained with your own module, a module of the same shape.
+            The saved weights go into a copy of it.
+    """
+    chosen = choose_device(device)
+    _check_model(model)
+    if isinstance(model, Model):
+        _check_size("The model", model.module.spec, size)
+        stays = device == "auto" or model.module.device == chosen
+        return model if stays else Model(copy.deepcopy(model.module).to(chosen), model.metadata)
+    path = Path(model)
+    if (path / COMPRESSION_FILE).is_file():
+        path = path / ONNX_FILE
     if path.suffix.lower() != ".onnx" or not path.is_file():
-        embedder, facts = load_embedder(model, size)
-        return Model(embedder.to(chosen), facts)
+        embedder, metadata = load_embedder(model, size, backbone)
+        return Model(embedder.to(chosen), metadata)
     from nearkin.exporting.onnx_file import load_onnx  # slow to import
 
-    module, facts = load_onnx(path)
+    module, metadata = load_onnx(path)
     _check_size(model, module.spec, size)
-    return Model(module, facts)
+    return Model(module, metadata)
 
 
 def load_embedder(
-    model: PathLike, size: int | str | Size | None = None
-) -> tuple[Embedder, ModelFacts]:
-    """A MODEL that is not an ONNX file, in evaluation mode on the CPU."""
+    model: ModelLike, size: int | str | Size | None = None, backbone: nn.Module | None = None
+) -> tuple[Embedder, ModelMetadata]:
+    """A MODEL that is not an ONNX file, in evaluation mode on the CPU. The caller may change it."""
+    _check_model(model)
+    if isinstance(model, Model):
+        if not isinstance(model.module, Embedder):
+            raise InputError("model is an ONNX file, which can only embed. Load its original.")
+        _check_size("The model", model.module.spec, size)
+        return copy.deepcopy(model.module).cpu().eval(), model.metadata
     with torch.random.fork_rng(devices=[]):  # building a backbone draws random numbers
-        if not (isinstance(model, str) and model.startswith(_TIMM)):
-            embedder, facts = load_model(model)
-            _check_size(model, embedder.spec, size)
-            return embedder, facts
-        name = model.removeprefix(_TIMM)
-        record = describe_backbone(name)
-        sides = parse_size(record["input_size"][1:] if size is None else size)
-        spec = ModelSpec(name, sides, "stretch", record["mean"], record["std"])
-        embedder = Embedder(spec, pretrained=True).eval()
-    return embedder, ModelFacts(space_id_of(embedder))
+        if isinstance(model, str) and model.startswith(_TIMM):
+            return _bare_backbone(model.removeprefix(_TIMM), size)
+        embedder, metadata = load_model(model, backbone)
+    _check_size(model, embedder.spec, size)
+    return embedder, metadata
 
 
-def _check_size(model: PathLike, spec: ModelSpec, size: int | str | Size | None) -> None:
+def _bare_backbone(name: str, size: int | str | Size | None) -> tuple[Embedder, ModelMetadata]:
+    adapter = find_backbone(name)
+    preprocessing = adapter.preprocessing
+    sides = parse_size(preprocessing.size if size is None else size)
+    spec = ModelSpec(name, sides, "stretch", preprocessing.mean, preprocessing.std)
+    embedder = Embedder(spec, pretrained=True, adapter=adapter).eval()
+    return embedder, ModelMetadata(space_id_of(embedder))
+
+
+def _check_model(model: object) -> None:
+    require(
+        isinstance(model, str | AnyPath | Model),
+        "model must be a path, timm:NAME or the Model that nearkin.load returns; got "
+        f"{type(model).__name__}.",
+    )
+
+
+def _check_size(name: object, spec: ModelSpec, size: int | str | Size | None) -> None:
     require(
         size is None or parse_size(size) == spec.size,
-        f"{model} was trained at {spec.size[0]}x{spec.size[1]}. Leave out --size: it is for "
+        f"{name} was trained at {spec.size[0]}x{spec.size[1]}. Leave out --size: it is for "
         "timm:NAME.",
     )

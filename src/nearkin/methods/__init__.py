@@ -1,18 +1,16 @@
 """Ways of training: one file each, and one line in this table."""
 
-from collections.abc import Callable
+from typing import Any
 
-from nearkin.data.catalog import Catalog
 from nearkin.methods.cluster import Cluster
 from nearkin.methods.deepcluster import DeepCluster
 from nearkin.methods.supervised import Supervised
 from nearkin.methods.vicreg import VICReg
 from nearkin.methods.vicregl import VICRegL
-from nearkin.models.embedder import Embedder
-from nearkin.settings.train import TrainSettings
 from nearkin.training.method import Method
 
-METHODS: dict[str, Callable[[Embedder, Catalog, TrainSettings, float], Method]] = {
+# `--method auto` takes the first that gives a reason to choose it.
+METHODS: dict[str, type[Method[Any]]] = {
     "supervised": Supervised,
     "cluster": Cluster,
     "deepcluster": DeepCluster,

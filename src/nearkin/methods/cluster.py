@@ -1,6 +1,8 @@
 """Embed, cluster, and train the margin head on the clusters: once (UNICOM), or in rounds."""
 
+import math
 from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
 
 import numpy as np
 import torch
@@ -17,49 +19,111 @@ from nearkin.data.transforms.augment import View
 from nearkin.distributed.collectives import on_leader
 from nearkin.distributed.ranks import own_rows
 from nearkin.errors import require
-from nearkin.methods import components
-from nearkin.methods.label_free import LabelFree, view_targets
-from nearkin.methods.watch import announce_clusters
-from nearkin.models.embedder import Embedder
+from nearkin.methods.label_free import (
+    LabelFree,
+    LabelFreeSettings,
+    check_cluster_counts,
+    expected_classes,
+    resolve_label_free,
+    stays_near_start,
+    view_targets,
+)
+from nearkin.metrics.collapse import announce_clusters
 from nearkin.progress import log
 from nearkin.seeds import derive_seed, generator
-from nearkin.settings.train import TrainSettings
-from nearkin.training.method import Figures
+from nearkin.settings.groups import Head
+from nearkin.settings.request import Request
+from nearkin.training.heads import (
+    create_head,
+    create_unchecked_head,
+    resolve_head,
+    start_centers,
+)
+from nearkin.training.method import Metrics
+from nearkin.training.optimizers import create_row_optimizer
+from nearkin.training.setup import LabelUse, Setup
+
+_FEWEST_ROUNDS = 4
+_FEWEST_FOR_A_GRAPH = 1000  # images
 
 
-class Cluster(LabelFree):
+@dataclass(frozen=True)
+class Clustering(LabelFreeSettings):
+    rounds: int
+    clustering: str
+    clusters: tuple[int, ...]
+    graph_eps: float
+
+
+@dataclass(frozen=True)
+class Settings(Clustering):
+    head: Head
+
+
+class Cluster(LabelFree[Settings]):
     """With `use_labels`, known classes keep the first ids, and train alone in round 1."""
 
     large_views = 1
     labels: Tensor  # (N,)
 
-    def __init__(
-        self, embedder: Embedder, catalog: Catalog, settings: TrainSettings, cache_bytes: float
-    ) -> None:
-        super().__init__(embedder, catalog, settings, cache_bytes)
-        self._known = (
-            catalog.labels.codes if settings.use_labels else np.full(len(catalog), MISSING)
+    @classmethod
+    def reason_to_choose(cls, catalog: Catalog) -> str | None:
+        if catalog.num_classes < 2:
+            return None
+        share = catalog.labels.counts().sum() / len(catalog)
+        return f"only {share:.0%} of the images have a label, and it trains on the rest too"
+
+    @classmethod
+    def resolve_labels(cls, request: Request, is_automatic: bool) -> LabelUse:
+        return LabelUse.PARTIAL if request.resolve("use_labels", is_automatic) else LabelUse.IGNORED
+
+    @classmethod
+    def resolve(cls, request: Request, setup: Setup) -> Settings:
+        images = len(setup.catalog)
+        suits_graph = stays_near_start(setup) and images >= _FEWEST_FOR_A_GRAPH
+        clustering = resolve_label_free(
+            request,
+            setup,
+            Clustering,
+            rounds=max(math.ceil(setup.length.epochs), _FEWEST_ROUNDS),
+            clustering="graph" if suits_graph and "clusters" not in request else "kmeans",
+            clusters=(expected_classes(setup),),
         )
-        self.register_buffer("labels", torch.full((len(catalog),), MISSING))
+        check_cluster_counts(clustering.clusters, images)
+        require(
+            len(clustering.clusters) == 1, "This method has one head. Give --clusters one number."
+        )
+        return Settings(
+            **vars(clustering), head=resolve_head(request, setup, clustering.clusters[0])
+        )
+
+    def __init__(self, setup: Setup, settings: Settings) -> None:
+        super().__init__(setup, settings)
+        self.rounds = settings.rounds
+        self._uses_labels = setup.labels is LabelUse.PARTIAL
+        unknown = np.full(len(setup.catalog), MISSING)
+        self._known = setup.catalog.labels.codes if self._uses_labels else unknown
+        self.register_buffer("labels", torch.tensor(unknown))
         # Until there are clusters, a head of the expected size checks that one will fit.
-        self.head = components.create_head(
-            settings, max(settings.clusters or (2,)), embedder.dim, self.device
-        )
+        self.head = create_head(setup, settings.head, settings.clusters[0])
         self._assigned: NDArray[np.int64] = np.empty(0, np.int64)
 
     @property
     def class_names(self) -> Iterable[str]:
-        return self.catalog.labels.names if self.settings.use_labels else ()
+        return self.catalog.labels.names if self._uses_labels else ()
 
     def create_optimizers(self) -> list[Optimizer]:
-        self._row_optimizer = components.create_row_optimizer(self.settings, self.head.parameters())
+        rate = self.settings.head.head_lr
+        centers = self.head.parameters()
+        self._row_optimizer = create_row_optimizer(self.setup.optimization, rate, centers)
         return [*super().create_optimizers(), self._row_optimizer]
 
     def before_restore(self, saved: Mapping[str, Tensor]) -> None:
         self._adopt(saved["labels"].numpy())
 
-    def before_round(self, number: int) -> Figures:
-        vectors, earlier = self.whitened_rows(), self.labels.cpu().numpy().copy()
+    def before_round(self, number: int) -> Metrics:
+        vectors = self.whitened_rows()
+        earlier = self.labels.cpu().numpy().copy()
         labels = as_classes(self._find_clusters(vectors, number), self._known)
         if labels.max() < 1:
             problem = "The images form fewer than two clusters"
@@ -69,29 +133,29 @@ class Cluster(LabelFree):
         own = own_rows(len(labels))
         means = class_means(vectors, labels[own.start : own.stop], int(labels.max()) + 1)
         self._adopt(labels)
-        components.start_centers(self.head, means)
+        start_centers(self.head, means)
         return announce_clusters(number, describe_labels(labels, earlier))
 
     def _find_clusters(self, vectors: Tensor, number: int) -> NDArray[np.int64]:
         settings = self.settings
-        if number == 0 and (settings.rounds or 1) > 1 and self._known.max() >= 1:
+        if number == 0 and settings.rounds > 1 and self._known.max() >= 1:
             return np.full(len(self._known), MISSING)
         if settings.clustering == "graph":
             everything = gathered(vectors)
             return on_leader(lambda: graph_clusters(everything, settings.graph_eps))
-        seed = derive_seed(settings.seed, "round", number)
-        return kmeans_labels(vectors, max(settings.clusters or ()), seed, self.device)[0]
+        seed = derive_seed(self.seed, "round", number)
+        return kmeans_labels(vectors, settings.clusters[0], seed, self.device)[0]
 
     def _adopt(self, labels: NDArray[np.int64]) -> None:
         """Ids mean something new, so the centres and their optimiser state start again."""
         self.labels.copy_(torch.from_numpy(labels))
         self._assigned = np.flatnonzero(labels != MISSING)
-        group, draws = self._row_optimizer.param_groups[0], self.head.draws
+        classes = int(labels.max()) + 1
+        group = self._row_optimizer.param_groups[0]
+        draws = self.head.draws
         self._row_optimizer.state.clear()
         del self.head, group["params"][:]  # freed first: two heads might not fit
-        self.head = components.create_unchecked_head(
-            self.settings, int(labels.max()) + 1, self.embedder.dim
-        ).to(self.device)
+        self.head = create_unchecked_head(self.setup, self.settings.head, classes).to(self.device)
         self.head.draws.copy_(draws)
         group["params"].append(self.head.centers)
         self.tables["head.centers"] = self.head.rows
@@ -99,9 +163,7 @@ class Cluster(LabelFree):
     def images_for(self, position: int) -> list[int]:
         """An image without a class gives its place to one that has."""
         drawn = self.sampler.global_batch(position)
-        stand_ins = generator(self.settings.seed, position, "stand-ins").choice(
-            self._assigned, len(drawn)
-        )
+        stand_ins = generator(self.seed, position, "stand-ins").choice(self._assigned, len(drawn))
         places = np.searchsorted(self._assigned, drawn).clip(max=len(self._assigned) - 1)
         chosen = np.where(self._assigned[places] == drawn, drawn, stand_ins)
         indices: list[int] = chosen[self.sampler.places].tolist()

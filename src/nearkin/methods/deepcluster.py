@@ -1,6 +1,7 @@
 """DeepCluster-v2 (Caron et al., 2020): every view must predict its image's clusters."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 
 import numpy as np
 import torch
@@ -8,44 +9,80 @@ from torch import Tensor, nn
 
 from nearkin.clustering.points import gathered
 from nearkin.clustering.pseudo_labels import describe_labels, kmeans_labels
-from nearkin.data.catalog import Catalog
 from nearkin.data.columns import MISSING
 from nearkin.data.transforms.augment import View
 from nearkin.distributed.ranks import own_rows
-from nearkin.inference.passes import embed_own_rows
+from nearkin.inference.embedding import embed_own_rows
 from nearkin.kernels.tiles import unit_rows
 from nearkin.losses.margin_softmax import MarginSoftmax
 from nearkin.losses.margins import NormSoftmax
-from nearkin.methods.label_free import LabelFree, view_targets
-from nearkin.methods.watch import announce_clusters
-from nearkin.models.embedder import Embedder
+from nearkin.methods.label_free import (
+    LabelFree,
+    LabelFreeSettings,
+    check_cluster_counts,
+    expected_classes,
+    resolve_label_free,
+    view_targets,
+)
+from nearkin.metrics.collapse import announce_clusters
+from nearkin.models.projector import Projector
 from nearkin.seeds import derive_seed
-from nearkin.settings.train import TrainSettings
-from nearkin.training.method import Figures
+from nearkin.settings.request import Request
+from nearkin.training.heads import (
+    default_sample_rate,
+)
+from nearkin.training.method import Metrics
+from nearkin.training.setup import Setup
 
 
-class DeepCluster(LabelFree):
+@dataclass(frozen=True)
+class Settings(LabelFreeSettings):
+    rounds: int
+    clusters: tuple[int, ...]
+    scale: float
+    sample_rate: float
+    projector: str
+    projector_norm: str
+
+
+class DeepCluster(LabelFree[Settings]):
     """The heads hold the centroids, and never train. They take the large views' banks in turn."""
 
     bank: Tensor  # (this rank's images, large views, d): the latest projections, by image id
     labels: Tensor  # (heads, N)
 
-    def __init__(
-        self, embedder: Embedder, catalog: Catalog, settings: TrainSettings, cache_bytes: float
-    ) -> None:
-        super().__init__(embedder, catalog, settings, cache_bytes)
-        self.network.projector = self.create_projector(embedder.width, settings.projector)
-        dim, margin = self.network.projector.dim, NormSoftmax(settings.scale or 0)
+    @classmethod
+    def resolve(cls, request: Request, setup: Setup) -> Settings:
+        count = expected_classes(setup)
+        clusters = request.resolve("clusters", (count, count, max(2, count // 2)))
+        check_cluster_counts(clusters, len(setup.catalog))
+        return resolve_label_free(
+            request,
+            setup,
+            Settings,
+            scale=10.0,
+            sample_rate=default_sample_rate(max(clusters)),
+            projector="1024-128",
+            small_views=2 if setup.preset == "photos" else 0,
+        )
+
+    def __init__(self, setup: Setup, settings: Settings) -> None:
+        super().__init__(setup, settings)
+        self.rounds = settings.rounds
+        catalog = setup.catalog
+        projector = Projector(setup.embedder.width, settings.projector, settings.projector_norm)
+        self.network.projector = projector
+        dim = projector.dim
         self.heads = nn.ModuleList(
             MarginSoftmax(
                 count,
                 dim,
-                margin,
-                sample_rate=settings.sample_rate or 1.0,
-                precision=settings.precision,
-                seed=derive_seed(settings.seed, "head", number),
+                NormSoftmax(settings.scale),
+                sample_rate=settings.sample_rate,
+                precision=setup.updates.precision,
+                seed=derive_seed(self.seed, "head", number),
             )
-            for number, count in enumerate(settings.clusters or ())
+            for number, count in enumerate(settings.clusters)
         ).requires_grad_(False)
         self._rows = own_rows(len(catalog))
         self.register_buffer("bank", torch.zeros(len(self._rows), self.large_views, dim))
@@ -69,10 +106,10 @@ class DeepCluster(LabelFree):
             rows.copy_((unit_rows(projector(part)) * part.any(1, keepdim=True))[:, None])
 
     @torch.no_grad()
-    def before_round(self, number: int) -> Figures:
+    def before_round(self, number: int) -> Metrics:
         earlier = self.labels[0].cpu().numpy().copy()
         for index, head in enumerate(self._heads):
-            seed = derive_seed(self.settings.seed, "round", number, index)
+            seed = derive_seed(self.seed, "round", number, index)
             labels, centers = kmeans_labels(
                 self.bank[:, index % self.large_views], head.num_classes, seed, self.device
             )

@@ -2,131 +2,150 @@
 
 import copy
 import dataclasses
+import math
 from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, ClassVar, TypeVar
 
 import numpy as np
 import torch
 from torch import Tensor, nn
-from torch.optim import Optimizer
 
 from nearkin.data.catalog import Catalog
 from nearkin.data.columns import MISSING
 from nearkin.data.images.resizing import Size
-from nearkin.data.transforms.augment import View
+from nearkin.data.transforms.augment import STRONG_PRESETS, View
 from nearkin.distributed.collectives import Shares
 from nearkin.distributed.ranks import own_rows
 from nearkin.errors import require
-from nearkin.inference.passes import embed_on_all_ranks, embed_own_rows, inference_images
+from nearkin.inference.embedding import embed_on_all_ranks, embed_own_rows, inference_images
 from nearkin.kernels.tiles import unit_rows
 from nearkin.losses.batches import IGNORED_LABEL
 from nearkin.losses.probe import probe_loss
-from nearkin.methods import components
-from nearkin.methods.view_network import ViewNetwork
-from nearkin.methods.watch import Watch
-from nearkin.models.backbones import describe_backbone
+from nearkin.metrics.collapse import CollapseMonitor
 from nearkin.models.embedder import Embedder
-from nearkin.models.projector import Projector
+from nearkin.models.view_network import ViewNetwork
 from nearkin.models.whitening import fit_neck
+from nearkin.progress import log
 from nearkin.seeds import generator
-from nearkin.settings.train import TrainSettings
-from nearkin.training.method import Batch, Figures, Forward, Method
+from nearkin.settings.request import Request
+from nearkin.settings.values import flag
+from nearkin.training.method import Batch, Forward, Method, Metrics
+from nearkin.training.setup import LabelUse, Setup, Situation
 
-_WHITENING_IMAGES, _WATCHED_IMAGES = 4096, 512
+SMALL_DATA = 10_000  # images; fewer are soon memorised, so training must stay near its start
+
+_WHITENING_IMAGES = 4096
+_MONITORED_IMAGES = 512
 _MOST_PROBED_CLASSES = 100_000  # the probe is one dense layer
-_SMALL_SIDE, _SMALL_AREAS = 96 / 224, 0.35  # shares of a large view's side, and of its least area
+_SMALL_SIDE = 96 / 224  # as a share of a large view's side
+_SMALL_AREAS = 0.35  # as a share of a large view's least area
+_IMAGES_PER_CLUSTER = 16
 
 
-class LabelFree(Method):
+@dataclass(frozen=True)
+class LabelFreeSettings:
+    """A method's own settings extend these."""
+
+    small_views: int
+    blend: float
+    whitening: float
+    probe: bool
+
+
+Settings = TypeVar("Settings", bound=LabelFreeSettings)
+
+
+class LabelFree(Method[Settings]):
     """A subclass gives `objective`. The saved model is the backbone with a freshly fitted neck."""
 
+    labels_used = LabelUse.IGNORED
+    presets = STRONG_PRESETS
+    cache_share = 2 / 3  # the rest holds the images without augmentation
+    large_views: ClassVar[int] = 2
+
     network: ViewNetwork
-    large_views = 2
 
-    def __init__(
-        self, embedder: Embedder, catalog: Catalog, settings: TrainSettings, cache_bytes: float
-    ) -> None:
-        super().__init__()
-        self.catalog, self.settings, self.tables = catalog, settings, {}
-        probes = settings.probe and 2 <= catalog.num_classes <= _MOST_PROBED_CLASSES
+    @classmethod
+    def defaults(cls, request: Request, situation: Situation) -> dict[str, Any]:
         require(
-            probes or settings.validate or not settings.probe,
-            f"--probe needs --validate, or from 2 to {_MOST_PROBED_CLASSES:,} labelled classes to "
-            f"train on; there are {catalog.num_classes:,}.",
+            request.given.get("sampler", "shuffled") in ("shuffled", "ordered"),
+            "This method has no classes for a sampler to draw from. Leave out --sampler.",
         )
-        self.network = ViewNetwork(embedder, catalog.num_classes if probes else 0)
-        self.sampler = components.create_sampler(settings, catalog)
-        self._augment = components.create_augmentation(settings)
-        size = self._augment.source_size(embedder.spec.size)
-        self.images = components.create_images(catalog, size, cache_bytes * 2 / 3)
-        self.plain_images = inference_images(catalog, embedder.spec, cache_bytes / 3)
-        count = min(len(catalog), _WHITENING_IMAGES)
-        self._sample = (
-            generator(settings.seed, "sample").choice(len(catalog), count, False).tolist()
-        )
-        self._is_at_start = True
-        self.watch = Watch(min(count, _WATCHED_IMAGES))
-        self.start = (
-            copy.deepcopy(embedder.backbone).requires_grad_(False) if settings.blend else None
-        )
+        has_norms = situation.embedder.has_batch_norm
+        is_gentle = stays_near_start(situation)
+        defaults: dict[str, Any] = {"freeze_norms": has_norms and _start_suits(situation)}
+        # Other optimisers and backbones get the rate that they would with labels.
+        if has_norms and request.resolve("optimizer") == "adamw" and "base_lr" not in request:
+            defaults["lr"] = 3e-4 if is_gentle else 1e-3
+        if is_gentle:
+            _announce_gentle(request, situation, defaults)
+        return defaults
 
-    @property
-    def embedder(self) -> Embedder:
-        return self.network.embedder
+    def __init__(self, setup: Setup, settings: Settings) -> None:
+        super().__init__(setup, settings)
+        self.catalog = catalog = setup.catalog
+        self.probes = settings.probe
+        probed_classes = catalog.num_classes if settings.probe and _can_probe(catalog) else 0
+        self.network = ViewNetwork(setup.embedder, probed_classes)
+        spare_bytes = (1 - self.cache_share) * setup.cache_bytes
+        self.plain_images = inference_images(catalog, setup.embedder.spec, spare_bytes)
+        count = min(len(catalog), _WHITENING_IMAGES)
+        self._sample = generator(self.seed, "sample").choice(len(catalog), count, False).tolist()
+        self._small_size = self._find_small_size() if settings.small_views else None
+        self._is_at_start = True
+        self.collapse_monitor = CollapseMonitor(min(count, _MONITORED_IMAGES))
+        self.starting_backbone = None
+        if settings.blend:
+            self.starting_backbone = copy.deepcopy(setup.embedder.backbone).requires_grad_(False)
 
     @property
     def device(self) -> torch.device:
         return self.embedder.device
 
-    def create_projector(self, width: int, spec: str | None) -> Projector:
-        return Projector(width, spec or "", self.settings.projector_norm)
-
-    def create_optimizers(self) -> list[Optimizer]:
-        return [components.create_optimizer(self.settings, self.network.parameters())]
-
     def before_step(self, step: int) -> None:
+        super().before_step(step)
         self._is_at_start = False
-        self.network.backbone_trains = components.set_backbone_mode(
-            self.embedder.backbone, self.settings, step
-        )
 
     def loss(self, batch: Batch, forward: Forward) -> tuple[Tensor, dict[str, Tensor]]:
-        views, indices = self.views(batch), batch.indices[: len(self.sampler.places)]
+        views = self.views(batch)
+        indices = batch.indices[: len(self.sampler.places)]
         projections, logits, *cells = forward(*(view.images for view in views))
-        loss, figures = self.objective(indices, views, projections, cells)
+        loss, metrics = self.objective(indices, views, projections, cells)
         if self.network.probe is not None:
             labels = torch.from_numpy(self.catalog.labels.codes[indices]).to(logits.device).long()
             probed, top1, top5 = probe_loss(logits, labels)
             loss = loss + (probed - probed.detach())  # it trains, and stays out of the logged loss
-            figures |= {"probe_top1": top1, "probe_top5": top5}
-        return loss, figures
+            metrics |= {"probe_top1": top1, "probe_top5": top5}
+        return loss, metrics
 
     def objective(
         self, indices: list[int], views: Sequence[View], projections: Tensor, cells: list[Tensor]
     ) -> tuple[Tensor, dict[str, Tensor]]:
-        """The loss and its figures, from this rank's images and what `ViewNetwork` made of them."""
+        """The loss and its metrics, from this rank's images and what `ViewNetwork` made of them."""
         raise NotImplementedError
 
     def views(self, batch: Batch) -> list[View]:
         """The large views, then the small. A batch's second half, if any, gives the second view."""
-        places, large, pixels = self.sampler.places, self._augment, batch.pixels
-        own, partners = pixels[: len(places)], pixels[len(pixels) - len(places) :]
-        small = dataclasses.replace(
-            large, min_area=large.min_area * _SMALL_AREAS, max_area=large.min_area
-        )
+        places = self.sampler.places
+        own = batch.pixels[: len(places)]
+        partners = batch.pixels[len(batch.pixels) - len(places) :]
+        large = self.setup.augmentation
         plans = [(large, self.embedder.spec.size)] * self.large_views
-        if self.settings.small_views:
-            plans += [(small, self._small_size())] * self.settings.small_views
-        key = self.settings.seed, batch.position
+        if self._small_size is not None:
+            least = large.min_area * _SMALL_AREAS
+            small = dataclasses.replace(large, min_area=least, max_area=large.min_area)
+            plans += [(small, self._small_size)] * self.settings.small_views
+        key = self.seed, batch.position
         return [
             augment.view(partners if number == 1 else own, size, places, *key, number)
             for number, (augment, size) in enumerate(plans)
         ]
 
-    def _small_size(self) -> Size:
+    def _find_small_size(self) -> Size:
         height, width = self.embedder.spec.size
-        if describe_backbone(self.embedder.spec.backbone)["fixed_input_size"]:
-            return height, width
-        return max(32, round(height * _SMALL_SIDE)), max(32, round(width * _SMALL_SIDE))
+        small = max(32, round(height * _SMALL_SIDE)), max(32, round(width * _SMALL_SIDE))
+        return small if self.embedder.takes(small) else (height, width)
 
     @torch.no_grad()
     def whitened_rows(self) -> Tensor:
@@ -139,7 +158,8 @@ class LabelFree(Method):
 
     def sample_of(self, rows: Tensor) -> Tensor:
         """From this rank's share of a table over all images, the rows of a global sample."""
-        sample, own = np.sort(self._sample), own_rows(len(self.catalog))
+        sample = np.sort(self._sample)
+        own = own_rows(len(self.catalog))
         sampled = rows[sample[(sample >= own.start) & (sample < own.stop)] - own.start]
         return Shares(len(sampled)).gather(sampled)
 
@@ -147,23 +167,23 @@ class LabelFree(Method):
         if self._is_at_start and self.embedder.neck_has_trained:  # judge against the user's model
             return self.embedder
         model = copy.deepcopy(self.embedder)
-        if self.start is not None:
-            blend_weights(model.backbone, self.start, self.settings.blend or 0.0)
+        if self.starting_backbone is not None:
+            blend_weights(model.backbone, self.starting_backbone, self.settings.blend)
         self._fit_neck(
             model, embed_on_all_ranks(model, self.plain_images, model.features, self._sample)
         )
         return model
 
-    def health(self) -> Figures:
+    def health(self) -> Metrics:
         """Of the bare features: whitening and blending would hide a collapse."""
-        embedder, watched = self.embedder, self._sample[:_WATCHED_IMAGES]
-        figures: Figures = self.watch(
-            embed_on_all_ranks(embedder, self.plain_images, embedder.features, watched)
-        )
-        return figures
+        embedder = self.embedder
+        monitored = self._sample[:_MONITORED_IMAGES]
+        features = embed_on_all_ranks(embedder, self.plain_images, embedder.features, monitored)
+        metrics: Metrics = self.collapse_monitor(features)
+        return metrics
 
     def _fit_neck(self, model: Embedder, features: Tensor) -> None:
-        fit_neck(model.neck, features, self.settings.seed, self.settings.whitening)
+        fit_neck(model.neck, features, self.seed, self.settings.whitening)
 
 
 def blend_weights(module: nn.Module, start: nn.Module, share: float) -> None:
@@ -177,3 +197,64 @@ def blend_weights(module: nn.Module, start: nn.Module, share: float) -> None:
 def view_targets(labels: Tensor, views: Sequence[View]) -> Tensor:
     """Each image's class, once for each of its views. A head ignores an image without one."""
     return labels.masked_fill(labels == MISSING, IGNORED_LABEL).repeat_interleave(len(views))
+
+
+def resolve_label_free(
+    request: Request, setup: Setup, group: type[Settings], **defaults: Any
+) -> Settings:
+    """A method's settings, from its own defaults and those that all of these methods share."""
+    blend = 0.5 if _start_suits(setup) and not setup.tuning.freeze_norms else 0.0
+    _announce_gentle(request, setup, {"blend": blend})
+    shared = {
+        "small_views": 0,
+        "blend": blend,
+        "rounds": math.ceil(setup.length.epochs),
+        "projector_norm": "batch" if setup.embedder.has_batch_norm else "layer",
+    }
+    settings = request.resolve_group(group, **shared | defaults)
+    require(
+        not settings.probe or _can_probe(setup.catalog) or "validate" in request,
+        f"--probe needs --validate, or from 2 to {_MOST_PROBED_CLASSES:,} labelled classes to "
+        f"train on; there are {setup.catalog.num_classes:,}.",
+    )
+    return settings
+
+
+def stays_near_start(situation: Situation) -> bool:
+    is_small = len(situation.catalog) < SMALL_DATA
+    return is_small and situation.is_pretrained and situation.labels is LabelUse.IGNORED
+
+
+def expected_classes(situation: Situation) -> int:
+    """Known classes show how many images one has, unless they are only a few examples of each."""
+    catalog = situation.catalog
+    known = np.median(catalog.labels.counts()) if situation.labels is LabelUse.PARTIAL else 0
+    return max(2, round(len(catalog) / max(known, _IMAGES_PER_CLUSTER)))
+
+
+def check_cluster_counts(counts: Sequence[int], images: int) -> None:
+    require(
+        all(2 <= count <= images for count in counts),
+        f"Cannot make {','.join(map(str, counts))} clusters of {images:,} images. Give --clusters "
+        f"from 2 to {images:,}; about {max(2, images // _IMAGES_PER_CLUSTER):,} would suit.",
+    )
+
+
+def _start_suits(situation: Situation) -> bool:
+    """Pretrained statistics fit photos better than a small set's own do, but not drawings."""
+    return stays_near_start(situation) and situation.preset != "drawings"
+
+
+def _announce_gentle(request: Request, situation: Situation, defaults: dict[str, Any]) -> None:
+    flags = [
+        flag(name) if value is True else f"{flag(name)} {value:g}"
+        for name, value in defaults.items()
+        if value and name not in request
+    ]
+    if flags:
+        images = len(situation.catalog)
+        log.info(f"Chose {' '.join(flags)}: with {images:,} images it must stay near its start.")
+
+
+def _can_probe(catalog: Catalog) -> bool:
+    return 2 <= catalog.num_classes <= _MOST_PROBED_CLASSES

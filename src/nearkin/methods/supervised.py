@@ -1,6 +1,8 @@
 """Training on labels: the margin softmax, with an optional pair loss beside it."""
 
 from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import torch
@@ -8,102 +10,113 @@ from torch import Tensor, nn
 from torch.optim import Optimizer
 
 from nearkin.data.catalog import Catalog
-from nearkin.inference.passes import embed_on_all_ranks, inference_images
+from nearkin.inference.embedding import embed_on_all_ranks, inference_images
 from nearkin.kernels.tiles import sums_by_label, unit_rows
-from nearkin.methods import components
 from nearkin.models.embedder import Embedder
 from nearkin.models.whitening import fit_neck
 from nearkin.seeds import generator
-from nearkin.settings.train import TrainSettings
+from nearkin.settings.groups import Head
+from nearkin.settings.request import Request
+from nearkin.training.heads import (
+    create_head,
+    resolve_head,
+    start_centers,
+)
 from nearkin.training.method import Batch, Forward, Method
+from nearkin.training.optimizers import create_row_optimizer
+from nearkin.training.pair_losses import Pairs, create_pair_loss, resolve_pairs
+from nearkin.training.setup import LabelUse, Setup, Situation
 
+_MOSTLY_LABELLED = 0.8
 _STARTING_IMAGES = 2048  # embedded to start the neck and the centres from
 _FEWEST_PER_CENTER = 4
+
+
+@dataclass(frozen=True)
+class Settings:
+    head: Head
+    pairs: Pairs | None
 
 
 class _Network(nn.Module):
     def __init__(self, embedder: Embedder) -> None:
         super().__init__()
         self.embedder = embedder
-        self.backbone_trains = True
 
     def forward(self, images: Tensor) -> tuple[Tensor, Tensor]:
-        with torch.set_grad_enabled(self.backbone_trains):
+        with self.embedder.backbone_gradients():
             pooled = self.embedder.features(images)
         return pooled, self.embedder.project(pooled)
 
 
-class Supervised(Method):
-    """Every image of the catalog has a label."""
+class Supervised(Method[Settings]):
+    labels_used = LabelUse.REQUIRED
 
-    network: _Network
+    @classmethod
+    def reason_to_choose(cls, catalog: Catalog) -> str | None:
+        share = catalog.labels.counts().sum() / len(catalog)
+        if catalog.num_classes < 2 or share < _MOSTLY_LABELLED:
+            return None
+        return f"{share:.0%} of the images have a label"
 
-    def __init__(
-        self, embedder: Embedder, catalog: Catalog, settings: TrainSettings, cache_bytes: float
-    ) -> None:
-        super().__init__()
-        self._catalog, self._settings = catalog, settings
-        self.network = _Network(embedder)
-        self.sampler = components.create_sampler(settings, catalog)
-        self.pair_loss = components.create_pair_loss(settings)
-        device = embedder.device
-        self.head = components.create_head(settings, catalog.num_classes, embedder.dim, device)
-        self.tables = {"head.centers": self.head.rows}
-        self._augment = components.create_augmentation(settings)
-        size = self._augment.source_size(embedder.spec.size)
-        self.images = components.create_images(catalog, size, cache_bytes)
+    @classmethod
+    def defaults(cls, request: Request, situation: Situation) -> dict[str, Any]:
+        return {} if request.resolve("pair_loss") == "none" else {"sampler": "identity"}
 
-    @property
-    def embedder(self) -> Embedder:
-        return self.network.embedder
+    @classmethod
+    def resolve(cls, request: Request, setup: Setup) -> Settings:
+        head = resolve_head(request, setup, setup.catalog.num_classes)
+        return Settings(head, resolve_pairs(request))
+
+    def __init__(self, setup: Setup, settings: Settings) -> None:
+        super().__init__(setup, settings)
+        self.network = _Network(setup.embedder)
+        if settings.pairs is not None:
+            self.pair_loss = create_pair_loss(settings.pairs, self.seed)
+        self.head = create_head(setup, settings.head, setup.catalog.num_classes)
+        self.tables["head.centers"] = self.head.rows
 
     @property
     def class_names(self) -> Iterable[str]:
-        return self._catalog.labels.names
+        return self.setup.catalog.labels.names
 
     def create_optimizers(self) -> list[Optimizer]:
-        return [
-            components.create_optimizer(self._settings, self.network.parameters()),
-            components.create_row_optimizer(self._settings, self.head.parameters()),
-        ]
+        rate = self.settings.head.head_lr
+        of_centers = create_row_optimizer(self.setup.optimization, rate, self.head.parameters())
+        return [*super().create_optimizers(), of_centers]
 
     @torch.no_grad()
     def initialize(self) -> None:
         """Start the neck and the centres from what the backbone already knows."""
-        if self._settings.weights == "none":
+        if not self.setup.is_pretrained:
             return
         sample = self._starting_sample()
         images = inference_images(sample, self.embedder.spec)
         features = embed_on_all_ranks(self.embedder, images, self.embedder.features)
         if not self.embedder.neck_has_trained:
-            fit_neck(self.embedder.neck, features, self._settings.seed, standardise=True)
+            fit_neck(self.embedder.neck, features, self.seed, standardise=True)
         if sample.num_classes == self.head.num_classes:
             units = unit_rows(self.embedder.project(features.to(self.embedder.device))).cpu()
             sums = sums_by_label(units, torch.from_numpy(sample.labels.codes), sample.num_classes)
-            components.start_centers(self.head, unit_rows(sums))
+            start_centers(self.head, unit_rows(sums))
 
     def _starting_sample(self) -> Catalog:
         """A few images of every class if that is affordable, and otherwise of any."""
-        catalog, random = self._catalog, generator(self._settings.seed, "starting sample")
+        catalog = self.setup.catalog
+        random = generator(self.seed, "starting sample")
         if catalog.num_classes > _STARTING_IMAGES:
             return catalog.take(random.choice(len(catalog), _STARTING_IMAGES, replace=False))
         per_class = max(_FEWEST_PER_CENTER, _STARTING_IMAGES // catalog.num_classes)
         return catalog.take(np.flatnonzero(catalog.labels.shuffled_places(random) < per_class))
 
-    def before_step(self, step: int) -> None:
-        self.network.backbone_trains = components.set_backbone_mode(
-            self.embedder.backbone, self._settings, step
-        )
-
     def loss(self, batch: Batch, forward: Forward) -> tuple[Tensor, dict[str, Tensor]]:
-        device, key = self.embedder.device, (self._settings.seed, batch.position)
-        labels = torch.from_numpy(self._catalog.labels.codes[batch.indices]).to(device)
-        images = self._augment(batch.pixels, self.embedder.spec.size, self.sampler.places, *key)
-        pooled, embeddings = forward(images)
+        codes = self.setup.catalog.labels.codes[batch.indices]
+        labels = torch.from_numpy(codes).to(self.embedder.device)
+        pooled, embeddings = forward(self.augmented(batch))
         loss = self.head(embeddings, labels)
-        figures = {"top1": self.head.top1, "top5": self.head.top5}
-        if self.pair_loss is not None:
-            points = pooled if self._settings.pair_input == "pooled" else embeddings
-            figures["pair_loss"] = self.pair_loss(points, labels)
-            loss = loss + self._settings.pair_weight * figures["pair_loss"]
-        return loss, figures
+        metrics = {"top1": self.head.top1, "top5": self.head.top5}
+        if (pairs := self.settings.pairs) is not None:
+            points = pooled if pairs.pair_input == "pooled" else embeddings
+            metrics["pair_loss"] = self.pair_loss(points, labels)
+            loss = loss + pairs.pair_weight * metrics["pair_loss"]
+        return loss, metrics

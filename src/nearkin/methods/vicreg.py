@@ -1,6 +1,7 @@
 """VICReg, whose second view may be of a mutual nearest neighbour."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 
 import torch
 from torch import Tensor
@@ -10,31 +11,59 @@ from nearkin.data.catalog import Catalog
 from nearkin.data.transforms.augment import View
 from nearkin.distributed.ranks import own_rows
 from nearkin.losses.vicreg import TERMS, VICRegLoss
-from nearkin.methods.label_free import LabelFree
+from nearkin.methods.label_free import SMALL_DATA, LabelFree, LabelFreeSettings, resolve_label_free
 from nearkin.metrics.health import nearest_others
-from nearkin.models.embedder import Embedder
+from nearkin.models.projector import Projector
 from nearkin.seeds import generator
-from nearkin.settings.train import TrainSettings
-from nearkin.training.method import Figures
+from nearkin.settings.request import Request
+from nearkin.training.method import Metrics
+from nearkin.training.setup import Setup
+
+_MOST_SEARCHED = 200_000  # images; finding exact neighbours costs the square of this
 
 
-class VICReg(LabelFree):
+@dataclass(frozen=True)
+class Settings(LabelFreeSettings):
+    rounds: int
+    neighbors: int
+    projector: str
+    projector_norm: str
+    invariance_weight: float
+    variance_weight: float
+    covariance_weight: float
+
+
+class VICReg(LabelFree[Settings]):
     """Neighbours show changes that no augmentation makes, such as another writer's hand."""
 
     partners: Tensor  # (N, neighbours); the image itself where a neighbour is not mutual
 
-    def __init__(
-        self, embedder: Embedder, catalog: Catalog, settings: TrainSettings, cache_bytes: float
-    ) -> None:
-        super().__init__(embedder, catalog, settings, cache_bytes)
-        self.network.projector = self.create_projector(embedder.width, settings.projector)
+    @classmethod
+    def reason_to_choose(cls, catalog: Catalog) -> str | None:
+        if catalog.num_classes >= 2:
+            return None
+        return "there are no classes to train on, and no method measured better without them"
+
+    @classmethod
+    def resolve(cls, request: Request, setup: Setup) -> Settings:
+        finds_neighbors = setup.is_pretrained and SMALL_DATA <= len(setup.catalog) <= _MOST_SEARCHED
+        neighbors = 5 if finds_neighbors else 0
+        return resolve_label_free(
+            request, setup, Settings, projector="1024-1024", neighbors=neighbors
+        )
+
+    def __init__(self, setup: Setup, settings: Settings) -> None:
+        super().__init__(setup, settings)
+        self.rounds = settings.rounds
+        width = setup.embedder.width
+        self.network.projector = Projector(width, settings.projector, settings.projector_norm)
         self.criterion = VICRegLoss(
             settings.invariance_weight, settings.variance_weight, settings.covariance_weight
         )
-        shape = len(catalog), min(settings.neighbors or 0, len(catalog) - 1)
+        shape = len(setup.catalog), min(settings.neighbors, len(setup.catalog) - 1)
         self.register_buffer("partners", torch.zeros(shape, dtype=torch.int64))
 
-    def before_round(self, number: int) -> Figures:
+    def before_round(self, number: int) -> Metrics:
         count, neighbors = self.partners.shape
         if not neighbors:
             return {}
@@ -46,10 +75,11 @@ class VICReg(LabelFree):
         return {"mutual_share": float(is_mutual.float().mean())}
 
     def images_for(self, position: int) -> list[int]:
-        indices, neighbors = super().images_for(position), self.partners.shape[1]
+        indices = super().images_for(position)
+        neighbors = self.partners.shape[1]
         if not neighbors:
             return indices
-        random = generator(self.settings.seed, position, "partners")
+        random = generator(self.seed, position, "partners")
         columns = random.integers(neighbors, size=self.sampler.batch_size)[self.sampler.places]
         return indices + self.partners[indices, columns.tolist()].tolist()
 

@@ -1,43 +1,60 @@
 """VICRegL: VICReg on whole views, and on their cells, matched by location and by feature."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 
 import torch
 from torch import Tensor
 
-from nearkin.data.catalog import Catalog
 from nearkin.data.transforms.augment import View
-from nearkin.errors import require
+from nearkin.errors import InputError
 from nearkin.losses.vicreg import TERMS, VICRegLLoss
-from nearkin.methods.label_free import LabelFree
-from nearkin.models.embedder import Embedder
-from nearkin.settings.train import TrainSettings
+from nearkin.methods.label_free import LabelFree, LabelFreeSettings, resolve_label_free
+from nearkin.models.projector import Projector
+from nearkin.settings.request import Request
+from nearkin.training.setup import Setup
 
 
-class VICRegL(LabelFree):
+@dataclass(frozen=True)
+class Settings(LabelFreeSettings):
+    alpha: float
+    projector: str
+    local_projector: str
+    projector_norm: str
+    invariance_weight: float
+    variance_weight: float
+    covariance_weight: float
+
+
+class VICRegL(LabelFree[Settings]):
     """The cells are those of the finest map that the model pools: a ViT's are its patches."""
 
-    def __init__(
-        self, embedder: Embedder, catalog: Catalog, settings: TrainSettings, cache_bytes: float
-    ) -> None:
-        super().__init__(embedder, catalog, settings, cache_bytes)
+    @classmethod
+    def resolve(cls, request: Request, setup: Setup) -> Settings:
+        return resolve_label_free(request, setup, Settings, projector="1024-1024")
+
+    def __init__(self, setup: Setup, settings: Settings) -> None:
+        super().__init__(setup, settings)
+        norm = settings.projector_norm
         if settings.alpha > 0:
-            self.network.projector = self.create_projector(embedder.width, settings.projector)
+            self.network.projector = Projector(setup.embedder.width, settings.projector, norm)
         if settings.alpha < 1:
-            require(
-                hasattr(embedder.backbone, "forward_intermediates"),
-                f"{embedder.spec.backbone} offers no feature map. Use --method vicreg.",
-            )
-            with torch.no_grad():
-                blank = torch.zeros(1, 3, *embedder.spec.size, device=self.device)
-                channels = embedder.eval().features_and_cells(blank)[1].shape[1]
-            self.network.local_projector = self.create_projector(channels, settings.local_projector)
+            channels = self._count_channels()
+            self.network.local_projector = Projector(channels, settings.local_projector, norm)
         self.criterion = VICRegLLoss(
             settings.invariance_weight,
             settings.variance_weight,
             settings.covariance_weight,
             alpha=settings.alpha,
         )
+
+    @torch.no_grad()
+    def _count_channels(self) -> int:
+        blank = torch.zeros(1, 3, *self.embedder.spec.size, device=self.device)
+        try:
+            return self.embedder.eval().features_and_cells(blank)[1].shape[1]
+        except InputError as error:
+            raise InputError(f"{error}. Use --method vicreg.") from error
 
     def objective(
         self, indices: list[int], views: Sequence[View], projections: Tensor, cells: list[Tensor]

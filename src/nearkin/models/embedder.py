@@ -1,7 +1,6 @@
 """Backbone, pooling and neck: from images to unit vectors."""
 
 from dataclasses import dataclass
-from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -9,7 +8,8 @@ from torch import Tensor, nn
 from nearkin.data.images.resizing import Size
 from nearkin.errors import InputError, require
 from nearkin.kernels.tiles import unit_rows
-from nearkin.models.backbones import create_backbone, remove_last_stride
+from nearkin.models.backbones import find_backbone
+from nearkin.models.backbones.base import Backbone
 from nearkin.models.pooling import GeM
 
 
@@ -49,17 +49,27 @@ class ImageModel(nn.Module):
 
 
 class Embedder(ImageModel):
-    """The model that trains."""
+    """The model that trains.
+
+    Attributes:
+        backbone: the network whose features are pooled.
+        adapter: the `Backbone` that built that network, and knows how to run it.
+        width: of the pooled features.
+    """
 
     mean: Tensor
     std: Tensor
 
-    def __init__(self, spec: ModelSpec, pretrained: bool = False) -> None:
+    def __init__(
+        self, spec: ModelSpec, pretrained: bool = False, adapter: Backbone | None = None
+    ) -> None:
         super().__init__()
         self.spec = spec
-        self.backbone: Any = create_backbone(spec.backbone, spec.size, pretrained)
+        self.adapter = adapter or find_backbone(spec.backbone)
+        self.backbone = self.adapter.build(spec.size, pretrained)
+        self._backbone_trains = True
         if spec.last_stride == 1:
-            remove_last_stride(self.backbone)
+            self.adapter.remove_last_stride(self.backbone)
         self.pool = GeM() if spec.pooling == "gem" else nn.AdaptiveAvgPool2d(1)
         for name, values in (("mean", spec.mean), ("std", spec.std)):
             self.register_buffer(name, torch.tensor(values).view(-1, 1, 1), persistent=False)
@@ -71,11 +81,39 @@ class Embedder(ImageModel):
             f"{self.dim}. Leave out --dim, or use --neck linear.",
         )
         self.neck = _create_neck(spec.neck, width, self.dim)
-        self.to(memory_format=torch.channels_last)
+        self.to(memory_format=self._memory_format)
 
     @property
     def neck_has_trained(self) -> bool:
         return any(bool(getattr(layer, "num_batches_tracked", 0)) for layer in self.neck)
+
+    @property
+    def has_batch_norm(self) -> bool:
+        return any(isinstance(layer, nn.BatchNorm2d) for layer in self.backbone.modules())
+
+    @torch.no_grad()
+    def takes(self, size: Size) -> bool:
+        """Whether the backbone also runs on images of another size."""
+        if self.adapter.preprocessing.is_size_fixed:
+            return False
+        try:
+            self.eval().features(torch.zeros(1, 3, *size, device=self.device))
+        except RuntimeError:
+            return False
+        return True
+
+    def set_backbone_mode(self, trains: bool, freezes_norms: bool) -> None:
+        """Before a training step: put what is frozen in evaluation mode, and out of autograd."""
+        self._backbone_trains = trains
+        self.backbone.train(trains)
+        if freezes_norms:
+            for layer in self.backbone.modules():
+                if isinstance(layer, nn.BatchNorm2d):
+                    layer.eval()
+
+    def backbone_gradients(self) -> torch.set_grad_enabled:
+        """The context in which a training step pools features."""
+        return torch.set_grad_enabled(self._backbone_trains and torch.is_grad_enabled())
 
     def forward(self, images: Tensor) -> Tensor:
         return unit_rows(self.project(self.features(images)))
@@ -83,17 +121,17 @@ class Embedder(ImageModel):
     def features(self, images: Tensor) -> Tensor:
         """The pooled features that the neck takes, (batch, width)."""
         if self.spec.pooling == "backbone" and self.spec.stages == 1:
-            features: Tensor = self.backbone(self._normalised(images)).float()
-            return features
+            return self.adapter.pooled(self.backbone, self._normalised(images)).float()
         return self.features_and_cells(images)[0]
 
     def features_and_cells(self, images: Tensor) -> tuple[Tensor, Tensor]:
         """The pooled features, and the finest of the maps that they pool (batch, c, h, w)."""
-        images, own_pooling = self._normalised(images), self.spec.pooling == "backbone"
-        last, maps = self.backbone.forward_intermediates(images, indices=self.spec.stages)
+        images = self._normalised(images)
+        maps, last = self.adapter.feature_maps(self.backbone, images, self.spec.stages)
+        own_pooling = self.spec.pooling == "backbone"
         pooled = [self.pool(cells).flatten(1) for cells in (maps[:-1] if own_pooling else maps)]
         if own_pooling:
-            pooled.append(self.backbone.forward_head(last, pre_logits=True))
+            pooled.append(self.adapter.pool(self.backbone, last))
         return torch.cat([part.float() for part in pooled], dim=1), maps[0]
 
     def project(self, features: Tensor) -> Tensor:
@@ -102,11 +140,16 @@ class Embedder(ImageModel):
             embeddings: Tensor = self.neck(features)
         return embeddings
 
+    @property
+    def _memory_format(self) -> torch.memory_format:
+        is_last = self.adapter.prefers_channels_last
+        return torch.channels_last if is_last else torch.contiguous_format
+
     def _normalised(self, images: Tensor) -> Tensor:
         images = (images - self.mean) / self.std
-        if torch.compiler.is_exporting():  # a runtime chooses its own layout
-            return images
-        return images.contiguous(memory_format=torch.channels_last)
+        if torch.compiler.is_exporting() and self.adapter.prefers_channels_last:
+            return images  # a runtime chooses its own layout
+        return images.contiguous(memory_format=self._memory_format)
 
     @torch.no_grad()
     def _measure_width(self) -> int:

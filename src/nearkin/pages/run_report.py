@@ -1,21 +1,17 @@
 """A run's `report.html`."""
 
-import json
 from collections import Counter
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from nearkin.data.skipped import SKIPPED_FILE
 from nearkin.metrics.retrieval import METRIC_NAMES
 from nearkin.pages.charts import line_chart, map_chart, score_chart
 from nearkin.pages.rendering import write_page
-from nearkin.training.run_folder import RunFolder
-from nearkin.training.summary import figures_after, summarise_run
 
 _MOST_POINTS = 400
-# For each chart: where in a line its figures are, and their names.
+# For each chart: where in a line its metrics are, and their names.
 _CURVES = {
     "Validation": ("validation", {key: METRIC_NAMES[key] for key in ("recall_at_1", "map")}),
     "Training loss": (None, {"loss": "loss", "pair_loss": "pair loss"}),
@@ -35,20 +31,27 @@ _CURVES = {
 }
 
 
-def write_report(run: RunFolder) -> None:
-    """Write the page from whatever the run has saved so far."""
-    summary, record, lines = summarise_run(run), run.read_record(), run.read_metrics()
-    examples = json.loads(run.examples.read_text("utf-8")) if run.examples.exists() else {}
+def write_run_page(
+    path: Path,
+    *,
+    summary: dict[str, Any],
+    record: dict[str, Any],
+    lines: list[dict[str, Any]],
+    examples: dict[str, Any],
+    config: str,
+    has_skipped: bool,
+) -> None:
+    """`record` is what `run.json` holds, and `lines` are those of `metrics.jsonl`."""
     threshold = (summary["calibration"] or {}).get("threshold")
     seconds: Counter[str] = Counter()
     for line in lines:
         seconds.update(line.get("seconds", {}))
     write_page(
-        run.report,
+        path,
         "report.html",
         summary=summary,
         record=record,
-        data=["/".join(Path(path).parts[-2:]) for path in record["data"]],
+        data=["/".join(Path(name).parts[-2:]) for name in record["data"]],
         metric_names=METRIC_NAMES,
         stages=_stages(record, lines),
         curves=_curves(lines),
@@ -56,9 +59,14 @@ def write_report(run: RunFolder) -> None:
         scores=score_chart(examples["scores"], threshold) if "scores" in examples else None,
         map=map_chart(*examples["map"]) if "map" in examples else None,
         seconds=dict(seconds.most_common()),
-        has_skipped=(run.path / SKIPPED_FILE).exists(),
-        config=run.config.read_text("utf-8") if run.config.exists() else "",
+        has_skipped=has_skipped,
+        config=config,
     )
+
+
+def metrics_after(lines: list[dict[str, Any]], step: int, kind: str) -> dict[str, Any] | None:
+    """The "validation" or "health" that was logged after a step."""
+    return next((x[kind] for x in lines if x.get("after_step") == step and kind in x), None)
 
 
 def _stages(record: dict[str, Any], lines: list[dict[str, Any]]) -> list[tuple[str, Any, Any]]:
@@ -67,7 +75,7 @@ def _stages(record: dict[str, Any], lines: list[dict[str, Any]]) -> list[tuple[s
         return []
     ends = zip(("original", *record["stages"]), (0, *record["round_ends"]), strict=True)
     rows = [
-        (name, figures_after(lines, end, "validation"), figures_after(lines, end, "health"))
+        (name, metrics_after(lines, end, "validation"), metrics_after(lines, end, "health"))
         for name, end in ends
     ]
     return [row for row in rows if row[2]]

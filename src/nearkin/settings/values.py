@@ -13,6 +13,12 @@ from nearkin.errors import InputError, require, require_choice
 AUTO = "auto"
 COLUMNS_HELP = "A table's own column names, like path=photo,label=sku."
 
+# Limits that many settings share.
+COUNT = "[1, inf)"
+POSITIVE = "(0, inf)"
+NOT_NEGATIVE = "[0, inf)"
+SHARE = "[0, 1]"
+
 ColumnNames = str | Sequence[str] | Mapping[str, str] | None
 
 _FIELDS = ("path", "label", "camera", "domain")
@@ -24,16 +30,24 @@ class Option:
 
     Attributes:
         kind: `int`, `float`, `bool`, `str`, or a function that parses any form of the value.
+        default: None if planning chooses one, or if the setting is off until it is given.
         limits: an interval such as "[0, 1)".
+        choices: the values that it takes.
+        examples: values for the help to list, where others can be registered.
+        section: its heading in the help.
         defines_result: whether it must stay the same when a run resumes.
+        is_saved: whether a run's config.toml has it.
     """
 
-    help: str
     kind: Callable[[Any], Any]
-    group: str
-    choices: tuple[str, ...] = ()
+    help: str
+    default: Any = None
     limits: str = ""
+    choices: tuple[str, ...] = ()
+    examples: tuple[str, ...] = ()
+    section: str = ""
     defines_result: bool = True
+    is_saved: bool = True
 
     def parse(self, name: str, value: Any) -> Any:
         """The value from a flag, a keyword or a TOML file, checked and in its one form."""
@@ -63,6 +77,21 @@ class Option:
             below = number < high or (number == high and self.limits[-1] == "]")
             require(above and below, f"{name} must be in {self.limits}; got {value}.")
         return number  # type: ignore[no-any-return]
+
+
+def choice(choices: tuple[str, ...], help: str, default: str | None = None) -> Option:
+    """One of some words. With no default, planning chooses, and "auto" asks for that."""
+    return Option(str, help, default, choices=choices if default else (AUTO, *choices))
+
+
+def section(title: str, *, defines_result: bool = True, **options: Option) -> dict[str, Option]:
+    """Options under one heading."""
+    return {
+        name: dataclasses.replace(
+            option, section=title, defines_result=defines_result and option.defines_result
+        )
+        for name, option in options.items()
+    }
 
 
 def flag(name: str) -> str:

@@ -24,9 +24,10 @@ from nearkin.files import check_format_version, partial_path, publish, sync, wri
 from nearkin.kernels.tiles import spans
 from nearkin.models.model_file import packed
 
-FORMAT, FORMAT_VERSION = "nearkin-checkpoint", 1
+FORMAT, FORMAT_VERSION = "nearkin-checkpoint", 2
 
 _PIECE_BYTES = 1 << 26  # bounds the memory that saving and loading need
+_RENAMED_IN_VERSION_2 = {"watch": "collapse_monitor", "start": "starting_backbone"}
 _NAME = re.compile(r"step-(\d+)")
 
 
@@ -63,7 +64,10 @@ class Checkpoint:
 
     def read_shared(self) -> dict[str, Tensor]:
         """The tensors that all ranks hold alike."""
-        return self._read(self.manifest["shared"])
+        tensors = self._read(self.manifest["shared"])
+        if self.manifest["format_version"] == 1:
+            return {_name_since_version_2(name): value for name, value in tensors.items()}
+        return tensors
 
     def read_rows(self, name: str, shard: Shard) -> None:
         """Fill a shard from the pieces that overlap it."""
@@ -94,18 +98,18 @@ def save_checkpoint(
     step: int,
     shared: Mapping[str, Tensor],
     shards: Mapping[str, Shard],
-    facts: dict[str, Any],
+    metadata: dict[str, Any],
     *,
     class_names: Iterable[str] = (),
     keep: int = 2,
 ) -> Path:
     """Save on all ranks together, then delete all but the newest `keep`.
 
-    `facts` go into the manifest. If any rank fails, the earlier checkpoints stay as they were.
+    `metadata` go into the manifest. If any rank fails, the earlier checkpoints stay as they were.
     """
     folder = root / f"step-{step:08d}"
     building = partial_path(folder)
-    manifest = {"format": FORMAT, "format_version": FORMAT_VERSION, "step": step, **facts}
+    manifest = {"format": FORMAT, "format_version": FORMAT_VERSION, "step": step, **metadata}
     try:
         on_leader(lambda: _prepare(building))
         with failing_together():
@@ -132,6 +136,11 @@ def set_aside(damaged: Iterable[Path]) -> None:
         target = folder.with_name(f"damaged-{folder.name}")
         shutil.rmtree(target, ignore_errors=True)
         folder.rename(target)
+
+
+def _name_since_version_2(name: str) -> str:
+    owner, dot, rest = name.partition(".")
+    return _RENAMED_IN_VERSION_2.get(owner, owner) + dot + rest
 
 
 def _prepare(building: Path) -> None:

@@ -1,18 +1,21 @@
-"""What the loop needs from a way of training."""
+"""What a way of training declares to planning, and what it gives the loop."""
 
-import math
-from collections.abc import Iterable, Mapping
-from typing import NamedTuple, Protocol
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any, ClassVar, Generic, NamedTuple, Protocol, TypeVar, cast
 
 from torch import Tensor, nn
 from torch.optim import Optimizer
 
-from nearkin.data.images.loading import ImageCache, to_device
-from nearkin.data.samplers.base import PlannedSampler
+from nearkin.data.catalog import Catalog
+from nearkin.data.images.loading import to_device
+from nearkin.data.transforms.augment import PRESETS, Augmentation
 from nearkin.models.embedder import Embedder
-from nearkin.settings.train import TrainSettings
+from nearkin.settings.request import Options, Request
+from nearkin.training.optimizers import create_optimizer
+from nearkin.training.setup import LabelUse, Setup, Situation
 
-Figures = dict[str, float]
+Metrics = dict[str, float]
+Settings = TypeVar("Settings")
 
 
 class Forward(Protocol):
@@ -30,36 +33,77 @@ class Batch(NamedTuple):
     pixels: Tensor  # uint8 (n, height, width, 3), on the device
 
 
-def round_ends(settings: TrainSettings, sampler: PlannedSampler) -> list[int]:
-    """The step that each round ends with. The last is the run's length."""
-    steps_per_epoch = sampler.batches_per_epoch / settings.accumulate
-    steps = settings.steps or math.ceil((settings.epochs or 0) * steps_per_epoch)
-    rounds = min(settings.rounds or 1, steps)
-    return [steps * number // rounds for number in range(1, rounds + 1)]
-
-
-class Method(nn.Module):
+class Method(nn.Module, Generic[Settings]):
     """A way of training. Its `state_dict` and its optimisers' state are checkpointed.
 
+    Planning calls the class methods. The loop calls the rest.
+
     Attributes:
+        labels_used: which images it trains on.
+        options: settings of its own, beyond the flags of `nearkin train`.
+        presets: the augmentation that each `--augment` name stands for.
+        cache_share: how much of the memory for decoded images `images` takes.
         network: the part that every rank replicates. It returns a tuple of tensors.
-        sampler, images: which batches it wants.
         tables: the entries of `state_dict` that are split by rows, with this rank's rows.
-        is_staged: whether each round is validated, and the last model kept whatever it scores.
-        space_id: the embedding space that it stays in, if it does.
+        rounds: how often `before_round` is called, at even intervals.
+        probes: whether validation also fits a linear probe.
+        stages: names for the rounds, if each is to be validated and the last model kept whatever
+            it scores.
     """
 
+    labels_used: ClassVar[LabelUse] = LabelUse.REQUIRED
+    options: ClassVar[Options] = {}
+    presets: ClassVar[Mapping[str, Augmentation]] = PRESETS
+    cache_share: ClassVar[float] = 1.0
+
     network: nn.Module
-    sampler: PlannedSampler
-    images: ImageCache
-    tables: dict[str, range]
-    is_staged = False
-    space_id: str | None = None
+    rounds = 1
+    probes = False
+    stages: Sequence[str] = ()
+
+    @classmethod
+    def reason_to_choose(cls, catalog: Catalog) -> str | None:
+        """Why `--method auto` should take this method for the data, or None if it should not."""
+        return None
+
+    @classmethod
+    def resolve_labels(cls, request: Request, is_automatic: bool) -> LabelUse:
+        """`labels_used`, unless a setting decides. `is_automatic` if `auto` chose the method."""
+        return cls.labels_used
+
+    @classmethod
+    def defaults(cls, request: Request, situation: Situation) -> dict[str, Any]:
+        """Its own defaults for the shared settings `sampler`, `lr` and `freeze_norms`."""
+        return {}
+
+    @classmethod
+    def resolve(cls, request: Request, setup: Setup) -> Settings:
+        """Its own settings. The user is warned of any that neither this nor planning asks for."""
+        return cast(Settings, None)
+
+    def __init__(self, setup: Setup, settings: Settings) -> None:
+        super().__init__()
+        self.setup = setup
+        self.settings = settings
+        self.sampler = setup.sampler
+        self.images = setup.training_images(self.cache_share * setup.cache_bytes)
+        self.tables: dict[str, range] = {}
 
     @property
     def embedder(self) -> Embedder:
-        """The model that trains."""
-        raise NotImplementedError
+        """The model that trains. It is part of `network`."""
+        return self.setup.embedder
+
+    @property
+    def seed(self) -> int:
+        return self.setup.batches.seed
+
+    @property
+    def round_ends(self) -> list[int]:
+        """The step that each round ends with. The last is the run's length."""
+        steps = self.setup.length.steps
+        rounds = min(self.rounds, steps)
+        return [steps * number // rounds for number in range(1, rounds + 1)]
 
     @property
     def class_names(self) -> Iterable[str]:
@@ -71,9 +115,15 @@ class Method(nn.Module):
         indices, pixels = self.images.read_or_replace(indices)
         return Batch(position, indices, to_device(pixels, self.embedder.device))
 
+    def augmented(self, batch: Batch) -> Tensor:
+        """One view of each image of the batch, (n, 3, height, width)."""
+        size = self.embedder.spec.size
+        places = self.sampler.places
+        return self.setup.augmentation(batch.pixels, size, places, self.seed, batch.position)
+
     def create_optimizers(self) -> list[Optimizer]:
         """Optimisers at their peak rates. The loop schedules them."""
-        raise NotImplementedError
+        return [create_optimizer(self.setup.optimization, self.network.parameters())]
 
     def initialize(self) -> None:
         """Called once in a run, before step 1, and not on a resume."""
@@ -81,8 +131,8 @@ class Method(nn.Module):
     def before_restore(self, saved: Mapping[str, Tensor]) -> None:
         """Give the state the shapes that a checkpoint's shared tensors call for. Not collective."""
 
-    def before_round(self, number: int) -> Figures:
-        """Called before each of the run's `rounds`, with no batch read ahead. Logs its result."""
+    def before_round(self, number: int) -> Metrics:
+        """Called before each round, with no batch read ahead. Its result is logged."""
         return {}
 
     def images_for(self, position: int) -> list[int]:
@@ -91,15 +141,17 @@ class Method(nn.Module):
 
     def before_step(self, step: int) -> None:
         """Called in training mode, with the number of steps already taken."""
+        tuning = self.setup.tuning
+        self.embedder.set_backbone_mode(step >= tuning.freeze_steps, tuning.freeze_norms)
 
     def loss(self, batch: Batch, forward: Forward) -> tuple[Tensor, dict[str, Tensor]]:
-        """The global batch's loss, and other figures to log."""
+        """The global batch's loss, and other metrics to log."""
         raise NotImplementedError
 
     def finished_model(self) -> Embedder:
         """What would be validated and saved if training ended now. Collective."""
         return self.embedder
 
-    def health(self) -> Figures:
-        """Figures that need no labels, logged with each validation. Collective."""
+    def health(self) -> Metrics:
+        """Metrics that need no labels, logged with each validation. Collective."""
         return {}

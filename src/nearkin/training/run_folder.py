@@ -13,9 +13,7 @@ from pathlib import Path
 from typing import Any
 
 import filelock
-import numpy as np
 import torch
-from numpy.typing import NDArray
 
 from nearkin.distributed.collectives import on_leader
 from nearkin.distributed.ranks import rank, world_size
@@ -25,7 +23,7 @@ from nearkin.files import (
     check_output_folder,
     has_format,
     make_folder,
-    replacing,
+    remove_partial_files,
     write_json,
     write_text,
 )
@@ -78,8 +76,8 @@ class RunFolder:
         return self.path / COMPRESSION_FILE
 
     @property
-    def _signatures(self) -> Path:
-        return self.path / "signatures.npy"
+    def tensorboard(self) -> Path:
+        return self.path / "tensorboard"
 
     @property
     def _record(self) -> Path:
@@ -101,22 +99,6 @@ class RunFolder:
 
     def write_record(self, record: dict[str, Any]) -> None:
         write_json(self._record, {"format": FORMAT, "format_version": FORMAT_VERSION, **record})
-
-    def read_signatures(self) -> NDArray[np.uint32]:
-        """A checksum for each image file, as it was when the run started."""
-        try:
-            signatures: NDArray[np.uint32] = np.load(self._signatures)
-        except (
-            OSError,
-            ValueError,
-            EOFError,
-        ):  # the fingerprint alone must then vouch for the data
-            return np.empty(0, np.uint32)
-        return signatures
-
-    def write_signatures(self, signatures: NDArray[np.uint32]) -> None:
-        with replacing(self._signatures) as partial, partial.open("wb") as file:
-            np.save(file, signatures)
 
     def read_metrics(self) -> list[dict[str, Any]]:
         """The whole lines of `metrics.jsonl`. A crash can leave the last one cut."""
@@ -150,6 +132,7 @@ class RunFolder:
                     ) from error
 
             on_leader(acquire)
+            on_leader(lambda: remove_partial_files(self.path))
             yield
 
     @contextmanager

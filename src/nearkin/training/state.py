@@ -21,7 +21,9 @@ class TrainingState:
     def __init__(
         self, module: nn.Module, optimizers: Sequence[Optimizer], tables: Mapping[str, range]
     ) -> None:
-        self._module, self._optimizers, self._tables = module, optimizers, tables
+        self._module = module
+        self._optimizers = optimizers
+        self._tables = tables
 
     def shared(self) -> dict[str, Tensor]:
         """What all ranks hold alike."""

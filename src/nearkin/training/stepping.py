@@ -17,8 +17,7 @@ from nearkin.kernels.hardware import FLOAT_TYPES
 from nearkin.optim.gradients import agree_on_overflow, clip_grad_norm
 from nearkin.optim.schedule import warmup_cosine
 from nearkin.seeds import derive_seed
-from nearkin.settings.train import TrainSettings
-from nearkin.training.method import Batch, Method, round_ends
+from nearkin.training.method import Batch, Method
 from nearkin.training.state import TrainingState
 
 
@@ -42,12 +41,12 @@ def _replicate(network: nn.Module) -> nn.Module:
 class Stepper:
     """Trains a method one step at a time. `step` counts those taken."""
 
-    def __init__(self, method: Method, settings: TrainSettings, device: torch.device) -> None:
-        self.method, self.settings, self.device = method, settings, device
+    def __init__(self, method: Method[Any]) -> None:
+        self.method = method
+        self.device = device = method.embedder.device
+        self.settings = settings = method.setup.updates
         self.step = 0
-        self.steps_per_epoch = method.sampler.batches_per_epoch / settings.accumulate
-        self.round_ends = round_ends(settings, method.sampler)
-        self.total_steps = self.round_ends[-1]
+        self.total_steps = method.setup.length.steps
         self.optimizers = method.create_optimizers()
         self.scaler = torch.amp.GradScaler(device.type, enabled=settings.precision == "fp16")
         self.state = TrainingState(method, self.optimizers, method.tables)
@@ -56,13 +55,13 @@ class Stepper:
         self._network = _replicate(method.network) if world_size() > 1 else method.network
 
     def take(self, batches: Sequence[Batch]) -> dict[str, float]:
-        """Average these batches into one update, and return the figures to log."""
-        figures = self.accumulate_gradients(batches)
-        if not math.isfinite(figures["loss"]):
+        """Average these batches into one update, and return the metrics to log."""
+        metrics = self.accumulate_gradients(batches)
+        if not math.isfinite(metrics["loss"]):
             raise Diverged(f"The loss at step {self.step + 1} is not finite.")
         self._update()
         self.step += 1
-        return {**figures, "lr": self._groups[0]["lr"]}
+        return {**metrics, "lr": self._groups[0]["lr"]}
 
     def accumulate_gradients(self, batches: Sequence[Batch]) -> dict[str, float]:
         """Forward and backward passes, with no update."""
@@ -73,14 +72,15 @@ class Stepper:
             self._seed_dropout(batch.position)
             waits = batch is not batches[-1] and isinstance(self._network, DistributedDataParallel)
             with self._network.no_sync() if waits else nullcontext():  # type: ignore[operator]
-                loss, figures = self.method.loss(batch, self._forward)
+                loss, metrics = self.method.loss(batch, self._forward)
                 self.scaler.scale(loss / len(batches)).backward()
-            totals.update({name: value.item() for name, value in {"loss": loss, **figures}.items()})
+            totals.update({name: value.item() for name, value in {"loss": loss, **metrics}.items()})
         return {name: total / len(batches) for name, total in totals.items()}
 
     def _forward(self, *views: Tensor) -> tuple[Tensor, ...]:
         # Many backbones cannot run on no images, so a rank without any runs a blank one.
-        count, dtype = len(views[0]), FLOAT_TYPES[self.settings.precision]
+        count = len(views[0])
+        dtype = FLOAT_TYPES[self.settings.precision]
         if count == 0:
             views = tuple(view.new_zeros((1, *view.shape[1:])) for view in views)
         autocast = torch.autocast(self.device.type, dtype, enabled=dtype != torch.float32)
@@ -109,7 +109,7 @@ class Stepper:
 
     def _seed_dropout(self, position: int) -> None:
         """Dropout draws from the global generator. Keying it leaves no random state to save."""
-        seed = derive_seed(self.settings.seed, "dropout", position, rank())
+        seed = derive_seed(self.method.seed, "dropout", position, rank())
         torch.default_generator.manual_seed(seed)
         if self.device.type == "cuda":
             torch.cuda.manual_seed(seed)

@@ -1,7 +1,6 @@
 """Look for what is wrong with a data set."""
 
 from collections.abc import Iterator
-from pathlib import Path
 from typing import Any, NamedTuple
 
 import torch
@@ -14,13 +13,20 @@ from nearkin.data.catalog import Catalog
 from nearkin.data.columns import MISSING
 from nearkin.data.csv_files import write_csv
 from nearkin.data.images.resizing import Size
-from nearkin.data.readers import read_catalog
+from nearkin.data.readers import Data, is_same_data, name_of_data, read_catalog
 from nearkin.data.readers.options import ReadOptions
 from nearkin.data.skipped import skipped_rows, write_skipped
 from nearkin.errors import require
-from nearkin.files import PathLike, check_output_folder, has_format, make_folder, write_json
-from nearkin.inference.model import Model, load
-from nearkin.inference.passes import embed_batches, inference_images
+from nearkin.files import (
+    PathLike,
+    as_path,
+    check_output_folder,
+    has_format,
+    make_folder,
+    write_json,
+)
+from nearkin.inference.embedding import embed_batches, inference_images
+from nearkin.inference.model import Model, ModelLike, load
 from nearkin.metrics.health import nearest_others
 from nearkin.pages.audit_page import write_audit_page
 from nearkin.progress import progress
@@ -46,11 +52,11 @@ class _Examined(NamedTuple):
 
 
 def audit(
-    model: PathLike,
-    data: PathLike,
+    model: ModelLike,
+    data: Data,
     out: PathLike,
     *,
-    against: PathLike | None = None,
+    against: Data | None = None,
     columns: ColumnNames = None,
     size: int | str | Size | None = None,
     device: str = "auto",
@@ -59,17 +65,16 @@ def audit(
 
     With `against`, it also looks for copies of `data`'s images there. It changes none of them.
     """
-    folder = Path(out)
+    folder = as_path("out", out)
     check_output_folder(folder, "an audit", has_format(folder / _SUMMARY_FILE, FORMAT))
     require(
-        against is None or Path(against).resolve() != Path(data).resolve(),
+        not is_same_data(data, against),
         "--against names DATA itself. Leave it out: copies within a set are found anyway.",
     )
-    catalogs = [
-        read_catalog(path, "all", ReadOptions.parse(columns))
-        for path in (data, against)
-        if path is not None
-    ]
+    options = ReadOptions.parse(columns)
+    catalogs = [read_catalog(data, "all", options)]
+    if against is not None:
+        catalogs.append(read_catalog(against, "all", options, "against"))
     loaded = load(model, size=size, device=device)
     ours, *theirs = (_examine(loaded, catalog) for catalog in catalogs)
     found = _find_within(ours, loaded.module.device)
@@ -97,7 +102,13 @@ def audit(
     )
     write_skipped(folder, lists)
     write_audit_page(
-        folder / "report.html", str(data), summary, found, ours.catalog, ours.vectors, other
+        folder / "report.html",
+        name_of_data(data),
+        summary,
+        found,
+        ours.catalog,
+        ours.vectors,
+        other,
     )
     return {**summary, "out": str(folder)}
 
@@ -123,7 +134,9 @@ def _examine(model: Model, catalog: Catalog) -> _Examined:
     def both(images: Tensor) -> Tensor:
         return torch.cat([model.module(images), thumbnails(images)], dim=1)
 
-    images, vectors, small = inference_images(catalog, model.module.spec), [], []
+    images = inference_images(catalog, model.module.spec)
+    vectors = []
+    small = []
     for batch in embed_batches(model.module, images, range(len(catalog)), both):
         vectors.append(batch[:, : model.dim].clone())
         small.append(batch[:, model.dim :].to(torch.uint8))  # as floats they would fill the memory
@@ -149,5 +162,5 @@ def _rows(
 def _verdict(counts: dict[str, int], catalog: Catalog) -> str:
     parts = [f"{count:,} {_NOUNS[kind][count > 1]}" for kind, count in counts.items() if count]
     listed = " and ".join(filter(None, [", ".join(parts[:-1]), *parts[-1:]])) or "nothing suspect"
-    unchecked = " With no classes, labels were not checked." * (catalog.num_classes < 2)
+    unchecked = " With no classes, labels were not checked." if catalog.num_classes < 2 else ""
     return f"Found {listed} among {len(catalog):,} images.{unchecked}"

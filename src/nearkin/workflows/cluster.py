@@ -16,6 +16,7 @@ from nearkin.distributed.ranks import own_rows
 from nearkin.errors import InputError, require
 from nearkin.files import (
     PathLike,
+    as_path,
     check_output_folder,
     has_format,
     make_folder,
@@ -45,9 +46,10 @@ def cluster(
     `options` are those of `KMeans`. Returns the objective and the spread of cluster sizes, which
     `clusters.json` also holds.
     """
-    centers = None if init is None else np.array(_open(Path(init)))
+    centers = None if init is None else np.array(_open(as_path("init", init)))
     kmeans = KMeans(clusters, init=centers, random_state=seed).set_params(**options)
-    return run_on_processes(processes, _cluster, Path(vectors), Path(out), kmeans)
+    paths = as_path("vectors", vectors), as_path("out", out)
+    return run_on_processes(processes, _cluster, *paths, kmeans)
 
 
 def _cluster(vectors: Path, out: Path, kmeans: KMeans) -> dict[str, Any]:
@@ -57,7 +59,8 @@ def _cluster(vectors: Path, out: Path, kmeans: KMeans) -> dict[str, Any]:
         check_output_folder(out, "a folder of clusters", has_format(out / _SUMMARY_FILE, FORMAT))
     rows = own_rows(len(everything))
     labels = gathered(torch.from_numpy(kmeans.fit_predict(everything[rows.start : rows.stop])))
-    sizes, mean_cost = kmeans.cluster_sizes_, kmeans.inertia_ / len(everything)
+    sizes = kmeans.cluster_sizes_
+    mean_cost = kmeans.inertia_ / len(everything)
     summary = {
         "format": FORMAT,
         "format_version": FORMAT_VERSION,
@@ -76,14 +79,14 @@ def _cluster(vectors: Path, out: Path, kmeans: KMeans) -> dict[str, Any]:
 
 
 def _open(path: Path) -> NDArray[Any]:
-    mend = "Give a .npy file, or a folder that `nearkin embed` wrote."
-    require(path.exists(), f"{path} does not exist. {mend}")
+    fix = "Give a .npy file, or a folder that `nearkin embed` wrote."
+    require(path.exists(), f"{path} does not exist. {fix}")
     if path.is_dir():
         return read_vectors(path)[0]
     try:
         array = np.lib.format.open_memmap(path, mode="r")
     except (OSError, ValueError, EOFError) as error:
-        raise InputError(f"{path} is not a whole .npy file of numbers. {mend}") from error
+        raise InputError(f"{path} is not a whole .npy file of numbers. {fix}") from error
     return as_matrix(array)
 
 

@@ -4,22 +4,22 @@ from pathlib import Path
 from typing import Any
 
 from nearkin.data.images.resizing import Size
-from nearkin.data.readers import read_catalog
+from nearkin.data.readers import Data, read_catalog
 from nearkin.data.readers.options import ReadOptions
 from nearkin.distributed.collectives import failing_together
 from nearkin.distributed.group import join
 from nearkin.distributed.launch import run_on_processes
 from nearkin.distributed.ranks import own_rows
-from nearkin.files import PathLike
-from nearkin.inference.model import load, prefix, prefix_width
-from nearkin.inference.passes import embed_batches, inference_images
+from nearkin.files import PathLike, as_path
+from nearkin.inference.embedding import embed_batches, inference_images
+from nearkin.inference.model import ModelLike, load, prefix, prefix_width
 from nearkin.inference.store import write_store
 from nearkin.settings.values import ColumnNames
 
 
 def embed(
-    model: PathLike,
-    data: PathLike,
+    model: ModelLike,
+    data: Data,
     out: PathLike,
     *,
     dim: int | None = None,
@@ -28,28 +28,35 @@ def embed(
     device: str = "auto",
     processes: int = 1,
 ) -> dict[str, Any]:
-    """Write `embeddings.npy`, `items.csv` and `manifest.json` to `out`; return the manifest.
+    """Write `embeddings.npy`, `items.csv` and `manifest.json` to a folder.
 
-    `dim` keeps that many first features, as unit rows.
+    Args:
+        model: a `Model`, or anything that `load` opens.
+        data: a path, a map-style torch data set or a Hugging Face data set.
+        out: the folder to write.
+        dim: keep only this many first features, as unit rows.
+
+    Returns:
+        The manifest.
     """
-    return run_on_processes(processes, _embed, model, data, Path(out), dim, columns, size, device)
+    folder = as_path("out", out)
+    options = ReadOptions.parse(columns)
+    return run_on_processes(processes, _embed, model, data, folder, dim, options, size, device)
 
 
 def _embed(
-    model: PathLike,
-    data: PathLike,
+    model: ModelLike,
+    data: Data,
     out: Path,
     dim: int | None,
-    columns: ColumnNames,
+    options: ReadOptions,
     size: int | str | Size | None,
     device: str,
 ) -> dict[str, Any]:
     join(device)
     with failing_together():
-        catalog, loaded = (
-            read_catalog(data, "all", ReadOptions.parse(columns)),
-            load(model, size=size, device=device),
-        )
+        catalog = read_catalog(data, "all", options)
+        loaded = load(model, size=size, device=device)
     width = prefix_width(dim, loaded.dim)
     images = inference_images(catalog, loaded.module.spec)
     batches = embed_batches(loaded.module, images, own_rows(len(catalog)))

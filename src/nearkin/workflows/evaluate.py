@@ -1,31 +1,28 @@
 """Measure a model on labelled images."""
 
 from collections.abc import Sequence
-from pathlib import Path
 from typing import Any
 
 from nearkin.data.images.resizing import Size
-from nearkin.data.readers import read_catalog
-from nearkin.data.readers.folders import is_market_folder
+from nearkin.data.readers import Data, name_of_data, read_evaluation
 from nearkin.data.readers.options import ReadOptions
 from nearkin.data.skipped import skipped_rows
 from nearkin.distributed.collectives import failing_together
 from nearkin.distributed.group import join
 from nearkin.distributed.launch import run_on_processes
 from nearkin.errors import require
-from nearkin.files import PathLike
-from nearkin.inference.model import load, prefix, prefix_width
-from nearkin.inference.passes import embed_catalog
+from nearkin.inference.embedding import embed_catalog
+from nearkin.inference.model import ModelLike, load, prefix, prefix_width
 from nearkin.inference.scoring import compare, count_pairs, has_matches, score_retrieval
 from nearkin.metrics.verification import FALSE_ACCEPT_RATES, check_rate
 from nearkin.settings.values import ColumnNames
 
 
 def evaluate(
-    model: PathLike,
-    data: PathLike,
+    model: ModelLike,
+    data: Data,
     *,
-    gallery: PathLike | None = None,
+    gallery: Data | None = None,
     rerank: bool = False,
     verify: bool = False,
     false_accept_rates: Sequence[float] | None = None,
@@ -43,39 +40,36 @@ def evaluate(
     rates = [
         check_rate(rate) for rate in false_accept_rates or (FALSE_ACCEPT_RATES if verify else ())
     ]
-    if gallery is None and is_market_folder(Path(data)):
-        gallery = data
-    elif gallery is not None and not is_market_folder(Path(data)):
-        # Searching a set with itself would let every query find itself.
-        gallery = None if Path(gallery).resolve() == Path(data).resolve() else gallery
+    options = ReadOptions.parse(columns)
     return run_on_processes(
-        processes, _evaluate, model, data, gallery, rerank, rates, size, dim, columns, device
+        processes, _evaluate, model, data, gallery, rerank, rates, size, dim, options, device
     )
 
 
 def _evaluate(
-    model: PathLike,
-    data: PathLike,
-    gallery: PathLike | None,
+    model: ModelLike,
+    data: Data,
+    gallery: Data | None,
     rerank: bool,
     rates: list[float],
     size: int | str | Size | None,
     dim: int | None,
-    columns: ColumnNames,
+    options: ReadOptions,
     device: str,
 ) -> dict[str, Any]:
     join(device)
     with failing_together():
-        catalogs = [read_catalog(data, "query", ReadOptions.parse(columns))]
-        if gallery is not None:
-            catalogs.append(read_catalog(gallery, "gallery", ReadOptions.parse(columns)))
+        queries, searched = read_evaluation(data, gallery, options)
+        catalogs = [queries] if searched is None else [queries, searched]
         require(
             has_matches(*catalogs),
-            f"No image in {data} has a possible match. Evaluation needs labels (class folders or a "
-            "label column) that several images share, from different cameras if those are given.",
+            f"No image in {name_of_data(data)} has a possible match. Evaluation needs labels "
+            "(class folders or a label column) that several images share, from different cameras "
+            "if those are given.",
         )
         loaded = load(model, size=size, device=device)
-    dim, sides = prefix_width(dim, loaded.dim), (embed_catalog(loaded.module, c) for c in catalogs)
+    dim = prefix_width(dim, loaded.dim)
+    sides = (embed_catalog(loaded.module, catalog) for catalog in catalogs)
     comparison = compare(*((readable, prefix(vectors, dim)) for readable, vectors in sides))
     metrics: dict[str, Any] = score_retrieval(comparison, rerank=rerank)
     if skipped := skipped_rows([catalog.skipped for catalog in catalogs]):

@@ -1,6 +1,5 @@
 """Write a model as a float32 ONNX file."""
 
-from pathlib import Path
 from typing import Any
 
 import torch
@@ -10,8 +9,8 @@ from nearkin.data.images.resizing import Size
 from nearkin.errors import NearkinError, require
 from nearkin.exporting.onnx_file import OnnxModel, as_bytes, save_onnx
 from nearkin.exporting.tracing import trace
-from nearkin.files import PathLike
-from nearkin.inference.model import load_embedder
+from nearkin.files import PathLike, as_path
+from nearkin.inference.model import ModelLike, load_embedder
 from nearkin.models.embedder import Embedder
 
 _LEAST_COSINE = 0.9999
@@ -19,16 +18,16 @@ _CHECKED_BATCHES = (1, 7)
 
 
 def export(
-    model: PathLike, out: PathLike, *, size: int | str | Size | None = None
+    model: ModelLike, out: PathLike, *, size: int | str | Size | None = None
 ) -> dict[str, Any]:
     """Write `out` if onnxruntime agrees with PyTorch; return its `bytes` and that `cosine`."""
-    path = Path(out)
+    path = as_path("out", out)
     require(
         path.suffix.lower() == ".onnx" and not path.is_dir(),
         f"--out must name an .onnx file; got {out}.",
     )
-    embedder, facts = load_embedder(model, size)
-    content = as_bytes(trace(embedder).model(), embedder.spec, facts)
+    embedder, metadata = load_embedder(model, size)
+    content = as_bytes(trace(embedder).model(), embedder.spec, metadata)
     cosine = _lowest_cosine(embedder, OnnxModel(content, embedder.spec))
     if not cosine >= _LEAST_COSINE:
         raise NearkinError(
@@ -36,7 +35,12 @@ def export(
             f"{cosine:.5f}), so {out} was not written."
         )
     save_onnx(path, content)
-    return {"out": str(path), "bytes": len(content), "cosine": cosine, "space_id": facts.space_id}
+    return {
+        "out": str(path),
+        "bytes": len(content),
+        "cosine": cosine,
+        "space_id": metadata.space_id,
+    }
 
 
 @torch.no_grad()

@@ -9,13 +9,13 @@ from torch import Tensor
 
 from nearkin.data.catalog import Catalog
 from nearkin.data.images.resizing import Size
-from nearkin.data.readers import read_catalog
+from nearkin.data.readers import Data, is_path, read_catalog
 from nearkin.data.readers.options import ReadOptions
 from nearkin.data.skipped import skipped_rows
-from nearkin.errors import require
-from nearkin.files import PathLike
-from nearkin.inference.model import Model, load, prefix
-from nearkin.inference.passes import embed_catalog_alone
+from nearkin.errors import require, require_count
+from nearkin.files import PathLike, as_path
+from nearkin.inference.embedding import embed_catalog_alone
+from nearkin.inference.model import Model, ModelLike, load, prefix
 from nearkin.inference.store import is_store, read_store
 from nearkin.kernels.neighbors import top_k
 from nearkin.metrics.comparison import unit_vectors
@@ -25,9 +25,9 @@ from nearkin.settings.values import ColumnNames
 
 
 def search(
-    model: PathLike,
-    gallery: PathLike,
-    query: PathLike,
+    model: ModelLike,
+    gallery: Data,
+    query: Data,
     *,
     k: int = 5,
     html: PathLike | None = None,
@@ -36,22 +36,30 @@ def search(
     size: int | str | Size | None = None,
     device: str = "auto",
 ) -> dict[str, Any]:
-    """The `k` nearest gallery images for an image, or for each image of a data set.
+    """Find the `k` nearest gallery images for each query.
 
-    `gallery` is a data set or an `embed` folder. Each result has a `path`, `label`, `score` (the
-    cosine) and `match`: whether the score reaches `threshold`, by default the model's, or None.
+    Args:
+        model: a `Model`, or anything that `load` opens.
+        gallery: the images to search, or a folder that `embed` wrote.
+        query: one image, a list of them, or a data set. An image is a path, the bytes of a file,
+            an array or a PIL image.
+        html: where to write a page with thumbnails.
+        threshold: the cosine from which a result is a match. By default, the model's.
+
+    Returns:
+        `queries`, each with its `results`. A result has a `path`, a `label`, a `score` (the
+        cosine) and `match`, which is None if there is no threshold.
     """
-    require(k >= 1, f"-k must be at least 1; got {k}.")
+    require_count("k", k)
     require(threshold is None or -1 <= threshold <= 1, f"--threshold is a cosine; got {threshold}.")
     require(
-        html is None or Path(html).suffix.lower() in (".html", ".htm"),
+        html is None or as_path("html", html).suffix.lower() in (".html", ".htm"),
         f"--html must name an .html file; got {html}.",
     )
-    asked, loaded = (
-        read_catalog(query, "query", ReadOptions.parse(columns)),
-        load(model, size=size, device=device),
-    )
-    searched, vectors = _read_gallery(Path(gallery), loaded, columns)
+    options = ReadOptions.parse(columns)
+    asked = read_catalog(query, "query", options, "query")
+    loaded = load(model, size=size, device=device)
+    searched, vectors = _read_gallery(gallery, loaded, options)
     if threshold is None and vectors.shape[1] == loaded.dim:  # a prefix has other cosines
         threshold = loaded.threshold
     asked, queries = _embed(loaded, asked)
@@ -78,10 +86,10 @@ def search(
     }
 
 
-def _read_gallery(gallery: Path, model: Model, columns: ColumnNames) -> tuple[Catalog, Tensor]:
-    if not is_store(gallery):
-        return _embed(model, read_catalog(gallery, "gallery", ReadOptions.parse(columns)))
-    store = read_store(gallery)
+def _read_gallery(gallery: Data, model: Model, options: ReadOptions) -> tuple[Catalog, Tensor]:
+    if not (is_path(gallery) and is_store(Path(gallery))):
+        return _embed(model, read_catalog(gallery, "gallery", options, "gallery"))
+    store = read_store(Path(gallery))
     require(
         store.space_id == model.space_id,
         f"{gallery} was embedded by another model, so its vectors mean nothing to this one. "

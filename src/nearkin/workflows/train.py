@@ -1,65 +1,43 @@
 """Train a model."""
 
-from collections.abc import Sequence
-from pathlib import Path
+from collections.abc import Iterable
 from typing import Any
 
-import torch
-
-from nearkin.data.holdout import default_holdout
-from nearkin.data.images.statistics import image_statistics
-from nearkin.distributed.collectives import failing_together, on_leader
+from nearkin.data.readers import Data
 from nearkin.distributed.launch import run_on_processes
-from nearkin.files import PathLike
-from nearkin.methods import METHODS
-from nearkin.seeds import derive_seed
-from nearkin.settings.layers import requested_settings
-from nearkin.settings.train import TrainSettings, fill
-from nearkin.training.method import Method
-from nearkin.workflows.auto_method import choose_method
-from nearkin.workflows.auto_settings import choose_augmentation, choose_training
-from nearkin.workflows.running import Job, Plan
-from nearkin.workflows.starting_model import create_starting_model
-from nearkin.workflows.training_data import TrainingData
+from nearkin.files import PathLike, as_path
+from nearkin.planning.requests import read_request
+from nearkin.planning.train import plan_training, training_options
+from nearkin.runs.session import Session
+from nearkin.training.listeners.callbacks import Callback, check_callbacks
+from nearkin.training.run_folder import RunFolder
 
 
 def train(
-    data: PathLike | Sequence[PathLike],
+    data: Data,
     out: PathLike,
     *,
     recipe: str | None = None,
     config: PathLike | None = None,
+    callbacks: Iterable[Callback] = (),
     **settings: Any,
 ) -> dict[str, Any]:
-    """Train a model into the run folder `out`, or resume the run that is there.
+    """Train a model into a run folder, or resume the run that is there.
 
-    `settings` are the flags of `nearkin train`, as keywords. Several data sets train together as
-    domains. Returns a summary with `step`, `finished`, `before`, `after` and a `verdict` in words.
+    Args:
+        data: a path, a map-style torch data set or a Hugging Face data set. A list of them trains
+            them together, as domains.
+        out: the run folder.
+        recipe: the name of a preset.
+        config: a TOML file of settings. It overrides the recipe, and keywords override it.
+        callbacks: functions that are called with each `Event`, on the first process.
+        **settings: the flags of `nearkin train`, as keywords. `backbone` may also be your own
+            `torch.nn.Module`, `weights` a `Model`, and `validate` a data set.
+
+    Returns:
+        A summary with `step`, `finished`, the metrics `before` and `after`, and a `verdict`.
     """
-    requested = requested_settings(settings, recipe, config)
-    return run_on_processes(requested.get("processes", 1), _Training(data, out, requested))
-
-
-class _Training(Job):
-    command, settings_kind = "train", TrainSettings
-
-    def plan_new(self, device: torch.device) -> Plan:
-        return plan_new_run(self.paths, TrainSettings(**self.requested), device)
-
-    def create_method(self, plan: Plan, cache_bytes: float) -> Method:
-        create = METHODS[plan.settings.method]
-        return create(plan.embedder, plan.split.training, plan.settings, cache_bytes)
-
-
-def plan_new_run(paths: Sequence[Path], settings: TrainSettings, device: torch.device) -> Plan:
-    """Read the data, build the model, and choose what was left open."""
-    data = TrainingData(paths, settings)
-    settings = choose_method(settings, data.catalog)
-    settings = fill(settings, holdout=0.0 if settings.validate else default_holdout(data.catalog))
-    split = data.split(settings)
-    seen = on_leader(lambda: image_statistics(split.training))
-    settings = choose_augmentation(settings, seen)
-    torch.default_generator.manual_seed(derive_seed(settings.seed, "model"))
-    with failing_together():
-        embedder, settings = create_starting_model(settings, seen.typical_size)
-    return Plan(choose_training(settings, split.training, embedder, device), data, split, embedder)
+    request, inputs = read_request(data, settings, training_options(), recipe, config)
+    run = RunFolder(as_path("out", out))
+    session = Session("train", run, request, inputs, plan_training, check_callbacks(callbacks))
+    return run_on_processes(request.given.get("processes", 1), session)

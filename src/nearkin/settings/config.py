@@ -1,4 +1,4 @@
-"""Settings from a recipe, a TOML file and flags; and what may change when a run resumes."""
+"""Settings from a recipe, a TOML file and flags."""
 
 import codecs
 import re
@@ -9,17 +9,15 @@ from pathlib import Path
 from typing import Any
 
 from nearkin.errors import InputError, did_you_mean, require, require_choice
-from nearkin.files import PathLike, check_format_version
-from nearkin.settings.train import Settings, TrainSettings, options_of
+from nearkin.files import PathLike, as_path, check_format_version
+from nearkin.settings.request import RIVALS, Options
 from nearkin.settings.values import AUTO, flag
 
 FORMAT_VERSION = 1
 
 _RECIPES = resources.files("nearkin.settings") / "recipes"
 _MAX_CONFIG_BYTES = 1 << 20
-_ALTERNATIVES = (("epochs", "steps"), ("lr", "base_lr"))
 _PASTED_SPACES = re.compile(r"^[\w\s-]+=\s*", re.MULTILINE)  # web pages make them non-breaking
-_ONE_LAUNCH_ONLY = ("processes", "stop_after")
 
 
 def recipe_names() -> list[str]:
@@ -28,35 +26,38 @@ def recipe_names() -> list[str]:
 
 def requested_settings(
     keywords: Mapping[str, Any],
+    options: Options,
     recipe: str | None = None,
     config: PathLike | None = None,
-    kind: type[TrainSettings] = TrainSettings,
 ) -> dict[str, Any]:
     """Only what the user asked for. Keywords override the file, and the file the recipe."""
-    layers = [_parse(keywords, kind)]
-    if config is not None:
-        layers.insert(0, read_config(Path(config), kind))
+    layers = []
     if recipe is not None:
         require_choice("--recipe", recipe, recipe_names())
-        layers.insert(
-            0, _parse(tomllib.loads((_RECIPES / f"{recipe}.toml").read_text("utf-8")), kind)
-        )
+        text = (_RECIPES / f"{recipe}.toml").read_text("utf-8")
+        layers.append(_parse(tomllib.loads(text), options))
+    if config is not None:
+        layers.append(read_config(as_path("config", config), options))
+    layers.append(_parse(keywords, options))
     requested: dict[str, Any] = {}
     for layer in layers:
-        for rivals in _ALTERNATIVES:
-            if any(name in layer for name in rivals):
-                requested = {k: v for k, v in requested.items() if k not in rivals}
+        for name in layer:
+            requested.pop(RIVALS.get(name, name), None)
         requested |= layer
-    return {name: value for name, value in requested.items() if value != AUTO}
+    return without_auto(requested)
 
 
-def read_config(path: Path, kind: type[TrainSettings] = TrainSettings) -> dict[str, Any]:
+def without_auto(values: Mapping[str, Any]) -> dict[str, Any]:
+    return {name: value for name, value in values.items() if value != AUTO}
+
+
+def read_config(path: Path, options: Options) -> dict[str, Any]:
     """The checked settings in a TOML file."""
     try:
         require(path.stat().st_size <= _MAX_CONFIG_BYTES, "a config file is at most 1 MB.")
         values = tomllib.loads(_decode(path.read_bytes()))
         check_format_version(path, values.pop("format_version", FORMAT_VERSION), FORMAT_VERSION)
-        return _parse(values, kind)
+        return _parse(values, options)
     except OSError as error:
         raise InputError(f"Cannot read {path}: {error.strerror}.") from error
     except (tomllib.TOMLDecodeError, UnicodeError) as error:
@@ -67,46 +68,30 @@ def read_config(path: Path, kind: type[TrainSettings] = TrainSettings) -> dict[s
         raise InputError(f"In {path}: {error}") from error
 
 
-def config_text(settings: TrainSettings) -> str:
+def config_text(values: Mapping[str, Any], options: Options) -> str:
     """The TOML file that gives these settings again."""
     import tomli_w
 
-    values = {name: getattr(settings, name) for name in options_of(type(settings))}
-    kept = {k: v for k, v in values.items() if v is not None and k not in _ONE_LAUNCH_ONLY}
-    return tomli_w.dumps({"format_version": FORMAT_VERSION, **kept})
+    saved = {
+        name: values[name]
+        for name, option in options.items()
+        if option.is_saved and values.get(name) is not None
+    }
+    return tomli_w.dumps({"format_version": FORMAT_VERSION, **saved})
 
 
-def resumed_settings(
-    saved: Mapping[str, Any], requested: Mapping[str, Any], kind: type[Settings]
-) -> Settings:
-    """The saved settings, with the requested ones that a resume may change."""
-    options = options_of(kind)
-    changes = [
-        f"{flag(name)} was {saved.get(name, 'not set')} and is now {value}"
-        for name, value in requested.items()
-        if options[name].defines_result and value != saved.get(name)
-    ]
-    require(
-        not changes,
-        f"This run was started with other settings: {'; '.join(changes)}. "
-        "Use the earlier values to resume it, or a new --out for a new run.",
-    )
-    kept = {k: v for k, v in saved.items() if options[k].defines_result or k == "validate"}
-    return kind(**{**kept, **requested})
-
-
-def _parse(values: Mapping[str, Any], kind: type[TrainSettings]) -> dict[str, Any]:
-    options, parsed = options_of(kind), {}
+def _parse(values: Mapping[str, Any], options: Options) -> dict[str, Any]:
+    parsed: dict[str, Any] = {}
     for key, value in values.items():
         name = key.replace("-", "_")
         require(name in options, f"There is no setting called {key}.{did_you_mean(name, options)}")
         require(name not in parsed, f"{name} is set twice. Keep one.")
         is_auto = isinstance(value, str) and value == AUTO
-        if is_auto and getattr(kind, name) in (None, AUTO):
+        if is_auto and options[name].default in (None, AUTO):
             parsed[name] = AUTO
         elif value is not None:
             parsed[name] = options[name].parse(name, value)
-    for one, other in _ALTERNATIVES:
+    for one, other in RIVALS.items():
         require(not {one, other} <= set(parsed), f"Give {flag(one)} or {flag(other)}, not both.")
     return parsed
 

@@ -19,13 +19,15 @@ class ViewNetwork(nn.Module):
 
     def __init__(self, embedder: Embedder, probe_classes: int) -> None:
         super().__init__()
-        self.embedder, self.backbone_trains = embedder, True
+        self.embedder = embedder
         self.projector: Projector | None = None
         self.local_projector: Projector | None = None
         self.probe = _linear_probe(embedder.width, probe_classes) if probe_classes else None
 
     def forward(self, *views: Tensor) -> tuple[Tensor, ...]:
-        count, pooled, cells = len(views[0]), [], []
+        count = len(views[0])
+        pooled = []
+        cells = []
         for _, alike in groupby(views, lambda view: view.shape):  # equal sizes share a pass
             features, maps = self._features(torch.cat(list(alike)))
             pooled.append(features)
@@ -40,7 +42,7 @@ class ViewNetwork(nn.Module):
         return project(features).unflatten(0, (-1, count)).transpose(0, 1), logits, *cells
 
     def _features(self, images: Tensor) -> tuple[Tensor, Tensor]:
-        with torch.set_grad_enabled(self.backbone_trains and torch.is_grad_enabled()):
+        with self.embedder.backbone_gradients():
             if self.local_projector is None:
                 return self.embedder.features(images), images[:0]
             return self.embedder.features_and_cells(images)

@@ -44,7 +44,8 @@ def embed_batches(
 
     An unreadable image gives a row of zeros.
     """
-    device, (height, width) = embedder.device, embedder.spec.size
+    device = embedder.device
+    height, width = embedder.spec.size
     batch_size = max(8, _PIXELS_PER_BATCH[device.type] // (height * width))
     sampler = InferenceSampler(len(rows), batch_size, rank=0, world_size=1)
     indices = ([rows[place] for place in batch] for batch in sampler)

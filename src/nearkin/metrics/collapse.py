@@ -5,14 +5,13 @@ from torch import Tensor, nn
 
 from nearkin.metrics.health import effective_rank, nearest_others, shared_neighbors
 from nearkin.progress import log
-from nearkin.training.method import Figures
 
 _NEIGHBORS = 10
 _COLLAPSED_RANK = 0.25  # as a share of the starting model's
 _COLLAPSED_CLUSTER = 0.5  # the share of all images in one of ten or more clusters
 
 
-class Watch(nn.Module):
+class CollapseMonitor(nn.Module):
     """Compares the features of a fixed sample with what they were when it first saw them."""
 
     first_rank: Tensor
@@ -24,7 +23,7 @@ class Watch(nn.Module):
         self.register_buffer("first_rank", torch.tensor(-1.0))
         self.register_buffer("first_neighbors", torch.zeros(shape, dtype=torch.int64))
 
-    def forward(self, features: Tensor) -> Figures:
+    def forward(self, features: Tensor) -> dict[str, float]:
         rank = effective_rank(features)
         neighbors = nearest_others(features - features.mean(0), self.first_neighbors.shape[1])
         if self.first_rank < 0:
@@ -43,18 +42,18 @@ class Watch(nn.Module):
         }
 
 
-def announce_clusters(number: int, figures: Figures) -> Figures:
+def announce_clusters(number: int, metrics: dict[str, float]) -> dict[str, float]:
     """Log what `describe_labels` found in a round, and add whether the clusters have collapsed."""
-    agreement = figures.get("agreement")
+    agreement = metrics.get("agreement")
     log.info(
-        f"Round {number + 1}: {figures['clusters']:,} classes with a median of "
-        f"{figures['median_size']:g} images; {figures['unassigned_share']:.0%} of images in none"
+        f"Round {number + 1}: {metrics['clusters']:,} classes with a median of "
+        f"{metrics['median_size']:g} images; {metrics['unassigned_share']:.0%} of images in none"
         f"{'' if agreement is None else f'; agreement with the last round {agreement:.2f}'}."
     )
-    collapsed = figures["largest_share"] > _COLLAPSED_CLUSTER and figures["clusters"] >= 10
+    collapsed = metrics["largest_share"] > _COLLAPSED_CLUSTER and metrics["clusters"] >= 10
     if collapsed:
         log.warning(
-            f"The clusters have collapsed: one holds {figures['largest_share']:.0%} of the images. "
+            f"The clusters have collapsed: one holds {metrics['largest_share']:.0%} of the images. "
             "Look for duplicates with `nearkin audit`, or start again with a lower --lr."
         )
-    return {**figures, "collapsed": collapsed}
+    return {**metrics, "collapsed": collapsed}

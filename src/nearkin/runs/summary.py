@@ -3,9 +3,11 @@
 import json
 from typing import Any
 
+from nearkin.methods import METHODS
 from nearkin.models.model_file import read_description
-from nearkin.settings.train import LABEL_FREE
+from nearkin.pages.run_report import metrics_after
 from nearkin.training.run_folder import RunFolder
+from nearkin.training.setup import LabelUse
 
 _MEASURED_ON = {
     "classes": "classes that it never trained on",
@@ -16,10 +18,11 @@ _MEASURED_ON = {
 
 def summarise_run(run: RunFolder) -> dict[str, Any]:
     """Progress, the kept model's metrics beside the starting model's, and a verdict in words."""
-    record, lines = run.read_record(), run.read_metrics()
-    facts = read_description(run.model)[1] if run.model.exists() else None
+    record = run.read_record()
+    lines = run.read_metrics()
+    kept = read_description(run.model)[1] if run.model.exists() else None
     latest = {kind: line[kind] for line in lines for kind in ("health", "round") if kind in line}
-    step = max((line.get("step", 0) for line in lines), default=0)
+    step = max((line.get("step", line.get("after_step", 0)) for line in lines), default=0)
     summary = {
         "run": str(run.path),
         "method": record["method"],
@@ -27,31 +30,34 @@ def summarise_run(run: RunFolder) -> dict[str, Any]:
         "total_steps": record["total_steps"],
         "finished": step == record["total_steps"],
         "held_out": record["held_out"],
-        "kept_step": facts and facts.step,
-        "before": figures_after(lines, 0, "validation"),
-        "after": facts and facts.validation,
-        "calibration": facts and facts.calibration,
+        "kept_step": kept and kept.step,
+        "before": metrics_after(lines, 0, "validation"),
+        "after": kept and kept.validation,
+        "calibration": kept and kept.calibration,
         "health": latest.get("health"),
-        "collapsed": any(figures.get("collapsed") for figures in latest.values()),
+        "collapsed": any(metrics.get("collapsed") for metrics in latest.values()),
     }
     if run.compression.exists():
-        figures = summary["compression"] = json.loads(run.compression.read_text("utf-8"))
-        summary |= {"after": figures["validation"], "calibration": figures["calibration"]}
+        metrics = summary["compression"] = json.loads(run.compression.read_text("utf-8"))
+        summary |= {"after": metrics["validation"], "calibration": metrics["calibration"]}
     state = "" if summary["finished"] else f"At step {step:,} of {record['total_steps']:,}. "
-    verdict = _of_compression if record["command"] == "compress" else _of_training
-    return {**summary, "verdict": state + verdict(summary)}
+    if record["command"] == "compress":
+        return {**summary, "verdict": state + _of_compression(summary)}
+    return {**summary, "verdict": state + _of_training(summary, _uses_all_labels(record))}
 
 
-def figures_after(lines: list[dict[str, Any]], step: int, kind: str) -> dict[str, float] | None:
-    """The "validation" or "health" that was logged after a step."""
-    return next((x[kind] for x in lines if x.get("after_step") == step and kind in x), None)
+def _uses_all_labels(record: dict[str, Any]) -> bool:
+    """Version 1 of the record left that to the method's name."""
+    labels = record.get("labels") or METHODS[record["method"]].labels_used
+    return labels == LabelUse.REQUIRED
 
 
-def _of_training(summary: dict[str, Any]) -> str:
+def _of_training(summary: dict[str, Any], uses_all_labels: bool) -> str:
     before, after = summary["before"], summary["after"]
-    if summary["held_out"] == "nothing" and summary["method"] in LABEL_FREE:
+    if summary["held_out"] == "nothing" and not uses_all_labels:
+        alarm = "Training collapsed, so do not use this model. " if summary["collapsed"] else ""
         return (
-            f"{'Training collapsed, so do not use this model. ' * summary['collapsed']}With no "
+            f"{alarm}With no "
             "labels to validate on, quality was not measured, and training may have made the model "
             "worse. About 200 labelled images, five each of 40 things, would measure it: give them "
             "as --validate."
@@ -72,8 +78,8 @@ def _of_training(summary: dict[str, Any]) -> str:
 def _of_compression(summary: dict[str, Any]) -> str:
     if "compression" not in summary:
         return "The ONNX file is written after the last step."
-    figures = summary["compression"]
-    old, new = figures["original"], figures["compressed"]
+    metrics = summary["compression"]
+    old, new = metrics["original"], metrics["compressed"]
     gain = (
         f"The file is {old['bytes'] / new['bytes']:.1f}× smaller than float32 ONNX, and runs "
         f"{new['images_per_second'] / old['images_per_second']:.1f}× as fast here."
@@ -82,7 +88,7 @@ def _of_compression(summary: dict[str, Any]) -> str:
         return f"{gain} On the validation images, {_change(summary['before'], summary['after'])}."
     return (
         f"{gain} With no labels to validate on, retrieval was not measured; it finds "
-        f"{figures['agreement']['neighbors_kept']:.0%} of the original's nearest neighbours."
+        f"{metrics['agreement']['neighbors_kept']:.0%} of the original's nearest neighbours."
     )
 
 

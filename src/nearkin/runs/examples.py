@@ -10,21 +10,56 @@ from torch import Tensor
 from nearkin.data.catalog import Catalog
 from nearkin.distributed.collectives import on_leader
 from nearkin.files import write_text
-from nearkin.inference.passes import embed_catalog
+from nearkin.inference.embedding import embed_catalog
 from nearkin.inference.scoring import compare
 from nearkin.metrics.comparison import Comparison
 from nearkin.metrics.verification import pair_histograms
 from nearkin.models.embedder import ImageModel
 from nearkin.pages.cards import Card, card
+from nearkin.training.events import Ended, ModelKept, RunEvent, Validated
 from nearkin.training.run_folder import RunFolder
 
-_TRIED_QUERIES, _SHOWN_QUERIES, _RESULTS = 500, 4, 5
-_CLASSES, _IMAGES, _MAP_WIDTH = 40, 600, 32
-_CLUSTERS, _SHOWN_CLUSTERS, _PER_CLUSTER = 18, 8, 6
-_MOST_PAIRED, _BINS = 3000, 128
+_TRIED_QUERIES = 500
+_SHOWN_QUERIES = 4
+_RESULTS = 5
+_CLASSES = 40
+_IMAGES = 600
+_MAP_WIDTH = 32
+_CLUSTERS = 18
+_SHOWN_CLUSTERS = 8
+_PER_CLUSTER = 6
+_MOST_PAIRED = 3000
+_BINS = 128
 
 
-def save_examples(run: RunFolder, catalog: Catalog, vectors: Tensor, *, clusters: bool) -> None:
+class Examples:
+    """A listener. They come from the validation images, or else from a few training images."""
+
+    def __init__(self, run: RunFolder, training: Catalog, shows_clusters: bool) -> None:
+        self._run = run
+        self._training = training
+        self._shows_clusters = shows_clusters
+        self._unvalidated: ImageModel | None = None
+
+    def __call__(self, event: RunEvent) -> None:
+        match event:
+            case ModelKept(validation=Validated() as validation):
+                self._save(validation.catalog, validation.vectors)
+            case ModelKept():
+                self._unvalidated = event.model
+            case Ended() if self._unvalidated is not None:
+                few = self._training.take(_whole_classes(self._training, _IMAGES, _CLASSES))
+                self._save(*embed_catalog(self._unvalidated, few))
+
+    def _save(self, catalog: Catalog, vectors: Tensor) -> None:
+        def write() -> None:
+            examples = _find_examples(catalog, vectors, self._shows_clusters)
+            write_text(self._run.examples, json.dumps(examples))
+
+        on_leader(write)
+
+
+def _find_examples(catalog: Catalog, vectors: Tensor, clusters: bool) -> dict[str, Any]:
     """Searches, scores and a map; with `clusters`, groups that use no label."""
     examples: dict[str, Any] = _searches(catalog, vectors)
     few = _whole_classes(catalog, _MOST_PAIRED, catalog.num_classes)
@@ -33,21 +68,14 @@ def save_examples(run: RunFolder, catalog: Catalog, vectors: Tensor, *, clusters
         starts = np.arange(_BINS) * (counts.shape[1] // _BINS)
         examples["scores"] = np.add.reduceat(counts, starts, axis=1).tolist()
     few = _whole_classes(catalog, _IMAGES, _CLASSES)
-    mapped, points = catalog.take(few), vectors[few].double()
+    mapped = catalog.take(few)
+    points = vectors[few].double()
     groups = mapped.labels.codes
     if clusters:
         groups, examples["clusters"] = _clusters(mapped, points)
     left, spreads, _ = torch.linalg.svd(points - points.mean(0), full_matrices=False)
     examples["map"] = [(left * spreads)[:, :_MAP_WIDTH].round(decimals=3).tolist(), groups.tolist()]
-    write_text(run.examples, json.dumps(examples))
-
-
-def save_training_examples(
-    run: RunFolder, model: ImageModel, catalog: Catalog, *, clusters: bool
-) -> None:
-    """For a run that holds nothing out: the same of a few training images. Collective."""
-    few, vectors = embed_catalog(model, catalog.take(_whole_classes(catalog, _IMAGES, _CLASSES)))
-    on_leader(lambda: save_examples(run, few, vectors, clusters=clusters))
+    return examples
 
 
 def _whole_classes(catalog: Catalog, images: int, classes: int) -> Any:
@@ -59,7 +87,8 @@ def _whole_classes(catalog: Catalog, images: int, classes: int) -> Any:
 
 def _searches(catalog: Catalog, vectors: Tensor) -> dict[str, list[list[Card]]]:
     """Evenly spaced successes and the worst failures, under the same rules as the metrics."""
-    comparison, misses = compare((catalog, vectors)), {}
+    comparison = compare((catalog, vectors))
+    misses = {}
     tried = catalog.spread(_TRIED_QUERIES)
     for query in tried:
         scores, matches = _scores(comparison, query)
@@ -71,7 +100,8 @@ def _searches(catalog: Catalog, vectors: Tensor) -> dict[str, list[list[Card]]]:
     def show(query: int) -> list[Card]:
         scores, matches = _scores(comparison, query)
         ranked = [row for row in np.argsort(-scores)[:_RESULTS] if np.isfinite(scores[row])]
-        marks = ["right" if row in matches else "wrong" * bool(misses) for row in ranked]
+        otherwise = "wrong" if misses else ""
+        marks = ["right" if row in matches else otherwise for row in ranked]
         found = (
             card(catalog, r, f"{scores[r]:.3f} {m}", m) for r, m in zip(ranked, marks, strict=True)
         )

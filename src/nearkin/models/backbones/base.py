@@ -1,0 +1,64 @@
+"""What nearkin needs from a network that turns images into features."""
+
+from typing import NamedTuple, Protocol
+
+from torch import Tensor, nn
+
+from nearkin.errors import InputError
+
+
+class Preprocessing(NamedTuple):
+    """The images that a backbone was trained on. The defaults are ImageNet's."""
+
+    mean: tuple[float, ...] = (0.485, 0.456, 0.406)
+    std: tuple[float, ...] = (0.229, 0.224, 0.225)
+    size: tuple[int, int] = (224, 224)
+    is_size_fixed: bool = False  # whether a network takes only the size that it was built for
+
+
+class Backbone(Protocol):
+    """Builds one kind of network, and runs it. It holds no weights that train.
+
+    A subclass gives `build`, and more if its networks offer more than pooled features.
+
+    Attributes:
+        name: what a model file stores. `find_backbone` gives the backbone again from it, offline.
+        prefers_channels_last: that layout is faster, but a network that calls `view` fails in it.
+    """
+
+    name: str
+    preprocessing: Preprocessing = Preprocessing()
+    prefers_channels_last: bool = False
+
+    def build(self, size: tuple[int, int], pretrained: bool) -> nn.Module:
+        """A new network for images of (height, width), without a classifier."""
+
+    def pooled(self, network: nn.Module, images: Tensor) -> Tensor:
+        """The network's own summary of each normalised image, (batch, width)."""
+        features: Tensor = network(images)
+        return features
+
+    def count_stages(self) -> int:
+        """How many resolutions it offers feature maps at."""
+        return 1
+
+    def feature_maps(
+        self, network: nn.Module, images: Tensor, stages: int
+    ) -> tuple[list[Tensor], Tensor]:
+        """The last stages' maps (batch, channels, rows, columns), and the input of `pool`."""
+        raise InputError(f"{self.name} offers no feature map")
+
+    def pool(self, network: nn.Module, last: Tensor) -> Tensor:
+        """What `pooled` gives, from the second result of `feature_maps`."""
+        return last.mean((2, 3))
+
+    def layers(self, network: nn.Module) -> list[list[str]]:
+        """The names of its parameters, grouped into layers from the input to the output."""
+        by_child: dict[str, list[str]] = {}
+        for name, _ in network.named_parameters():
+            by_child.setdefault(name.partition(".")[0], []).append(name)
+        return list(by_child.values())
+
+    def remove_last_stride(self, network: nn.Module) -> None:
+        """Keep the last stage at the resolution of the one before."""
+        raise InputError("--last-stride 1 needs a CNN with stages, such as a ResNet.")

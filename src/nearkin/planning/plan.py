@@ -1,0 +1,78 @@
+"""What planning starts from, and what it gives."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any, Generic
+
+from nearkin.data.holdout import Split
+from nearkin.data.readers import Data
+from nearkin.data.training_sets import Snapshot, TrainingSets
+from nearkin.errors import require
+from nearkin.models.embedder import ModelSpec
+from nearkin.models.model_file import ModelMetadata
+from nearkin.settings.groups import Runtime
+from nearkin.training.method import Method, Settings
+from nearkin.training.setup import Setup
+
+OBJECT_PREFIX = "python:"
+
+
+@dataclass(frozen=True)
+class Inputs:
+    """The DATA arguments, and any settings that were given as Python objects.
+
+    A config file cannot hold those, so the request has a text in the place of each.
+    """
+
+    data: list[Data]
+    objects: Mapping[str, Any] = field(default_factory=dict)
+
+    def value_of(self, name: str, text: str | None) -> Any:
+        """A setting's object if it has one, or else its text."""
+        require(
+            name in self.objects or not (text or "").startswith(OBJECT_PREFIX),
+            f"{name} was given to this run as a Python object. Pass it again.",
+        )
+        return self.objects.get(name, text)
+
+
+@dataclass(frozen=True)
+class EarlierStart:
+    """What a resumed run fixed when it began."""
+
+    snapshot: Snapshot
+    spec: ModelSpec
+
+
+@dataclass(frozen=True)
+class ValidationPlan:
+    """`every` is the number of steps between validations."""
+
+    every: int
+    false_accept_rate: float
+    cache_bytes: float
+
+
+@dataclass(frozen=True)
+class Plan(Generic[Settings]):
+    """Everything that a run needs, checked, with nothing written yet.
+
+    Attributes:
+        settings: those that the method resolved for itself.
+        original: of the model whose embedding space the run stays in, if it does.
+    """
+
+    method_name: str
+    method_class: type[Method[Settings]]
+    setup: Setup
+    settings: Settings
+    sets: TrainingSets
+    split: Split
+    validation: ValidationPlan
+    runtime: Runtime
+    notes: list[str]
+    original: ModelMetadata | None = None
+
+    def create_method(self) -> Method[Settings]:
+        """Collective."""
+        return self.method_class(self.setup, self.settings).to(self.setup.embedder.device)

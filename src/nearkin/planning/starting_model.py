@@ -1,0 +1,113 @@
+"""The model that a run starts from."""
+
+import dataclasses
+import math
+from typing import Any
+
+from nearkin.data.images.resizing import Size
+from nearkin.data.transforms.augment import PRESETS
+from nearkin.errors import InputError, require
+from nearkin.inference.model import Model, load_embedder
+from nearkin.models.backbones import find_backbone
+from nearkin.models.backbones.base import Preprocessing
+from nearkin.models.embedder import Embedder, ModelSpec
+from nearkin.models.model_file import load_model
+from nearkin.planning.plan import Inputs
+from nearkin.progress import log
+from nearkin.settings.groups import Architecture
+from nearkin.settings.request import Request
+from nearkin.settings.train import DEFAULT_BACKBONE
+
+_DIM = 512
+_STAGES = 2
+
+
+def needs_typical_size(request: Request) -> bool:
+    return "size" not in request and request.resolve("weights") in ("pretrained", "none")
+
+
+def create_starting_model(
+    request: Request, inputs: Inputs, preset: str, typical_size: Size | None
+) -> Embedder:
+    """`typical_size` is that of the images, if `needs_typical_size`."""
+    weights = request.resolve("weights")
+    if weights in ("pretrained", "none"):
+        return _from_backbone(request, inputs, preset, typical_size)
+    return _from_earlier_model(request, inputs, inputs.value_of("weights", weights))
+
+
+def rebuild_model(request: Request, inputs: Inputs, spec: ModelSpec) -> Embedder:
+    """A resumed run's model. Its checkpoint brings the weights."""
+    request.resolve_group(Architecture)
+    module = inputs.objects.get("backbone")
+    if module is None and "weights" in inputs.objects:
+        return Embedder(spec, adapter=inputs.objects["weights"].module.adapter)
+    return Embedder(spec, adapter=find_backbone(spec.backbone, module))
+
+
+def _from_backbone(
+    request: Request, inputs: Inputs, preset: str, typical_size: Size | None
+) -> Embedder:
+    name = request.resolve("backbone", DEFAULT_BACKBONE)
+    adapter = find_backbone(name, inputs.objects.get("backbone"))
+    preprocessing = adapter.preprocessing
+    architecture = request.resolve_group(
+        Architecture,
+        size=typical_size and _default_size(preprocessing, typical_size, preset),
+        pooling="backbone",
+        stages=None if "stages" in request else min(_STAGES, adapter.count_stages()),
+        last_stride=2,
+        dim=_DIM if request.resolve("neck", "linear") == "linear" else None,
+    )
+    spec = ModelSpec(
+        resize=PRESETS[preset].resize_rule,
+        mean=preprocessing.mean,
+        std=preprocessing.std,
+        **vars(architecture),
+    )
+    return Embedder(spec, request.resolve("weights") == "pretrained", adapter)
+
+
+def _default_size(preprocessing: Preprocessing, typical_size: Size, preset: str) -> Size:
+    native = preprocessing.size[1]
+    if preprocessing.is_size_fixed:
+        return native, native
+    if preset == "people":
+        return 256, 128
+    side = min(native, 32 * math.ceil(max(typical_size) / 32))
+    return side, side
+
+
+def _from_earlier_model(request: Request, inputs: Inputs, weights: Any) -> Embedder:
+    try:
+        if isinstance(weights, Model):
+            earlier, _ = load_embedder(weights)
+        else:
+            earlier, _ = load_model(weights, inputs.objects.get("backbone"))
+    except InputError as error:
+        raise InputError(
+            f"--weights takes pretrained, none or an earlier model. {error}"
+        ) from error
+    old = earlier.spec
+    neck = "linear" if old.neck == "none" else old.neck  # a bare backbone has none
+    is_linear = request.resolve("neck", neck) == "linear"
+    defaults = dataclasses.asdict(old) | {"dim": earlier.dim if is_linear else None}
+    architecture = request.resolve_group(Architecture, **defaults)
+    require(
+        architecture.backbone.split(".")[0] == old.backbone.split(".")[0],
+        f"--weights is a {old.backbone}, not a {architecture.backbone}. Leave out --backbone.",
+    )
+    embedder = Embedder(dataclasses.replace(old, **vars(architecture)), adapter=earlier.adapter)
+    try:
+        embedder.backbone.load_state_dict(earlier.backbone.state_dict())
+    except RuntimeError as error:
+        raise InputError(
+            f"{old.backbone} has weights that are tied to its input size. Leave out --size."
+        ) from error
+    layers = ("pooling", "stages", "neck")
+    has_same_layers = all(getattr(architecture, name) == getattr(old, name) for name in layers)
+    if has_same_layers and embedder.dim == earlier.dim:
+        embedder.load_state_dict(earlier.state_dict())
+    else:
+        log.info("The neck differs from that of --weights, so it starts afresh.")
+    return embedder

@@ -1,0 +1,132 @@
+"""The plan of `nearkin train`."""
+
+import math
+from typing import Any
+
+import torch
+
+from nearkin.data.catalog import Catalog
+from nearkin.distributed.collectives import failing_together
+from nearkin.errors import InputError, require_choice
+from nearkin.methods import METHODS
+from nearkin.models.embedder import Embedder
+from nearkin.planning import shared
+from nearkin.planning.data import describe_split, read_data, split_data, usable_images
+from nearkin.planning.plan import EarlierStart, Inputs, Plan, ValidationPlan
+from nearkin.planning.sampling import resolve_sampler
+from nearkin.planning.starting_model import (
+    create_starting_model,
+    needs_typical_size,
+    rebuild_model,
+)
+from nearkin.progress import log
+from nearkin.seeds import derive_seed
+from nearkin.settings.groups import Batches, Optimization, Tuning
+from nearkin.settings.request import Options, Request
+from nearkin.settings.train import TRAIN_OPTIONS
+from nearkin.settings.values import AUTO
+from nearkin.training.optimizers import BASE_BATCH, default_sgd_rate
+from nearkin.training.setup import Setup, Situation
+
+_EPOCHS = 10.0
+_MOST_VALIDATIONS = 10
+_SHARED_DEFAULTS: dict[str, Any] = {"sampler": "shuffled", "freeze_norms": False}
+_WEIGHT_DECAYS = {"adamw": 0.05, "sgd": 5e-4, "lars": 1e-6, "larc": 1e-6}
+
+
+def training_options() -> Options:
+    """The flags, and the settings that registered methods add."""
+    options = dict(TRAIN_OPTIONS)
+    for method in METHODS.values():
+        options |= method.options
+    return options
+
+
+def plan_training(
+    request: Request, inputs: Inputs, device: torch.device, earlier: EarlierStart | None = None
+) -> Plan[Any]:
+    """Read the data, build the model, and choose what was left open. Collective."""
+    require_choice("--method", request.given.get("method", AUTO), (AUTO, *METHODS))
+    runtime = shared.resolve_runtime(request)
+    sets = read_data(request, inputs, earlier)
+    name = _resolve_method(request, sets.training)
+    method = METHODS[name]
+    labels = method.resolve_labels(request, is_automatic="method" not in request)
+    split = split_data(request, sets, usable_images(sets.training, labels, inputs))
+
+    statistics = shared.lazy_statistics(split.training)
+    preset = shared.resolve_preset(request, statistics)
+    embedder = _create_model(request, inputs, preset, statistics, earlier).to(device)
+    is_pretrained = request.resolve("weights") != "none"
+    situation = Situation(split.training, labels, embedder, is_pretrained, preset)
+
+    defaults = _SHARED_DEFAULTS | method.defaults(request, situation)
+    sampler = resolve_sampler(request, split.training, defaults["sampler"])
+    batches = request.resolve_group(Batches)
+    images_per_epoch = request.resolve("draws_per_epoch") or len(split.training)
+    training_bytes, validation_bytes = shared.divide_cache(runtime, split)
+    setup = Setup(
+        **vars(situation),
+        sampler=sampler,
+        augmentation=shared.resolve_augmentation(request, method.presets, preset),
+        batches=batches,
+        length=shared.resolve_length(request, batches, sampler, images_per_epoch, _EPOCHS),
+        optimization=_resolve_optimization(request, situation, batches, defaults.get("lr")),
+        updates=shared.resolve_updates(request, device),
+        tuning=request.resolve_group(Tuning, **defaults),
+        cache_bytes=training_bytes,
+    )
+    every = math.ceil(max(setup.length.steps_per_epoch, setup.length.steps / _MOST_VALIDATIONS))
+    validation = ValidationPlan(
+        request.resolve("validate_every") or every,
+        request.resolve("false_accept_rate"),
+        validation_bytes,
+    )
+    notes = describe_split(sets.training, split, labels)
+    settings = method.resolve(request, setup)
+    return Plan(name, method, setup, settings, sets, split, validation, runtime, notes)
+
+
+def _resolve_method(request: Request, catalog: Catalog) -> str:
+    if "method" in request:
+        return str(request.resolve("method"))
+    for name, method in METHODS.items():
+        if reason := method.reason_to_choose(catalog):
+            log.info(f"Chose --method {name}: {reason}.")
+            return str(request.resolve("method", name))
+    raise InputError("No method suits this data by itself. Name one with --method.")
+
+
+def _create_model(
+    request: Request,
+    inputs: Inputs,
+    preset: str,
+    statistics: shared.Statistics,
+    earlier: EarlierStart | None,
+) -> Embedder:
+    if earlier is not None:
+        return rebuild_model(request, inputs, earlier.spec)
+    typical_size = statistics().typical_size if needs_typical_size(request) else None
+    torch.default_generator.manual_seed(derive_seed(request.resolve("seed"), "model"))
+    with failing_together():
+        return create_starting_model(request, inputs, preset, typical_size)
+
+
+def _resolve_optimization(
+    request: Request, situation: Situation, batches: Batches, methods_rate: float | None
+) -> Optimization:
+    kind = request.resolve("optimizer")
+    if "base_lr" in request:
+        rate = request.resolve("base_lr") * batches.images_per_step / BASE_BATCH
+    else:
+        rate = request.resolve("lr", methods_rate or _default_rate(kind, situation, batches))
+    return Optimization(kind, rate, request.resolve("weight_decay", _WEIGHT_DECAYS[kind]))
+
+
+def _default_rate(optimizer: str, situation: Situation, batches: Batches) -> float:
+    if optimizer == "adamw":
+        # Without batch norm (ViT, ConvNeXt), a rate that suits a ResNet erases what was pretrained.
+        return 2e-3 if situation.embedder.has_batch_norm else 1e-4
+    if optimizer == "sgd":
+        return default_sgd_rate(situation.is_pretrained)
+    return 0.3 * batches.batch_size / BASE_BATCH

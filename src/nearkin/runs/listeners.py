@@ -1,0 +1,68 @@
+"""Which listeners a plan calls for."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, closing, contextmanager
+from typing import Any
+
+from nearkin.distributed.ranks import is_leader
+from nearkin.planning.plan import Plan
+from nearkin.runs.examples import Examples
+from nearkin.training.events import Listener
+from nearkin.training.listeners.callbacks import Callback, Callbacks
+from nearkin.training.listeners.metrics_file import MetricsFile
+from nearkin.training.listeners.reviews import HealthCheck, ReviewSchedule
+from nearkin.training.listeners.selection import KeepBest, KeepLast
+from nearkin.training.listeners.tensorboard import TensorBoard
+from nearkin.training.listeners.validation import Validation, ValidationProbe
+from nearkin.training.loop import Trainer
+from nearkin.training.method import Method
+from nearkin.training.run_folder import RunFolder
+from nearkin.training.setup import LabelUse
+
+
+@contextmanager
+def add_listeners(
+    trainer: Trainer,
+    run: RunFolder,
+    plan: Plan[Any],
+    method: Method[Any],
+    callbacks: Sequence[Callback],
+) -> Iterator[None]:
+    """Those that record come first, so that they hear of an event before its consequences."""
+    events = trainer.events
+    with ExitStack() as stack:
+        events.listeners.append(MetricsFile(run))
+        if is_leader() and plan.runtime.log_to == "tensorboard":
+            events.listeners.append(stack.enter_context(closing(TensorBoard(run.tensorboard))))
+        if is_leader() and callbacks:
+            events.listeners.append(Callbacks(events, callbacks, method.embedder, run.path))
+        events.listeners += _reviewers(trainer, run, plan, method)
+        yield
+
+
+def _reviewers(
+    trainer: Trainer, run: RunFolder, plan: Plan[Any], method: Method[Any]
+) -> list[Listener]:
+    events = trainer.events
+    held_out = plan.split.validation
+    total = plan.setup.length.steps
+    steps = {*range(0, total, plan.validation.every), total}
+    if method.stages:
+        steps = set(method.round_ends)
+    shows_clusters = plan.setup.labels is not LabelUse.REQUIRED and not method.stages
+    listeners: list[Listener] = [
+        ReviewSchedule(events, method, steps, held_out is None, trainer.clock),
+        HealthCheck(events, method),
+        Examples(run, plan.split.training, shows_clusters),
+    ]
+    space_id = plan.original.space_id if plan.original else None
+    if held_out is None:
+        return [*listeners, KeepLast(events, run, space_id)]
+    spec = method.embedder.spec
+    listeners.append(Validation(events, held_out, spec, plan.validation.cache_bytes))
+    if method.probes:
+        listeners.append(ValidationProbe(events))
+    # Classes that were trained on would flatter a threshold, and a staged run's may be.
+    calibrates = plan.split.kind != "images" and not method.stages
+    rate = plan.validation.false_accept_rate if calibrates else None
+    return [*listeners, KeepBest(events, run, space_id, bool(method.stages), rate)]

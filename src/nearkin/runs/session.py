@@ -1,0 +1,163 @@
+"""Starting or resuming a run: all that `train` and `compress` have in common."""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+
+from nearkin.data.skipped import agree_and_write, write_skipped
+from nearkin.data.training_sets import Snapshot
+from nearkin.distributed.collectives import on_leader
+from nearkin.distributed.group import join
+from nearkin.distributed.signals import STOP_SIGNALS, StopRequest, handling
+from nearkin.errors import require
+from nearkin.files import write_text
+from nearkin.kernels.hardware import if_out_of_memory
+from nearkin.models.model_file import spec_from_json
+from nearkin.planning.plan import EarlierStart, Inputs, Plan
+from nearkin.progress import log
+from nearkin.runs.listeners import add_listeners
+from nearkin.runs.record import announce_plan, new_record
+from nearkin.runs.report import write_report
+from nearkin.runs.summary import summarise_run
+from nearkin.settings.config import config_text, read_config, without_auto
+from nearkin.settings.request import Request, check_same_settings, resumed_request
+from nearkin.settings.values import flag
+from nearkin.training.checkpoints import list_checkpoints
+from nearkin.training.listeners.callbacks import Callback
+from nearkin.training.loop import Trainer
+from nearkin.training.resuming import Checkpointer
+from nearkin.training.run_folder import RunFolder
+from nearkin.training.stepping import Stepper
+
+Planner = Callable[[Request, Inputs, torch.device, EarlierStart | None], Plan[Any]]
+
+_MEMORY_ADVICE = (
+    "Lower --batch-size, and raise --accumulate to match. With very many classes, lower "
+    "--sample-rate or --dim, or use more --processes."
+)
+
+
+@dataclass(frozen=True)
+class Session:
+    """One launch of a command that trains. Every rank calls it, and gets the run's summary.
+
+    `finish` is called with the plan and the method after the run's last step.
+    """
+
+    command: str
+    run: RunFolder
+    request: Request
+    inputs: Inputs
+    planner: Planner
+    callbacks: Sequence[Callback] = ()
+    finish: Callable[[RunFolder, Plan[Any], Any], None] | None = None
+
+    def __call__(self) -> dict[str, Any]:
+        run = self.run
+        device = join(self.request.given.get("device", "auto"))
+        on_leader(run.check_usable)
+        with ExitStack() as stack:
+            stack.enter_context(torch.random.fork_rng([device] if device.type == "cuda" else []))
+            stack.enter_context(if_out_of_memory(_MEMORY_ADVICE))
+            record = self._open_existing(stack)
+            is_finished = record.get("finished", False)
+            resumes = is_finished or on_leader(lambda: bool(list_checkpoints(run.checkpoints)))
+            request, plan = self._plan(record if resumes else None, device)
+            if is_finished:
+                log.info(f"{run.path} is already finished.")
+                return on_leader(lambda: summarise_run(run))
+
+            stack.enter_context(_cudnn_benchmark(plan.runtime.cudnn_benchmark))
+            stepper = Stepper(plan.create_method())
+            if not record:  # a new folder is created only once all checks have passed
+                stack.enter_context(run.locked())
+                require(not on_leader(run.exists), f"Another trainer has just used {run.path}.")
+            stop = StopRequest()
+            stack.enter_context(handling(STOP_SIGNALS, stop))
+            if not resumes:
+                record = new_record(self.command, self.inputs, plan, stepper.method)
+                on_leader(lambda: self._start_folder(record, request, plan))
+            stack.enter_context(run.logging(device))
+            announce_plan(plan, request)
+            trainer = self._create_trainer(plan, stepper, record)
+            stack.enter_context(add_listeners(trainer, run, plan, stepper.method, self.callbacks))
+            trainer.start(resumes)
+            trainer.train(stop)
+            return self._close(plan, stepper, record)
+
+    def _open_existing(self, stack: ExitStack) -> dict[str, Any]:
+        """Lock a run that is there already, and return its record. A new run has none."""
+        if not on_leader(self.run.exists):
+            return {}
+        stack.enter_context(self.run.locked())
+        record = on_leader(self.run.read_record)
+        require(
+            record["command"] == self.command,
+            f"{self.run.path} holds a run of `nearkin {record['command']}`. Give a new --out.",
+        )
+        return record
+
+    def _plan(
+        self, record: dict[str, Any] | None, device: torch.device
+    ) -> tuple[Request, Plan[Any]]:
+        request = self.request
+        earlier = None
+        if record is not None:
+            saved = without_auto(read_config(self.run.config, request.options))
+            request = resumed_request(saved, request)
+            snapshot = Snapshot.load(self.run.path, record["fingerprint"])
+            earlier = EarlierStart(snapshot, spec_from_json(record["spec"]))
+        plan = self.planner(request, self.inputs, device, earlier)
+        if record is not None:
+            check_same_settings(request, self.request)
+            require(
+                plan.original is None or plan.original.space_id == record["space_id"],
+                f"{self.run.path} was started from another model. Give a new --out.",
+            )
+        if unused := [flag(name) for name in self.request.given if name not in request.resolved]:
+            log.warning(
+                f"This {plan.method_name} run does not use {', '.join(unused)}, so "
+                f"{'it is' if len(unused) == 1 else 'they are'} ignored."
+            )
+        return request, plan
+
+    def _start_folder(self, record: dict[str, Any], request: Request, plan: Plan[Any]) -> None:
+        run = self.run
+        run.write_record(record)  # first, as it marks the folder as a run
+        for left_by_a_killed_run in (run.model, run.metrics, run.examples, run.report):
+            left_by_a_killed_run.unlink(missing_ok=True)
+        plan.sets.snapshot.save(run.path)
+        write_skipped(run.path, plan.sets.skipped)
+        write_text(run.config, config_text(request.resolved, request.options))
+
+    def _create_trainer(self, plan: Plan[Any], stepper: Stepper, record: dict[str, Any]) -> Trainer:
+        keep = plan.runtime.keep_checkpoints
+        checkpointer = Checkpointer(stepper, self.run.checkpoints, record["fingerprint"], keep)
+        return Trainer(stepper, checkpointer, self.run, plan.runtime, plan.sets.skipped)
+
+    def _close(self, plan: Plan[Any], stepper: Stepper, record: dict[str, Any]) -> dict[str, Any]:
+        run = self.run
+        is_finished = stepper.step == stepper.total_steps
+        if is_finished and self.finish is not None:
+            self.finish(run, plan, stepper.method)
+        agree_and_write(run.path, plan.sets.skipped)
+
+        def write() -> dict[str, Any]:
+            write_report(run)
+            run.write_record({**record, "finished": is_finished})
+            return summarise_run(run)
+
+        return on_leader(write)
+
+
+@contextmanager
+def _cudnn_benchmark(is_on: bool) -> Iterator[None]:
+    before = torch.backends.cudnn.benchmark
+    torch.backends.cudnn.benchmark = is_on
+    try:
+        yield
+    finally:
+        torch.backends.cudnn.benchmark = before

@@ -1,0 +1,106 @@
+"""What happens in a run. The loop and the listeners announce it, on every rank alike."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from torch import Tensor
+
+from nearkin.data.catalog import Catalog
+from nearkin.models.embedder import Embedder
+
+
+@dataclass(frozen=True)
+class RunEvent:
+    """`step` is the number of steps that have been taken."""
+
+    step: int
+
+
+@dataclass(frozen=True)
+class Started(RunEvent):
+    is_resumed: bool
+
+
+@dataclass(frozen=True)
+class RoundBegun(RunEvent):
+    metrics: dict[str, float]
+
+
+@dataclass(frozen=True)
+class StepTaken(RunEvent):
+    """`is_logged` if `--log-every` asks for this step."""
+
+    metrics: dict[str, float]
+    is_logged: bool
+
+
+@dataclass(frozen=True)
+class StoppingEarly(RunEvent):
+    """A listener asked for this step to be the last for now."""
+
+
+@dataclass(frozen=True)
+class ModelReady(RunEvent):
+    """`model` is what would be saved if training ended here."""
+
+    model: Embedder
+
+
+@dataclass(frozen=True)
+class Measured(RunEvent):
+    """`kind` is "health", "validation", "probe" or "seconds"."""
+
+    kind: str
+    metrics: dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Validated(RunEvent):
+    model: Embedder
+    catalog: Catalog
+    vectors: Tensor
+    metrics: dict[str, Any]
+
+
+@dataclass(frozen=True)
+class ModelKept(RunEvent):
+    """The run's model file now holds `model`. `validation` is None if nothing is held out."""
+
+    model: Embedder
+    validation: Validated | None
+
+
+@dataclass(frozen=True)
+class SavingCheckpoint(RunEvent):
+    pass
+
+
+@dataclass(frozen=True)
+class CheckpointSaved(RunEvent):
+    folder: Path
+
+
+@dataclass(frozen=True)
+class Ended(RunEvent):
+    """Training has reached its last step, `--stop-after`, or an early stop."""
+
+
+Listener = Callable[[RunEvent], None]
+
+
+class Events:
+    """Passes each event to the listeners, in order. A listener may announce events of its own."""
+
+    def __init__(self) -> None:
+        self.listeners: list[Listener] = []
+        self.wants_stop = False
+
+    def announce(self, event: RunEvent) -> None:
+        for listener in self.listeners:
+            listener(event)
+
+    def request_stop(self) -> None:
+        """On any rank: save and end when this step is over."""
+        self.wants_stop = True

@@ -1,0 +1,86 @@
+"""When a run looks at its model, and the checks that need no labels."""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from nearkin.errors import Diverged
+from nearkin.training.events import (
+    CheckpointSaved,
+    Events,
+    Measured,
+    ModelReady,
+    RunEvent,
+    SavingCheckpoint,
+    Started,
+    StepTaken,
+    StoppingEarly,
+)
+from nearkin.training.method import Method
+from nearkin.training.stopwatch import Stopwatch
+
+
+class ReviewSchedule:
+    """Announces the model before step 1, after each of `steps`, and at an early stop.
+
+    A run that does not validate keeps its last model, so `at_checkpoints` keeps that one fresh.
+    """
+
+    def __init__(
+        self,
+        events: Events,
+        method: Method[Any],
+        steps: set[int],
+        at_checkpoints: bool,
+        clock: Stopwatch,
+    ) -> None:
+        self._events = events
+        self._method = method
+        self._steps = steps
+        self._at_checkpoints = at_checkpoints
+        self._clock = clock
+        self._last_step: int | None = None
+
+    def __call__(self, event: RunEvent) -> None:
+        if isinstance(event, SavingCheckpoint):
+            self._check_finite(event.step)
+        if self._is_due(event) and event.step != self._last_step:
+            self._last_step = event.step
+            with self._clock("validating"):
+                self._check_finite(event.step)
+                self._events.announce(ModelReady(event.step, self._method.finished_model()))
+
+    def _is_due(self, event: RunEvent) -> bool:
+        match event:
+            case Started():
+                return not event.is_resumed
+            case StepTaken():
+                return event.step in self._steps
+            case CheckpointSaved():  # after the checkpoint, as a signal leaves little time
+                return self._at_checkpoints
+        return isinstance(event, StoppingEarly)
+
+    @torch.no_grad()
+    def _check_finite(self, step: int) -> None:
+        """Raise if the weights are past saving, which the step's own loss cannot show."""
+        embedder = self._method.embedder.eval()
+        grey = torch.full((1, 3, *embedder.spec.size), 0.5, device=embedder.device)
+        require_finite(embedder.project(embedder.features(grey)).norm(), step)
+
+
+class HealthCheck:
+    """Announces the method's own signs of a collapse, or of drifting from its start."""
+
+    def __init__(self, events: Events, method: Method[Any]) -> None:
+        self._events = events
+        self._method = method
+
+    def __call__(self, event: RunEvent) -> None:
+        if isinstance(event, ModelReady) and (health := self._method.health()):
+            self._events.announce(Measured(event.step, "health", health))
+
+
+def require_finite(embeddings: Tensor, step: int) -> None:
+    if not embeddings.isfinite().all():
+        raise Diverged(f"After step {step} the model's embeddings are not finite.")

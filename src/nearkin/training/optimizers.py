@@ -1,0 +1,46 @@
+"""A run's optimisers, and the rates that suit them."""
+
+from collections.abc import Iterable
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.optim import Optimizer
+
+from nearkin.optim.lars import LARC, LARS
+from nearkin.optim.rows import RowAdamW, RowOptimizer, RowSGD
+from nearkin.settings.groups import Optimization
+
+BASE_BATCH = 256  # the batch size that published rates are given for
+
+_MOMENTUM = 0.9
+_BETAS = (0.9, 0.99)
+
+
+def default_sgd_rate(is_pretrained: bool) -> float:
+    return 0.01 if is_pretrained else 0.1
+
+
+def create_optimizer(settings: Optimization, parameters: Iterable[Tensor]) -> Optimizer:
+    """The optimiser of what all ranks replicate."""
+    trained = [parameter for parameter in parameters if parameter.requires_grad]
+    groups: list[dict[str, Any]] = [
+        {"params": [p for p in trained if p.ndim > 1]},
+        {"params": [p for p in trained if p.ndim <= 1], "weight_decay": 0.0},  # norms and biases
+    ]
+    options: dict[str, Any] = {"lr": settings.lr, "weight_decay": settings.weight_decay}
+    if settings.optimizer == "adamw":
+        return torch.optim.AdamW(groups, betas=_BETAS, fused=True, **options)
+    if settings.optimizer == "sgd":
+        return torch.optim.SGD(groups, momentum=_MOMENTUM, **options)
+    layerwise = LARS if settings.optimizer == "lars" else LARC
+    return layerwise(trained, momentum=_MOMENTUM, **options)
+
+
+def create_row_optimizer(
+    settings: Optimization, lr: float, tables: Iterable[Tensor]
+) -> RowOptimizer:
+    """The optimiser of the class centres."""
+    if settings.optimizer == "adamw":
+        return RowAdamW(tables, lr=lr, betas=_BETAS, weight_decay=settings.weight_decay)
+    return RowSGD(tables, lr=lr, momentum=_MOMENTUM, weight_decay=settings.weight_decay)
