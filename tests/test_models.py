@@ -104,7 +104,7 @@ def test_a_pretrained_backbone_as_it_is(beetles):
     ("change", "message"),
     [
         ({"format": "pt"}, "not written by nearkin"),
-        ({"format_version": "2"}, "Upgrade"),
+        ({"format_version": "99"}, "Upgrade"),
         ({"spec": "{"}, "damaged"),
         (None, "damaged"),
     ],

@@ -166,7 +166,7 @@ def test_impossible_settings(extra, message, trained, beetles, tmp_path, capsys)
 
 def test_foreign_damaged_and_newer_files(exported, beetles, tmp_path, capsys):
     model = onnx.load(exported)
-    newer = {entry.key: entry.value for entry in model.metadata_props} | {"format_version": "2"}
+    newer = {entry.key: entry.value for entry in model.metadata_props} | {"format_version": "99"}
     contents = {"is damaged": exported.read_bytes()[:5000]}
     for message, metadata in (("not written by nearkin", {}), ("Upgrade nearkin", newer)):
         onnx.helper.set_model_props(model, metadata)

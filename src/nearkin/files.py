@@ -4,7 +4,7 @@ import json
 import os
 import shutil
 import tempfile
-from collections.abc import Collection, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -13,7 +13,7 @@ from nearkin.errors import InputError, require
 
 PathLike = str | os.PathLike[str]
 
-_PARTIAL = ".partial"
+PARTIAL = ".partial"
 
 
 def as_path(argument: str, value: object) -> Path:
@@ -25,7 +25,7 @@ def as_path(argument: str, value: object) -> Path:
 
 def partial_path(path: Path) -> Path:
     """Where `path` is built before it is renamed into place."""
-    return path.with_name(f".{path.name}{_PARTIAL}")
+    return path.with_name(f".{path.name}{PARTIAL}")
 
 
 def sync(path: Path) -> None:
@@ -50,7 +50,7 @@ def publish(path: Path) -> None:
 def replacing(path: Path) -> Iterator[Path]:
     """Yield a path to write; it replaces `path` only if the block succeeds."""
     # A temporary folder, as a temporary file could be read by its owner alone.
-    with tempfile.TemporaryDirectory(_PARTIAL, ".", path.parent) as folder:
+    with tempfile.TemporaryDirectory(PARTIAL, ".", path.parent) as folder:
         written = Path(folder) / path.name
         yield written
         sync(written)
@@ -60,7 +60,7 @@ def replacing(path: Path) -> Iterator[Path]:
 
 def remove_partial_files(folder: Path) -> None:
     """Delete what killed writers left in a folder. Only the holder of its lock may do so."""
-    for path in folder.glob(f".*{_PARTIAL}"):
+    for path in folder.glob(f".*{PARTIAL}"):
         if path.is_dir():
             shutil.rmtree(path)
         else:
@@ -78,18 +78,12 @@ def write_json(path: Path, value: Any) -> None:
     write_text(path, json.dumps(value, indent=2) + "\n")
 
 
-def check_output_folder(
-    folder: Path, kind: str, is_ours: bool, ignore: Collection[str] = ()
-) -> None:
-    """Refuse a folder whose contents someone else wrote."""
-    require(not folder.is_file(), f"{folder} is a file. Give --out a new or empty folder.")
-    if is_ours or not folder.exists():
-        return
-    names = (entry.name for entry in folder.iterdir())
-    require(
-        all(name in ignore or name.endswith(_PARTIAL) for name in names),
-        f"{folder} is not empty and is not {kind}. Give --out a new or empty folder.",
-    )
+def read_json(path: Path) -> dict[str, Any]:
+    """An object that nearkin stored."""
+    try:
+        return dict(json.loads(path.read_text(encoding="utf-8")))
+    except (ValueError, TypeError) as error:
+        raise InputError(f"{path} is damaged ({error}). Restore it from a backup.") from error
 
 
 def make_folder(folder: Path) -> None:

@@ -71,6 +71,8 @@ def main(argv: Sequence[str] | None = None) -> int:
         return _fail(str(stop), 128 + stop.signal_number)
     except InputError as error:
         return _fail(f"Error: {error}", 2)
+    except MemoryError:
+        return _fail("Error: This machine ran out of memory. Use less data at a time.", 1)
     except (NearkinError, OSError) as error:
         return _fail(f"Error: {error}", 1)
     if speaks():

@@ -1,5 +1,6 @@
 """An ONNX file that describes itself, and running one."""
 
+import dataclasses
 from pathlib import Path
 from typing import Any
 
@@ -12,12 +13,20 @@ from torch import Tensor
 from nearkin.errors import InputError, require
 from nearkin.files import make_folder, replacing
 from nearkin.models.embedder import ImageModel, ModelSpec
-from nearkin.models.model_file import ModelMetadata, describe, parse_description
+from nearkin.models.metadata import (
+    ModelMetadata,
+    Weights,
+    describe,
+    parse_description,
+    verify_checksum,
+)
+from nearkin.models.trained_classes import UNKNOWN
 
-FORMAT, FORMAT_VERSION = "nearkin-onnx", 1
+FORMAT, FORMAT_VERSION = "nearkin-onnx", 2
 INPUT, OUTPUT = "images", "embeddings"
 
 _MOST_BYTES = 2**31 - 1  # protobuf's limit
+_MOST_CLASS_BYTES = 100_000  # the file is for shipping, and a list of classes must not outweigh it
 
 
 def as_bytes(model: onnx.ModelProto, spec: ModelSpec, metadata: ModelMetadata) -> bytes:
@@ -25,9 +34,10 @@ def as_bytes(model: onnx.ModelProto, spec: ModelSpec, metadata: ModelMetadata) -
     plain = {"height": spec.size[0], "width": spec.size[1], "resize": spec.resize}
     if metadata.calibration:
         plain["threshold"] = metadata.calibration["threshold"]
-    entries = describe(spec, metadata, FORMAT, FORMAT_VERSION) | {
-        k: str(v) for k, v in plain.items()
-    }
+    if sum(map(len, metadata.trained_classes.filters)) > _MOST_CLASS_BYTES:
+        metadata = dataclasses.replace(metadata, trained_classes=UNKNOWN)
+    entries = describe(spec, metadata, _weights(model), FORMAT, FORMAT_VERSION)
+    entries |= {key: str(value) for key, value in plain.items()}
     onnx.helper.set_model_props(model, entries)
     content: bytes = model.SerializeToString()
     return content
@@ -56,10 +66,17 @@ def load_onnx(path: Path) -> tuple["OnnxModel", ModelMetadata]:
     spec, metadata = parse_description(path, entries, FORMAT, FORMAT_VERSION)
     is_whole = not any(tensor.external_data for tensor in model.graph.initializer)
     require(is_whole, f"{path} keeps weights in other files, which nearkin's never do.")
+    verify_checksum(path, entries, _weights(model))
     try:
-        return OnnxModel(content, spec), metadata
+        module = OnnxModel(content, spec)
     except Exception as error:  # onnxruntime's errors share no narrower base
         raise InputError(f"{path} is damaged: onnxruntime cannot run it ({error}).") from error
+    require(module.gives_numbers, f"{path} is damaged: its embeddings are not finite.")
+    return module, metadata
+
+
+def _weights(model: onnx.ModelProto) -> Weights:
+    return (tensor.raw_data for tensor in model.graph.initializer)
 
 
 def open_session(content: bytes, *, optimise: bool = True, save_to: Path | None = None) -> Any:
@@ -81,7 +98,9 @@ class OnnxModel(ImageModel):
         self.spec = spec
         self.content = content
         self.session = open_session(content)
-        self.dim = self(torch.zeros(1, 3, *spec.size)).shape[1]
+        blank = self(torch.zeros(1, 3, *spec.size))
+        self.dim = blank.shape[1]
+        self.gives_numbers = bool(blank.isfinite().all())
 
     def __reduce__(self) -> tuple[Any, ...]:
         return OnnxModel, (self.content, self.spec)  # a session cannot go to another process

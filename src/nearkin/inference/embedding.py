@@ -58,7 +58,7 @@ def embed_batches(
     with (
         closing(prefetched(load, indices, default_workers())) as batches,
         progress("Embedding", len(rows)) as advance,
-        if_out_of_memory("Lower --size, use a smaller model, or use --device cpu."),
+        if_out_of_memory("Lower --size, or use a smaller model or another --device."),
     ):
         for pixels, unreadable in batches:
             with torch.no_grad():

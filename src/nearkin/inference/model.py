@@ -22,13 +22,8 @@ from nearkin.inference.embedding import embed_batches
 from nearkin.kernels.tiles import unit_rows
 from nearkin.models.backbones import find_backbone
 from nearkin.models.embedder import Embedder, ImageModel, ModelSpec
-from nearkin.models.model_file import (
-    COMPRESSION_FILE,
-    ONNX_FILE,
-    ModelMetadata,
-    load_model,
-    space_id_of,
-)
+from nearkin.models.metadata import ModelMetadata
+from nearkin.models.model_file import COMPRESSION_FILE, ONNX_FILE, load_model, space_id_of
 from nearkin.settings.values import parse_size
 
 _TIMM = "timm:"
@@ -124,6 +119,7 @@ def load(
     path = Path(model)
     if (path / COMPRESSION_FILE).is_file():
         path = path / ONNX_FILE
+        require(path.is_file(), f"{path} is missing. Run `nearkin compress` again to rebuild it.")
     if path.suffix.lower() != ".onnx" or not path.is_file():
         embedder, metadata = load_embedder(model, size, backbone)
         return Model(embedder.to(chosen), metadata)

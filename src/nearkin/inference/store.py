@@ -1,10 +1,10 @@
 """The folder that `embed` writes: vectors, their records, and a manifest."""
 
-import json
 from collections.abc import Iterable
+from contextlib import ExitStack
 from functools import partial
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import IO, Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -12,24 +12,25 @@ from numpy.typing import NDArray
 from nearkin.data.catalog import Catalog
 from nearkin.data.readers.stored import ListedSource
 from nearkin.data.readers.tables import write_table, written_records
-from nearkin.data.skipped import write_skipped
+from nearkin.data.skipped import SKIPPED_FILE, write_skipped
 from nearkin.distributed.collectives import failing_together, on_leader
 from nearkin.distributed.ranks import own_rows
 from nearkin.errors import InputError, require
-from nearkin.files import (
-    check_format_version,
-    check_output_folder,
-    has_format,
-    make_folder,
-    partial_path,
-    publish,
-    replacing,
-    write_json,
-)
+from nearkin.files import check_format_version, read_json, replacing, write_json
 from nearkin.kernels.tiles import spans
+from nearkin.outputs import FolderKind, building
+from nearkin.progress import log
 
 FORMAT, FORMAT_VERSION = "nearkin-embeddings", 1
-VECTORS_FILE, _ITEMS_FILE, _MANIFEST_FILE = "embeddings.npy", "items.csv", "manifest.json"
+
+_VECTORS_FILE = "embeddings.npy"
+_ITEMS_FILE = "items.csv"
+_FOLDER = FolderKind(
+    "an embed folder", FORMAT, "manifest.json", (_VECTORS_FILE, _ITEMS_FILE, SKIPPED_FILE)
+)
+_ROWS_AT_A_TIME = 1 << 14
+_UNIT_TOLERANCE = 0.02  # of the squared length; enough for rows that were saved in half precision
+_AGAIN = "Run `nearkin embed` again."
 
 
 class Store(NamedTuple):
@@ -40,85 +41,111 @@ class Store(NamedTuple):
 
 def is_store(folder: Path) -> bool:
     """Whether `embed` wrote this folder."""
-    return has_format(folder / _MANIFEST_FILE, FORMAT)
+    return _FOLDER.is_at(folder)
 
 
 def write_store(
     folder: Path, catalog: Catalog, batches: Iterable[NDArray[np.float32]], dim: int, space_id: str
 ) -> dict[str, Any]:
     """Write on all ranks together, each giving its own rows' vectors. Returns the manifest."""
-    building = partial_path(folder / VECTORS_FILE)
-    manifest = {
-        "format": FORMAT,
-        "format_version": FORMAT_VERSION,
-        "space_id": space_id,
-        "dim": dim,
-        "root": catalog.root and str(catalog.root.resolve()),
-    }
 
-    def begin() -> int:
-        check_output_folder(folder, "an embed folder", is_store(folder))
-        make_folder(folder)
-        return np.lib.format.open_memmap(building, "w+", np.float32, (len(catalog), dim)).offset
+    def begin() -> tuple[Path, int]:
+        new = held.enter_context(building(folder, _FOLDER))
+        with (new / _VECTORS_FILE).open("wb") as file:
+            _write_header(file, len(catalog), dim)
+            return new, file.tell()
 
-    def finish(rows: NDArray[np.int64]) -> None:
-        # Until both files are in place, the manifest must not vouch for an older pair.
-        write_json(folder / _MANIFEST_FILE, {**manifest, "incomplete": True})
-        if len(rows) < len(catalog):
-            _keep_rows(building, rows)
-        write_skipped(folder, [catalog.skipped])
-        write_table(folder / _ITEMS_FILE, (catalog[row] for row in rows))
-        publish(folder / VECTORS_FILE)
-        write_json(folder / _MANIFEST_FILE, manifest)
+    def finish() -> None:
+        if len(readable) < len(catalog):
+            _keep_rows(new / _VECTORS_FILE, readable)
+        write_skipped(new, [catalog.skipped])
+        write_table(new / _ITEMS_FILE, (catalog[row] for row in readable))
+        write_json(new / _FOLDER.marker, manifest)
+        earlier = read_json(folder / _FOLDER.marker) if is_store(folder) else {}
+        held.close()
+        if "count" in earlier:
+            source = earlier.get("root") or "a data set"
+            log.warning(f"Replaced the {earlier['count']:,} vectors of {source} in {folder}.")
 
-    header_bytes = on_leader(begin)
-    try:
-        # Plain writes, because mapped pages that two machines share would overwrite each other.
-        with failing_together(), building.open("r+b") as file:
+    with ExitStack() as held:
+        new, header_bytes = on_leader(begin)
+        # Plain writes: mapped pages that machines share would overwrite each other, and on a full
+        # disk a mapped write kills the process.
+        with failing_together(), (new / _VECTORS_FILE).open("r+b") as file:
             file.seek(header_bytes + own_rows(len(catalog)).start * dim * 4)
             file.writelines(batch.tobytes() for batch in batches)
         readable = catalog.readable_rows()
-        manifest |= {"count": len(readable), "skipped": len(catalog) - len(readable)}
-        on_leader(lambda: finish(readable))
-    finally:
-        building.unlink(missing_ok=True)
+        manifest = {
+            "format": FORMAT,
+            "format_version": FORMAT_VERSION,
+            "space_id": space_id,
+            "dim": dim,
+            "root": catalog.root and str(catalog.root.resolve()),
+            "count": len(readable),
+            "skipped": len(catalog) - len(readable),
+        }
+        on_leader(finish)
     return manifest
+
+
+def _write_header(file: IO[bytes], rows: int, dim: int) -> None:
+    header = {"descr": "<f4", "fortran_order": False, "shape": (rows, dim)}
+    np.lib.format.write_array_header_1_0(file, header)
 
 
 def _keep_rows(path: Path, rows: NDArray[np.int64]) -> None:
     every = np.load(path, mmap_mode="r")
-    with replacing(path) as trimmed:
-        kept = np.lib.format.open_memmap(trimmed, "w+", every.dtype, (len(rows), every.shape[1]))
-        for span in spans(len(rows), 1 << 16):
-            kept[span] = every[rows[span]]
-        kept.flush()
+    with replacing(path) as trimmed, trimmed.open("wb") as file:
+        _write_header(file, len(rows), every.shape[1])
+        file.writelines(every[rows[span]].tobytes() for span in spans(len(rows), _ROWS_AT_A_TIME))
 
 
 def read_vectors(folder: Path) -> tuple[NDArray[np.float32], dict[str, Any]]:
-    """The vectors as a memory map, and the manifest."""
-    again = "Run `nearkin embed` again."
+    """The vectors, checked, as a memory map; and the manifest."""
     require(is_store(folder), f"{folder} is not a folder that `nearkin embed` wrote.")
-    manifest = json.loads((folder / _MANIFEST_FILE).read_text(encoding="utf-8"))
+    manifest = read_json(folder / _FOLDER.marker)
+    require(not manifest.get("incomplete"), f"{folder} was not finished. {_AGAIN}")
     check_format_version(folder, manifest.get("format_version"), FORMAT_VERSION)
-    require(not manifest.get("incomplete"), f"{folder} was not finished. {again}")
+    path = folder / _VECTORS_FILE
     try:
-        vectors = np.load(folder / VECTORS_FILE, mmap_mode="r")
+        vectors = np.load(path, mmap_mode="r")
     except (OSError, ValueError, EOFError) as error:
-        raise InputError(f"Cannot read {folder / VECTORS_FILE}: {error}. {again}") from error
+        raise InputError(f"Cannot read {path}: {error}. {_AGAIN}") from error
+    require(
+        vectors.ndim == 2 and vectors.size and vectors.dtype.kind == "f",
+        f"{path} holds {vectors.dtype} of shape {vectors.shape}, not vectors. {_AGAIN}",
+    )
+    vectors = vectors.astype(np.float32, copy=False)
+    _check_unit_rows(path, vectors)
     return vectors, manifest
+
+
+def _check_unit_rows(path: Path, vectors: NDArray[np.float32]) -> None:
+    for span in spans(len(vectors), _ROWS_AT_A_TIME):
+        with np.errstate(all="ignore"):
+            squares = np.vecdot(vectors[span], vectors[span])
+        wrong = np.flatnonzero(~(np.abs(squares - 1) < _UNIT_TOLERANCE))
+        if len(wrong):
+            raise InputError(
+                f"{path} is damaged: row {span.start + wrong[0]:,} is not a unit vector. {_AGAIN}"
+            )
 
 
 def read_store(folder: Path) -> Store:
     """The vectors with their records."""
     vectors, manifest = read_vectors(folder)
+    require(
+        isinstance(manifest.get("space_id"), str),
+        f"{folder / _FOLDER.marker} has no space_id, so its model is unknown. {_AGAIN}",
+    )
+    root = Path(manifest["root"]) if manifest.get("root") else None
     try:
-        root = manifest["root"] and Path(manifest["root"])
         records = written_records(folder / _ITEMS_FILE)
         catalog = Catalog.of_records(records, partial(ListedSource, root), root)
     except (OSError, UnicodeError) as error:
         raise InputError(f"Cannot read {folder / _ITEMS_FILE}: {error}.") from error
     require(
         len(catalog) == len(vectors),
-        f"{folder} has {len(vectors)} vectors but {len(catalog)} items. Run `nearkin embed` again.",
+        f"{folder} has {len(vectors)} vectors but {len(catalog)} items. {_AGAIN}",
     )
     return Store(vectors, catalog, manifest["space_id"])

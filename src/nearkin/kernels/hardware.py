@@ -1,5 +1,6 @@
 """Which arithmetic is fast here. Capabilities decide, never timings, so that reruns agree."""
 
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cache
@@ -7,6 +8,8 @@ from functools import cache
 import torch
 
 from nearkin.errors import NearkinError, require_choice
+
+_NO_MEMORY = re.compile("allocate memory|not enough memory|bad_alloc")
 
 CPU = torch.device("cpu")
 FLOAT_TYPES = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
@@ -38,8 +41,13 @@ def choose_precision(precision: str, device: torch.device) -> str:
 
 @contextmanager
 def if_out_of_memory(advice: str) -> Iterator[None]:
-    """Turn a GPU's running out of memory into an error that says what to lower."""
+    """Turn running out of memory into an error that says what to lower."""
     try:
         yield
     except torch.OutOfMemoryError as error:
         raise NearkinError(f"The GPU ran out of memory. {advice}") from error
+    except (MemoryError, RuntimeError) as error:
+        # PyTorch has no class for this error on a CPU.
+        if isinstance(error, RuntimeError) and not _NO_MEMORY.search(str(error)):
+            raise
+        raise NearkinError(f"This machine ran out of memory. {advice}") from error

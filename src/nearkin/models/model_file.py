@@ -1,43 +1,35 @@
 """A model as one safetensors file that describes itself."""
 
-import dataclasses
 import hashlib
 import json
 from collections.abc import Mapping
-from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 import safetensors.torch
+import torch
 from safetensors import SafetensorError, safe_open
 from torch import Tensor, nn
 
-from nearkin.data.images.resizing import RESIZE_RULES
-from nearkin.errors import InputError, require, require_choice
-from nearkin.files import PathLike, as_path, check_format_version, replacing
+from nearkin.errors import InputError, require
+from nearkin.files import PathLike, as_path, replacing
 from nearkin.models.backbones import find_backbone
 from nearkin.models.embedder import Embedder, ModelSpec
+from nearkin.models.metadata import (
+    ModelMetadata,
+    Weights,
+    describe,
+    parse_description,
+    spec_as_json,
+    verify_checksum,
+)
 
-FORMAT, FORMAT_VERSION = "nearkin-model", 1
-MODEL_FILE, ONNX_FILE = "model.safetensors", "model.onnx"
+FORMAT, FORMAT_VERSION = "nearkin-model", 2
+MODEL_FILE = "model.safetensors"
+ONNX_FILE = "model.onnx"
 COMPRESSION_FILE = "compression.json"  # in a run, it says that the ONNX file is the run's model
 
-
-@dataclass(frozen=True)
-class ModelMetadata:
-    """What a model file says beside its architecture and weights.
-
-    Attributes:
-        space_id: equal for models whose embeddings can be compared.
-        step: the training step that it was saved at.
-        validation: its metrics on held-out data, if that was measured.
-        calibration: the match `threshold`, with its error rates on held-out classes.
-    """
-
-    space_id: str
-    step: int = 0
-    validation: dict[str, float] | None = None
-    calibration: dict[str, float] | None = None
+_LOST_BLOCK = bytes(60_000)
+_PRUNED_SHARE = 0.2
 
 
 def packed(tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:
@@ -54,26 +46,18 @@ def packed(tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:
 
 def space_id_of(embedder: Embedder) -> str:
     """A digest of the model, so that any training step gives a new embedding space."""
-    digest = hashlib.sha256(_as_json(embedder.spec).encode())
+    digest = hashlib.sha256(spec_as_json(embedder.spec).encode())
     digest.update(safetensors.torch.save(packed(embedder.state_dict())))
     return digest.hexdigest()[:32]
 
 
-def describe(spec: ModelSpec, metadata: ModelMetadata, name: str, version: int) -> dict[str, str]:
-    """The metadata of a model file in the format `name`."""
-    return {
-        "format": name,
-        "format_version": str(version),
-        "space_id": metadata.space_id,
-        "spec": _as_json(spec),
-        "facts": _as_json(metadata),
-    }
-
-
-def save_model(path: Path, embedder: Embedder, metadata: ModelMetadata) -> None:
-    """Write the file atomically. Equal models give equal bytes."""
-    entries = describe(embedder.spec, metadata, FORMAT, FORMAT_VERSION)
-    content = memoryview(safetensors.torch.save(packed(embedder.state_dict()), entries))
+def save_model(
+    path: Path, embedder: Embedder, metadata: ModelMetadata, notes: Mapping[str, str] = {}
+) -> None:
+    """Write the file atomically. Equal models give equal bytes. `read_entries` returns `notes`."""
+    tensors = packed(embedder.state_dict())
+    entries = describe(embedder.spec, metadata, _as_bytes(tensors), FORMAT, FORMAT_VERSION)
+    content = memoryview(safetensors.torch.save(tensors, {**notes, **entries}))
     length = int.from_bytes(content[:8], "little")
     # safetensors writes the metadata in a different order every time.
     header = json.loads(bytes(content[8 : 8 + length]))
@@ -89,64 +73,66 @@ def find_model_file(model: PathLike) -> Path:
     require(path.exists(), f"{path} does not exist. {fix}")
     path = path / MODEL_FILE if path.is_dir() else path
     require(path.is_file(), f"{path.parent} holds no {MODEL_FILE}. {fix}")
-    return path
-
-
-def read_description(path: Path) -> tuple[ModelSpec, ModelMetadata]:
-    """The file's metadata, without its weights."""
-    try:
-        with safe_open(path, "pt") as file:
-            entries = file.metadata() or {}
-    except (OSError, SafetensorError) as error:
-        raise InputError(f"{path} is damaged, or is not a safetensors file ({error}).") from error
-    return parse_description(path, entries, FORMAT, FORMAT_VERSION)
-
-
-def parse_description(
-    path: Path, entries: Mapping[str, str], name: str, version: int
-) -> tuple[ModelSpec, ModelMetadata]:
-    """The inverse of `describe`."""
-    require(
-        entries.get("format") == name,
-        f"{path} was not written by nearkin, so how to prepare images for it is unknown.",
-    )
-    try:
-        check_format_version(path, int(entries["format_version"]), version)
-        spec = spec_from_json(json.loads(entries["spec"]))
-        return spec, ModelMetadata(**json.loads(entries["facts"]))
-    except InputError:
-        raise
-    except (KeyError, TypeError, ValueError) as error:
-        raise InputError(f"{path} is damaged: its description is unreadable ({error}).") from error
-
-
-def load_model(model: PathLike, module: nn.Module | None = None) -> tuple[Embedder, ModelMetadata]:
-    """The saved embedder, in evaluation mode on the CPU. `module` is a user's own backbone."""
-    path = find_model_file(model)
     require(
         path.suffix.lower() != ".onnx",
         f"{path} is an ONNX file, which can only embed. Give the run or the .safetensors file that "
         "it was made from.",
     )
+    return path
+
+
+def read_entries(path: Path) -> dict[str, str]:
+    try:
+        with safe_open(path, "pt") as file:
+            return file.metadata() or {}
+    except (OSError, SafetensorError) as error:
+        raise InputError(f"{path} is damaged, or is not a safetensors file ({error}).") from error
+
+
+def read_description(path: Path) -> tuple[ModelSpec, ModelMetadata]:
+    """The file's metadata, without its weights."""
+    return parse_description(path, read_entries(path), FORMAT, FORMAT_VERSION)
+
+
+def load_model(model: PathLike, module: nn.Module | None = None) -> tuple[Embedder, ModelMetadata]:
+    """The saved embedder, in evaluation mode on the CPU. `module` is a user's own backbone."""
+    path = find_model_file(model)
     spec, metadata = read_description(path)
+    return embedder_with(spec, read_weights(path), module, path), metadata
+
+
+def read_weights(path: Path) -> dict[str, Tensor]:
+    entries = read_entries(path)
+    tensors = safetensors.torch.load_file(path)
+    verify_checksum(path, entries, _as_bytes(tensors))
+    require(
+        "crc32" in entries or _looks_whole(path, tensors),
+        f"{path} is damaged: some of its weights are lost. Copy it again, or restore it.",
+    )
+    return tensors
+
+
+def embedder_with(
+    spec: ModelSpec, weights: Mapping[str, Tensor], module: nn.Module | None, origin: Path
+) -> Embedder:
     embedder = Embedder(spec, adapter=find_backbone(spec.backbone, module))
     try:
-        embedder.load_state_dict(safetensors.torch.load_file(path))
-    except (RuntimeError, SafetensorError) as error:
+        embedder.load_state_dict(weights)
+    except RuntimeError as error:
         cause = "is damaged" if module is None else "was trained with another module"
-        raise InputError(f"{path} {cause}: its weights do not fit {spec.backbone}.") from error
-    return embedder.eval(), metadata
+        raise InputError(f"{origin} {cause}: its weights do not fit {spec.backbone}.") from error
+    return embedder.eval()
 
 
-def spec_from_json(values: dict[str, Any]) -> ModelSpec:
-    """The inverse of `dataclasses.asdict` after a trip through JSON."""
-    fields: dict[str, Any] = {
-        k: tuple(v) if isinstance(v, list) else v for k, v in dict(values).items()
-    }
-    spec = ModelSpec(**fields)
-    require_choice("The model's resize rule", spec.resize, RESIZE_RULES)
-    return spec
+def _as_bytes(tensors: Mapping[str, Tensor]) -> Weights:
+    return (tensors[name].flatten().view(torch.uint8).numpy().data for name in sorted(tensors))
 
 
-def _as_json(value: ModelSpec | ModelMetadata) -> str:
-    return json.dumps(dataclasses.asdict(value), sort_keys=True)
+def _looks_whole(path: Path, tensors: Mapping[str, Tensor]) -> bool:
+    """For a file without a checksum. Only pruning makes a long run of zeros, among many others."""
+    if any(tensor.isnan().any() for tensor in tensors.values()):
+        return False
+    if _LOST_BLOCK not in path.read_bytes():
+        return True
+    zeros = sum(int((tensor == 0).sum()) for tensor in tensors.values())
+    return zeros > _PRUNED_SHARE * sum(tensor.numel() for tensor in tensors.values())

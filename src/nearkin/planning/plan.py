@@ -9,7 +9,7 @@ from nearkin.data.readers import Data
 from nearkin.data.training_sets import Snapshot, TrainingSets
 from nearkin.errors import require
 from nearkin.models.embedder import ModelSpec
-from nearkin.models.model_file import ModelMetadata
+from nearkin.models.metadata import ModelMetadata
 from nearkin.settings.groups import Runtime
 from nearkin.training.method import Method, Settings
 from nearkin.training.setup import Setup

@@ -12,7 +12,7 @@ from nearkin.files import write_json
 from nearkin.inference.embedding import embed_catalog
 from nearkin.inference.scoring import calibrate, compare, score_retrieval
 from nearkin.methods.compress import Compress, Settings
-from nearkin.models.model_file import ModelMetadata
+from nearkin.models.metadata import ModelMetadata
 from nearkin.planning.plan import Plan
 from nearkin.training.run_folder import RunFolder
 

@@ -15,7 +15,8 @@ from nearkin.distributed.signals import STOP_SIGNALS, StopRequest, handling
 from nearkin.errors import require
 from nearkin.files import write_text
 from nearkin.kernels.hardware import if_out_of_memory
-from nearkin.models.model_file import spec_from_json
+from nearkin.models.metadata import spec_from_json
+from nearkin.models.model_file import read_description
 from nearkin.planning.plan import EarlierStart, Inputs, Plan
 from nearkin.progress import log
 from nearkin.runs.listeners import add_listeners
@@ -63,7 +64,7 @@ class Session:
             stack.enter_context(torch.random.fork_rng([device] if device.type == "cuda" else []))
             stack.enter_context(if_out_of_memory(_MEMORY_ADVICE))
             record = self._open_existing(stack)
-            is_finished = record.get("finished", False)
+            is_finished = on_leader(lambda: _is_finished(run, record))
             resumes = is_finished or on_leader(lambda: bool(list_checkpoints(run.checkpoints)))
             request, plan = self._plan(record if resumes else None, device)
             if is_finished:
@@ -78,6 +79,7 @@ class Session:
             stop = StopRequest()
             stack.enter_context(handling(STOP_SIGNALS, stop))
             if not resumes:
+                on_leader(lambda: _protect_earlier_model(run, record, plan))
                 record = new_record(self.command, self.inputs, plan, stepper.method)
                 on_leader(lambda: self._start_folder(record, request, plan))
             stack.enter_context(run.logging(device))
@@ -151,6 +153,36 @@ class Session:
             return summarise_run(run)
 
         return on_leader(write)
+
+
+def _is_finished(run: RunFolder, record: dict[str, Any]) -> bool:
+    """A compression that has lost its ONNX file is not, as its last checkpoint gives it again."""
+    if not record.get("finished"):
+        return False
+    lacks_onnx = record["command"] == "compress" and not run.onnx.exists()
+    if lacks_onnx and run.model.exists() and list_checkpoints(run.checkpoints):
+        return False
+    missing = run.onnx if lacks_onnx else run.model
+    require(
+        missing.exists(),
+        f"{run.path} is finished, but {missing.name} is gone. Restore it from a backup, or give a "
+        "new --out to run again.",
+    )
+    return True
+
+
+def _protect_earlier_model(run: RunFolder, record: dict[str, Any], plan: Plan[Any]) -> None:
+    """A run with no checkpoint starts again, and must not overwrite what it had reached."""
+    if not run.model.exists():
+        return
+    require(
+        record["fingerprint"] == plan.sets.snapshot.fingerprint,
+        f"{run.path} holds a model that was trained on other data. Give a new --out.",
+    )
+    metadata = read_description(run.model)[1]
+    if metadata.step > 0:
+        aside = run.model.rename(run.path / f"earlier-{metadata.space_id[:8]}.safetensors")
+        log.warning(f"{run.path} has no checkpoint, so it starts again. Its model is now {aside}.")
 
 
 @contextmanager

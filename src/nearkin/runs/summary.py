@@ -1,8 +1,8 @@
 """How a run stands, from the files in its folder."""
 
-import json
 from typing import Any
 
+from nearkin.files import read_json
 from nearkin.methods import METHODS
 from nearkin.models.model_file import read_description
 from nearkin.pages.run_report import metrics_after
@@ -38,7 +38,7 @@ def summarise_run(run: RunFolder) -> dict[str, Any]:
         "collapsed": any(metrics.get("collapsed") for metrics in latest.values()),
     }
     if run.compression.exists():
-        metrics = summary["compression"] = json.loads(run.compression.read_text("utf-8"))
+        metrics = summary["compression"] = read_json(run.compression)
         summary |= {"after": metrics["validation"], "calibration": metrics["calibration"]}
     state = "" if summary["finished"] else f"At step {step:,} of {record['total_steps']:,}. "
     if record["command"] == "compress":

@@ -6,35 +6,33 @@ import platform
 import shlex
 import sys
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from importlib import metadata
 from pathlib import Path
 from typing import Any
 
-import filelock
 import torch
 
 from nearkin.distributed.collectives import on_leader
 from nearkin.distributed.ranks import rank, world_size
-from nearkin.errors import InputError, NearkinError, require
+from nearkin.errors import NearkinError, require
 from nearkin.files import (
     check_format_version,
-    check_output_folder,
-    has_format,
     make_folder,
+    read_json,
     remove_partial_files,
     write_json,
     write_text,
 )
 from nearkin.models.model_file import COMPRESSION_FILE, MODEL_FILE, ONNX_FILE
+from nearkin.outputs import FolderKind, locked
 from nearkin.progress import log
 from nearkin.version import __version__
 
 FORMAT, FORMAT_VERSION = "nearkin-run", 1
 
-_LOCK_FILE = ".lock"
-_LOCK_WAIT_SECONDS = 2  # long enough for a killed trainer's processes to end
+_FOLDER = FolderKind("a nearkin run", FORMAT, "run.json")
 
 
 @dataclass(frozen=True)
@@ -81,19 +79,19 @@ class RunFolder:
 
     @property
     def _record(self) -> Path:
-        return self.path / "run.json"
+        return self.path / _FOLDER.marker
 
     def exists(self) -> bool:
-        return has_format(self._record, FORMAT)
+        return _FOLDER.is_at(self.path)
 
     def check_usable(self) -> None:
         """Refuse a folder that holds anything but a run."""
-        check_output_folder(self.path, "a nearkin run", self.exists(), ignore=[_LOCK_FILE])
+        _FOLDER.check_usable(self.path)
 
     def read_record(self) -> dict[str, Any]:
         """What the run trains on, and whether it is finished."""
         require(self.exists(), f"{self.path} is not a run. Give the --out of `nearkin train`.")
-        record: dict[str, Any] = json.loads(self._record.read_text(encoding="utf-8"))
+        record = read_json(self._record)
         check_format_version(self.path, record.get("format_version"), FORMAT_VERSION)
         return record
 
@@ -101,9 +99,7 @@ class RunFolder:
         write_json(self._record, {"format": FORMAT, "format_version": FORMAT_VERSION, **record})
 
     def read_metrics(self) -> list[dict[str, Any]]:
-        """The whole lines of `metrics.jsonl`. A crash can leave the last one cut."""
-        text = self.metrics.read_text(encoding="utf-8") if self.metrics.exists() else ""
-        return [json.loads(line) for line in text.split("\n")[:-1] if line.startswith("{")]
+        return _read_lines(self.metrics)
 
     def append_metrics(self, line: dict[str, Any]) -> None:
         with self.metrics.open("a", encoding="utf-8") as file:
@@ -118,20 +114,9 @@ class RunFolder:
     @contextmanager
     def locked(self) -> Iterator[None]:
         """Create the folder and hold it. The system frees the lock when its process dies."""
+        refusal = f"Another trainer is using {self.path}. Stop it, or give a new --out."
         with ExitStack() as held:
-
-            def acquire() -> None:
-                make_folder(self.path)
-                try:
-                    held.enter_context(
-                        filelock.FileLock(self.path / _LOCK_FILE, _LOCK_WAIT_SECONDS)
-                    )
-                except filelock.Timeout as error:
-                    raise InputError(
-                        f"Another trainer is using {self.path}. Stop it, or give a new --out."
-                    ) from error
-
-            on_leader(acquire)
+            on_leader(lambda: held.enter_context(locked(self.path, refusal)))
             on_leader(lambda: remove_partial_files(self.path))
             yield
 
@@ -151,6 +136,16 @@ class RunFolder:
         finally:
             log.removeHandler(handler)
             handler.close()
+
+
+def _read_lines(path: Path) -> list[dict[str, Any]]:
+    """The whole lines of a JSON Lines file. A crash can leave one cut."""
+    text = path.read_text(encoding="utf-8", errors="replace") if path.exists() else ""
+    lines = []
+    for line in text.split("\n")[:-1]:
+        with suppress(ValueError, TypeError):
+            lines.append(dict(json.loads(line)))
+    return lines
 
 
 def describe_launch(device: torch.device) -> dict[str, Any]:

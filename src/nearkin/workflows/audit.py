@@ -1,6 +1,7 @@
 """Look for what is wrong with a data set."""
 
 from collections.abc import Iterator
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import torch
@@ -15,26 +16,22 @@ from nearkin.data.csv_files import write_csv
 from nearkin.data.images.resizing import Size
 from nearkin.data.readers import Data, is_same_data, name_of_data, read_catalog
 from nearkin.data.readers.options import ReadOptions
-from nearkin.data.skipped import skipped_rows, write_skipped
+from nearkin.data.skipped import SKIPPED_FILE, skipped_rows, write_skipped
 from nearkin.errors import require
-from nearkin.files import (
-    PathLike,
-    as_path,
-    check_output_folder,
-    has_format,
-    make_folder,
-    write_json,
-)
+from nearkin.files import PathLike, as_path, write_json
 from nearkin.inference.embedding import embed_batches, inference_images
 from nearkin.inference.model import Model, ModelLike, load
 from nearkin.metrics.health import nearest_others
+from nearkin.outputs import FolderKind, building
 from nearkin.pages.audit_page import write_audit_page
 from nearkin.progress import progress
 from nearkin.settings.values import ColumnNames
 
 FORMAT, FORMAT_VERSION = "nearkin-audit", 1
 
-_SUMMARY_FILE = "audit.json"
+_FOLDER = FolderKind(
+    "an audit", FORMAT, "audit.json", ("findings.csv", "report.html", SKIPPED_FILE)
+)
 _NOUNS = {
     "mislabelled": ("likely wrong label", "likely wrong labels"),
     "same_identity": ("possibly split identity", "possibly split identities"),
@@ -66,7 +63,6 @@ def audit(
     With `against`, it also looks for copies of `data`'s images there. It changes none of them.
     """
     folder = as_path("out", out)
-    check_output_folder(folder, "an audit", has_format(folder / _SUMMARY_FILE, FORMAT))
     require(
         not is_same_data(data, against),
         "--against names DATA itself. Leave it out: copies within a set are found anyway.",
@@ -76,6 +72,12 @@ def audit(
     if against is not None:
         catalogs.append(read_catalog(against, "all", options, "against"))
     loaded = load(model, size=size, device=device)
+    with building(folder, _FOLDER) as new:
+        summary = _audit(loaded, catalogs, name_of_data(data), new)
+    return {**summary, "out": str(folder)}
+
+
+def _audit(loaded: Model, catalogs: list[Catalog], title: str, folder: Path) -> dict[str, Any]:
     ours, *theirs = (_examine(loaded, catalog) for catalog in catalogs)
     found = _find_within(ours, loaded.module.device)
     if theirs:
@@ -93,8 +95,7 @@ def audit(
         "counts": counts,
         "verdict": _verdict(counts, ours.catalog),
     }
-    make_folder(folder)
-    write_json(folder / _SUMMARY_FILE, summary)
+    write_json(folder / _FOLDER.marker, summary)
     write_csv(
         folder / "findings.csv",
         ("kind", "path", "other", "score"),
@@ -103,14 +104,14 @@ def audit(
     write_skipped(folder, lists)
     write_audit_page(
         folder / "report.html",
-        name_of_data(data),
+        title,
         summary,
         found,
         ours.catalog,
         ours.vectors,
         other,
     )
-    return {**summary, "out": str(folder)}
+    return summary
 
 
 def _find_within(examined: _Examined, device: torch.device) -> dict[str, Findings]:

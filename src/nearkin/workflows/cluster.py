@@ -1,5 +1,6 @@
 """Cluster stored vectors."""
 
+from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
@@ -14,20 +15,13 @@ from nearkin.distributed.group import join
 from nearkin.distributed.launch import run_on_processes
 from nearkin.distributed.ranks import own_rows
 from nearkin.errors import InputError, require
-from nearkin.files import (
-    PathLike,
-    as_path,
-    check_output_folder,
-    has_format,
-    make_folder,
-    replacing,
-    write_json,
-)
+from nearkin.files import PathLike, as_path, write_json
 from nearkin.inference.store import read_vectors
+from nearkin.outputs import FolderKind, building
 
 FORMAT, FORMAT_VERSION = "nearkin-clusters", 1
 
-_SUMMARY_FILE = "clusters.json"
+_FOLDER = FolderKind("a folder of clusters", FORMAT, "clusters.json", ("labels.npy", "centers.npy"))
 _QUANTILES = {"min": 0, "p10": 0.1, "median": 0.5, "p90": 0.9, "max": 1}
 
 
@@ -56,7 +50,14 @@ def _cluster(vectors: Path, out: Path, kmeans: KMeans) -> dict[str, Any]:
     join(kmeans.device)
     with failing_together():
         everything = _open(vectors)
-        check_output_folder(out, "a folder of clusters", has_format(out / _SUMMARY_FILE, FORMAT))
+    with ExitStack() as held:
+        new = on_leader(lambda: held.enter_context(building(out, _FOLDER)))
+        summary = _fit_and_write(everything, new, kmeans)
+        on_leader(held.close)
+    return summary
+
+
+def _fit_and_write(everything: NDArray[Any], out: Path, kmeans: KMeans) -> dict[str, Any]:
     rows = own_rows(len(everything))
     labels = gathered(torch.from_numpy(kmeans.fit_predict(everything[rows.start : rows.stop])))
     sizes = kmeans.cluster_sizes_
@@ -91,12 +92,6 @@ def _open(path: Path) -> NDArray[Any]:
 
 
 def _write(out: Path, summary: dict[str, Any], labels: NDArray[Any], centers: NDArray[Any]) -> None:
-    make_folder(out)
-    with (
-        replacing(out / "labels.npy") as labels_path,
-        replacing(out / "centers.npy") as centers_path,
-    ):
-        for path, array in ((labels_path, labels), (centers_path, centers)):
-            with path.open("wb") as file:
-                np.save(file, array)
-        write_json(out / _SUMMARY_FILE, summary)
+    np.save(out / "labels.npy", labels)
+    np.save(out / "centers.npy", centers)
+    write_json(out / _FOLDER.marker, summary)

@@ -12,6 +12,7 @@ from nearkin.exporting.tracing import trace
 from nearkin.files import PathLike, as_path
 from nearkin.inference.model import ModelLike, load_embedder
 from nearkin.models.embedder import Embedder
+from nearkin.models.model_file import COMPRESSION_FILE, ONNX_FILE
 
 _LEAST_COSINE = 0.9999
 _CHECKED_BATCHES = (1, 7)
@@ -25,6 +26,11 @@ def export(
     require(
         path.suffix.lower() == ".onnx" and not path.is_dir(),
         f"--out must name an .onnx file; got {out}.",
+    )
+    real = path.resolve()
+    require(
+        not (real.name == ONNX_FILE and real.with_name(COMPRESSION_FILE).exists()),
+        f"{out} is the compressed model of its run. Give --out another name.",
     )
     embedder, metadata = load_embedder(model, size)
     content = as_bytes(trace(embedder).model(), embedder.spec, metadata)

@@ -4,7 +4,8 @@ from dataclasses import dataclass
 
 from nearkin.distributed.collectives import on_leader
 from nearkin.inference.scoring import calibrate, compare
-from nearkin.models.model_file import ModelMetadata, read_description, save_model, space_id_of
+from nearkin.models.metadata import ModelMetadata
+from nearkin.models.model_file import read_description, save_model, space_id_of
 from nearkin.training.events import Events, ModelKept, ModelReady, RunEvent, Validated
 from nearkin.training.run_folder import RunFolder
 
