@@ -47,18 +47,18 @@ def test_splits_are_not_classes(tmp_path):
     assert len(read_catalog(tmp_path)) == 2
 
 
-def test_market_folders(tmp_path):
+def test_market_folders(tmp_path, messages):
     gallery = ["-1_c1s1_0.jpg", "0000_c2s1_0.jpg", "0007_c3s1_0.jpg"]
     touch(tmp_path, "bounding_box_train/0002_c1s1_0.jpg", "query/0007_c1s1_0.jpg", "gt_bbox/x.jpg")
     touch(tmp_path / "bounding_box_test", *gallery)
     assert list(read_catalog(tmp_path, "train")) == [
-        Record("bounding_box_train/0002_c1s1_0.jpg", "0002", "1")
+        Record("bounding_box_train/0002_c1s1_0.jpg", "0002", "1", split="train")
     ]
     assert [r[1:3] for r in read_catalog(tmp_path, "gallery")] == [("", "2"), ("0007", "3")]
     assert list(read_catalog(tmp_path / "query")) == [Record("0007_c1s1_0.jpg", "0007", "1")]
     touch(tmp_path, "query/holiday.jpg")
-    with pytest.raises(InputError, match=r"holiday\.jpg"):
-        read_catalog(tmp_path, "query")
+    assert read_catalog(tmp_path, "query")[1].label == ""
+    assert any("holiday.jpg: not named like" in message for message in messages)
 
 
 CLEAN = "path,label,camera\nx/1.png,007,a\nx/2.png,7,\nx/3.png,NA,a\nx/4.png,,b\nx/é.png,é,b\n"
@@ -89,7 +89,7 @@ def test_tables_as_people_save_them(content, tmp_path):
     ("content", "message"),
     [
         ("", "no header"),
-        ("a.png,cat\n", "no header"),
+        ("a,cat\n", "no header"),
         ("path,label\n", "lists no images"),
         ("path,label\na.png,Smith, J\n", "line 2 has 3 cells"),
         ("path,label\na.png,x\n,cat\n", "line 3 has no path"),

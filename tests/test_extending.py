@@ -97,7 +97,7 @@ class BlobSource:
         return 0
 
 
-def read_sqlite(data, part, options):
+def read_sqlite(data, options, remarks):
     if not str(data).endswith(".sqlite"):
         return None
     source = BlobSource(data)

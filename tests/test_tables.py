@@ -67,7 +67,7 @@ def test_parquet_numbers_are_labels(tmp_path):
         (workbook([["path"], ["a.png"]], lambda s: s.parent.copy_worksheet(s)), "several sheets"),
         (workbook([["path"]])[:300], "not a whole .xlsx"),
         (b"\xd0\xcf\x11\xe0", "old or password-protected"),
-        (parquet_file(image=[{"bytes": b"", "path": "a"}]), "column image .* holds struct"),
+        (parquet_file(image=[{"path": "a"}]), "column image .* holds struct"),
         (parquet_file(path=["a.png"])[:-9], "not a whole Parquet"),
         (b"path\n" + b"x" * 5_000_000, "line of over 4 MB"),
     ],
@@ -85,7 +85,7 @@ def test_naming_columns(tmp_path, messages):
     with pytest.raises(InputError, match="Did you mean SKU"):
         labels(tmp_path, content, columns="path=foto,label=SKUs")
     with pytest.raises(InputError, match="--columns path=NAME"):
-        labels(tmp_path, content)
+        labels(tmp_path, content.replace(b".png", b""))
     assert labels(tmp_path, b"path,species\na.png,owl\n") == [""]
     assert "If one of species holds labels" in messages[-1]
 

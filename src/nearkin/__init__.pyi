@@ -52,6 +52,7 @@ from .workflows.demo import demo as demo
 from .workflows.embed import embed as embed
 from .workflows.evaluate import evaluate as evaluate
 from .workflows.export import export as export
+from .workflows.inspect import inspect as inspect
 from .workflows.report import report as report
 from .workflows.search import search as search
 from .workflows.train import train as train

@@ -20,6 +20,7 @@ from nearkin.cli import (
     embed,
     evaluate,
     export,
+    inspect,
     report,
     search,
     train,
@@ -32,6 +33,7 @@ from nearkin.version import __version__
 
 _COMMANDS = {
     "demo": demo,
+    "inspect": inspect,
     "train": train,
     "eval": evaluate,
     "embed": embed,

@@ -5,9 +5,9 @@ from typing import Any, NoReturn
 
 from nearkin.errors import did_you_mean
 from nearkin.settings.train import DEVICES
-from nearkin.settings.values import COLUMNS_HELP
+from nearkin.settings.values import COLUMNS_HELP, ENCODING_HELP, IMAGES_HELP, UNKNOWN_LABELS_HELP
 
-DATA_HELP = "A folder of images, a table with a path column, tar shards or a Market-1501 folder."
+DATA_HELP = "A folder, table or archive of images, on disk or at a URL."
 MODEL_HELP = "A run folder, a model file, or timm:NAME."
 
 
@@ -42,8 +42,15 @@ def add_model(parser: argparse.ArgumentParser) -> None:
 
 
 def add_embedding_options(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--columns", metavar="NAMES", help=COLUMNS_HELP)
+    add_reading_options(parser)
     add_device(parser)
+
+
+def add_reading_options(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--columns", metavar="NAMES", help=COLUMNS_HELP)
+    parser.add_argument("--images", metavar="DIR", help=IMAGES_HELP)
+    parser.add_argument("--unknown-labels", metavar="A,B", help=UNKNOWN_LABELS_HELP)
+    parser.add_argument("--encoding", metavar="NAME", help=ENCODING_HELP)
 
 
 def add_device(parser: argparse.ArgumentParser) -> None:

@@ -1,7 +1,7 @@
 """Columns of text that hold millions of values without a Python object for each."""
 
 from array import array
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -31,7 +31,17 @@ class TextColumn:
         return self.buffer[self.starts[index] : self.stops[index]].decode()
 
     def __iter__(self) -> Iterator[str]:
-        return (self[index] for index in range(len(self)))
+        for first in range(0, len(self), _VALUES_PER_CHUNK):
+            chunk = slice(first, first + _VALUES_PER_CHUNK)
+            spans = zip(self.starts[chunk].tolist(), self.stops[chunk].tolist(), strict=True)
+            yield from [self.buffer[start:stop].decode() for start, stop in spans]
+
+    @staticmethod
+    def of(texts: Iterable[str]) -> "TextColumn":
+        builder = TextColumnBuilder()
+        for text in texts:
+            builder.append(text)
+        return builder.build()
 
     def take(self, indices: Indices) -> "TextColumn":
         return TextColumn(self.buffer, self.starts[indices], self.stops[indices])
@@ -66,6 +76,24 @@ class Category:
     codes: NDArray[np.int32]
     names: NDArray[Any]
 
+    @staticmethod
+    def of(texts: Iterable[str]) -> "Category":
+        builder = CategoryBuilder()
+        for text in texts:
+            builder.append(text)
+        return builder.build()
+
+    @staticmethod
+    def repeated(name: str, count: int) -> "Category":
+        if not name:
+            return Category.blank(count)
+        return Category(np.broadcast_to(np.int32(0), count), np.array([name], TEXT))
+
+    @staticmethod
+    def blank(count: int) -> "Category":
+        """Only missing values, which take no memory."""
+        return Category(np.broadcast_to(np.int32(MISSING), count), np.array([], TEXT))
+
     def __getitem__(self, index: int) -> str:
         code = self.codes[index]
         return "" if code == MISSING else str(self.names[code])
@@ -84,15 +112,45 @@ class Category:
 
     def take(self, indices: Indices) -> "Category":
         """These records, numbered again without the names that none of them has."""
+        if not len(self.names):
+            return Category.blank(len(indices))
         codes = self.codes[indices]
         used = Category(codes, self.names).counts() > 0
         return Category(_renumber(codes, np.cumsum(used) - 1), self.names[used])
+
+    def renamed(self, rename: Callable[[str], str], missing: str = "") -> "Category":
+        """With a new name for each name, and for missing values. Equal names merge."""
+        new = Category.of([*map(rename, self.names.tolist()), missing])
+        renamed = Category(new.codes[self.codes], new.names)
+        return renamed.take(np.arange(len(self.codes)))
+
+    def without(self, rows: NDArray[np.bool_]) -> "Category":
+        """With these records' values missing."""
+        codes = np.where(rows, np.int32(MISSING), self.codes)
+        return Category(codes, self.names).take(np.arange(len(codes)))
+
+    def has(self, names: Iterable[str]) -> NDArray[np.bool_]:
+        """Which records have one of a few names. The empty name stands for a missing value."""
+        wanted = np.zeros(len(self.names) + 1, bool)
+        for name in names:
+            wanted |= np.append(self.names == name, not name)
+        return wanted[self.codes]
 
     def codes_beside(self, other: "Category") -> tuple[NDArray[np.int32], NDArray[np.int32]]:
         """Both columns' codes in one numbering, so that equal text has equal codes."""
         _, shared = sorted_distinct(np.concatenate([self.names, other.names]))
         ours, theirs = np.split(shared, [len(self.names)])
         return _renumber(self.codes, ours), _renumber(other.codes, theirs)
+
+    @staticmethod
+    def concatenate(columns: Sequence["Category"]) -> "Category":
+        """Join columns, in which equal text is the same value."""
+        names, numbers = sorted_distinct(np.concatenate([column.names for column in columns]))
+        if not len(names):
+            return Category.blank(sum(len(column.codes) for column in columns))
+        own = np.split(numbers, np.cumsum([len(column.names) for column in columns]))
+        codes = [_renumber(c.codes, n) for c, n in zip(columns, own, strict=False)]
+        return Category(np.concatenate(codes), names)
 
     @staticmethod
     def concatenate_apart(columns: Sequence["Category"]) -> "Category":
@@ -122,6 +180,21 @@ class CategoryBuilder:
         )
         if len(recent) == _VALUES_PER_CHUNK:
             self._flush()
+
+    def put(self, row: int, name: str) -> None:
+        """For a column that is mostly absent: the rows that were passed over are missing."""
+        self._pad(row)
+        self.append(name)
+
+    def build_padded(self, count: int) -> Category:
+        if not self._codes:
+            return Category.blank(count)
+        self._pad(count)
+        return self.build()
+
+    def _pad(self, rows: int) -> None:
+        if rows > len(self._codes):
+            self._codes.extend(array("i", [MISSING]) * (rows - len(self._codes)))
 
     def build(self) -> Category:
         self._flush()

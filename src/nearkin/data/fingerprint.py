@@ -1,6 +1,7 @@
 """Checking that images can be read, and noticing when data changes but not when it moves."""
 
 import hashlib
+import struct
 import zlib
 from collections.abc import Iterable
 from contextlib import closing
@@ -11,13 +12,14 @@ from numpy.typing import NDArray
 from PIL import Image
 
 from nearkin.data.catalog import Catalog
+from nearkin.data.columns import Category
 from nearkin.data.images.decoding import Unreadable
 from nearkin.data.images.loading import default_workers, prefetched
 from nearkin.data.images.resizing import load_pixels_quickly
 from nearkin.data.images.sources import Content
+from nearkin.data.storage.retries import is_passing, retried
 from nearkin.distributed.collectives import Shares, failing_together
 from nearkin.distributed.ranks import own_rows
-from nearkin.errors import InputError
 from nearkin.kernels.tiles import spans
 from nearkin.progress import progress
 
@@ -52,13 +54,16 @@ def sign_files(catalog: Catalog, *, decode: bool) -> NDArray[np.uint32]:
     return Shares(len(own)).gather(torch.from_numpy(local)).numpy().astype(np.uint32)
 
 
+@retried
 def _sign(catalog: Catalog, index: int, opens: bool, decode: bool) -> int:
     image = catalog.image(index)
     try:
         signed = image.size().to_bytes(8, "little")
         if opens:
             signed += _start_of(image.open())
-    except (OSError, InputError):
+    except (OSError, ValueError, struct.error) as error:
+        if is_passing(error):
+            raise
         signed = b""
         opens = True
     if decode and opens and not is_readable(catalog, index):
@@ -92,10 +97,20 @@ def fingerprint(catalog: Catalog, signatures: NDArray[np.uint32]) -> dict[str, i
         "file contents": _digest([signatures.astype("<u4").tobytes()]),
     }
     for name in ("labels", "cameras", "domains"):
-        column = getattr(catalog, name)
-        names = _digest(text.encode() for text in column.names)
-        summary[name] = _digest([names.encode(), column.codes.astype("<i4").tobytes()])
+        summary[name] = _digest_of_column(getattr(catalog, name))
     return summary
+
+
+def fingerprint_of_details(catalog: Catalog) -> dict[str, int | str]:
+    """The digests that runs of the first release lack."""
+    boxes = b"" if catalog.boxes is None else catalog.boxes.astype("<f4").tobytes()
+    groups = _digest_of_column(catalog.groups) if len(catalog.groups.names) else ""
+    return {"groups": groups, "boxes": _digest([boxes]) if boxes else ""}
+
+
+def _digest_of_column(column: Category) -> str:
+    names = _digest(text.encode() for text in column.names)
+    return _digest([names.encode(), column.codes.astype("<i4").tobytes()])
 
 
 def _digest(parts: Iterable[bytes]) -> str:

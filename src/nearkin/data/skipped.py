@@ -4,7 +4,6 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from nearkin.data.csv_files import write_csv
-from nearkin.distributed.collectives import all_objects, on_leader
 from nearkin.errors import InputError
 from nearkin.progress import log
 
@@ -34,6 +33,8 @@ class Skipped:
 
     def agree(self, *, alone: bool = False) -> None:
         """Share what each rank has found, and stop if it is too much. Collective unless `alone`."""
+        from nearkin.distributed.collectives import all_objects  # readers run without PyTorch
+
         found = [self._news.copy()] if alone else all_objects(self._news.copy())
         news = {key: row for each in found for key, row in each.items() if key not in self.agreed}
         self.agreed = dict(sorted((self.agreed | news).items()))
@@ -52,7 +53,7 @@ class Skipped:
             raise InputError(
                 f"At least {len(found):,} of {self.total:,} images cannot be read, which is over "
                 f"5%: {_name(found)}. Restore or remove them. A table's relative paths start at "
-                "the table's folder."
+                "the table's folder, or at --images."
             )
 
 
@@ -75,6 +76,8 @@ def write_skipped(folder: Path, lists: Sequence[Skipped]) -> None:
 
 def agree_and_write(folder: Path, lists: Sequence[Skipped]) -> None:
     """List what any rank has found so far. Collective."""
+    from nearkin.distributed.collectives import on_leader  # readers run without PyTorch
+
     for skipped in lists:
         skipped.agree()
     on_leader(lambda: write_skipped(folder, lists))

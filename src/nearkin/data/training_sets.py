@@ -3,58 +3,40 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
-from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 from numpy.typing import NDArray
 
 from nearkin.data.catalog import Catalog
-from nearkin.data.fingerprint import UNREADABLE, fingerprint, is_readable, sign_files
-from nearkin.data.readers import Data, read_catalog, read_together
+from nearkin.data.fingerprint import (
+    UNREADABLE,
+    fingerprint,
+    fingerprint_of_details,
+    is_readable,
+    sign_files,
+)
+from nearkin.data.old_runs import MAY_BE_MISREAD, read_old_run
+from nearkin.data.readers import Data, is_same_data, read_listing, read_listings
+from nearkin.data.readers.listing import Listing
 from nearkin.data.readers.options import ReadOptions
 from nearkin.data.skipped import Skipped
+from nearkin.data.snapshots import Snapshot as Snapshot
 from nearkin.distributed.collectives import failing_together, on_leader
-from nearkin.errors import require
-from nearkin.files import replacing
+from nearkin.errors import InputError, require
+from nearkin.progress import log
 
-_SIGNATURES_FILE = "signatures.npy"
-_PREFIXES = ("", "validation ")
-
-
-@dataclass(frozen=True)
-class Snapshot:
-    """The data as it was when a run started.
-
-    Attributes:
-        fingerprint: digests, small enough for the run's record and for each checkpoint.
-        signatures: a checksum of each image file.
-    """
-
-    fingerprint: dict[str, Any]
-    signatures: NDArray[np.uint32]
-
-    def save(self, folder: Path) -> None:
-        """Write all but the fingerprint, which the run's record holds."""
-        with replacing(folder / _SIGNATURES_FILE) as partial, partial.open("wb") as file:
-            np.save(file, self.signatures)
-
-    @staticmethod
-    def load(folder: Path, fingerprint: dict[str, Any]) -> "Snapshot":
-        try:
-            signatures = np.load(folder / _SIGNATURES_FILE)
-        except (OSError, ValueError, EOFError):  # the fingerprint alone then vouches for the data
-            signatures = np.empty(0, np.uint32)
-        return Snapshot(fingerprint, signatures)
+_PREFIXES = ("", "validation ", "validation gallery ")
 
 
 @dataclass(frozen=True)
 class TrainingSets:
     """Attributes:
-    training: the images of DATA, before any are held out.
+    training: the images of DATA's training part, before any are held out.
     validation: the queries of a separate validation set, if there is one.
     validation_gallery: what they search. Without it they search each other.
     skipped: the unreadable images of each set. Training may add to them.
+    validation_origin: whether a "flag" gave the validation set, or it is a "part" of DATA.
     """
 
     training: Catalog
@@ -62,6 +44,7 @@ class TrainingSets:
     validation_gallery: Catalog | None
     skipped: list[Skipped]
     snapshot: Snapshot
+    validation_origin: Literal["flag", "part"] | None = None
 
 
 def read_training_sets(
@@ -69,37 +52,92 @@ def read_training_sets(
     options: ReadOptions,
     validate: Data | None = None,
     earlier: Snapshot | None = None,
+    validate_gallery: Data | None = None,
+    *,
+    use_validation_part: bool = True,
 ) -> TrainingSets:
     """Read and check the images. Collective.
 
     A resumed run passes the snapshot that it started with, and gets the same images again, or an
-    error that names the difference.
+    error that names the difference. It uses DATA's validation part if it did so at its start.
     """
+    is_old = earlier is not None and earlier.is_of_first_release
+    if earlier is not None:
+        use_validation_part = "validation number of images" in earlier.fingerprint
     with failing_together():
-        catalogs = [read_together(data, "train", options)]
-        if validate is not None:
-            catalogs.append(read_catalog(validate, "gallery", options, "validate"))
+        if is_old:
+            require(validate_gallery is None, "This run started without --validate-gallery.")
+            catalogs = read_old_run(data, options, validate)
+        else:
+            catalogs = _read(data, options, validate, validate_gallery, use_validation_part)
     signatures = [sign_files(catalog, decode=earlier is None) for catalog in catalogs]
     if earlier is not None and len(earlier.signatures) == sum(map(len, signatures)):
-        saved = np.split(earlier.signatures, [len(signatures[0])])
+        saved = np.split(earlier.signatures, np.cumsum(list(map(len, signatures)))[:-1])
         with failing_together():
             signatures = list(map(_forgive_unreadable, catalogs, signatures, saved))
+    digests = on_leader(partial(_joint_fingerprint, catalogs, signatures, is_old))
+    snapshot = Snapshot(digests, np.concatenate(signatures), catalogs)
+    if earlier is not None:
+        on_leader(partial(_check_unchanged, earlier, snapshot))
     skipped = [catalog.skipped for catalog in catalogs]
     for each in skipped:
         each.agree()
-    snapshot = Snapshot(_joint_fingerprint(catalogs, signatures), np.concatenate(signatures))
-    if earlier is not None:
-        _check_unchanged(earlier.fingerprint, snapshot.fingerprint)
     training, *others = map(_readable, catalogs, signatures)
-    return TrainingSets(training, others[0] if others else None, None, skipped, snapshot)
+    if not others:
+        return TrainingSets(training, None, None, skipped, snapshot)
+    gallery = others[1] if len(others) > 1 else None
+    origin: Literal["flag", "part"] = "part" if validate is None else "flag"
+    return TrainingSets(training, others[0], gallery, skipped, snapshot, origin)
+
+
+def _read(
+    data: Sequence[Data],
+    options: ReadOptions,
+    validate: Data | None,
+    validate_gallery: Data | None,
+    use_validation_part: bool,
+) -> list[Catalog]:
+    """The training images, and then any validation queries and their gallery."""
+    listings = read_listings(data, options)
+    training = Catalog.combine([listing.select("train") for listing in listings])
+
+    def listing_of(other: Data, argument: str) -> Listing:
+        is_known = len(data) == 1 and is_same_data(other, data[0])
+        return listings[0] if is_known else read_listing(other, options, argument)
+
+    held: list[Catalog | None] = []
+    if validate is not None:
+        held = list(listing_of(validate, "validate").evaluation(validating=True))
+    elif use_validation_part:
+        held = _validation_parts(listings)
+    if validate_gallery is not None and not is_same_data(validate, validate_gallery):
+        require(held, "--validate-gallery needs --validate, or DATA with a validation part.")
+        searched = listing_of(validate_gallery, "validate_gallery")
+        held = [held[0], searched.validation_gallery()]
+    return [training, *(catalog for catalog in held if catalog is not None)]
+
+
+def _validation_parts(listings: Sequence[Listing]) -> list[Catalog | None]:
+    if not any(listing.has_validation_part() for listing in listings):
+        return []
+    sides = [each.evaluation(validating=True) for each in listings if each.has_validation_part()]
+    galleries = [gallery for _, gallery in sides if gallery is not None]
+    if len(sides) < len(listings) or 0 < len(galleries) < len(sides):
+        log.warning("The validation parts are not used, as the data sets do not all have the like.")
+        return []
+    queries = Catalog.combine([queries for queries, _ in sides])
+    if queries.num_classes < 2 or (not galleries and queries.labels.counts().max() < 2):
+        log.warning("The validation part is not used, as too few of its images share a label.")
+        return []
+    return [queries, Catalog.combine(galleries) if galleries else None]
 
 
 def _joint_fingerprint(
-    catalogs: Sequence[Catalog], signatures: Sequence[NDArray[np.uint32]]
+    catalogs: Sequence[Catalog], signatures: Sequence[NDArray[np.uint32]], is_old: bool
 ) -> dict[str, Any]:
-    joint = {}
+    joint: dict[str, Any] = {}
     for prefix, catalog, signed in zip(_PREFIXES, catalogs, signatures, strict=False):
-        digests = on_leader(partial(fingerprint, catalog, signed))
+        digests = fingerprint(catalog, signed) | ({} if is_old else fingerprint_of_details(catalog))
         joint |= {prefix + name: value for name, value in digests.items()}
     return joint
 
@@ -108,19 +146,13 @@ def _readable(catalog: Catalog, signatures: NDArray[np.uint32]) -> Catalog:
     return catalog if signatures.all() else catalog.take(np.flatnonzero(signatures != UNREADABLE))
 
 
-def _check_unchanged(saved: dict[str, Any], found: dict[str, Any]) -> None:
-    changes = []
-    for name in saved | found:
-        old, new = saved.get(name, 0), found.get(name, 0)
-        if old != new and "number" in name:
-            changes.append(f"the {name} was {old} and is now {new}")
-        elif old != new:
-            changes.append(f"the {name} differ")
-    require(
-        not changes,
-        f"The data has changed since this run started: {'; '.join(changes)}. "
-        "Restore it to resume, or give a new --out for a new run.",
-    )
+def _check_unchanged(earlier: Snapshot, now: Snapshot) -> None:
+    if changes := now.changes_since(earlier):
+        raise InputError(
+            f"The data has changed since this run started: {'; '.join(changes)}. Restore it to "
+            "resume, or give a new --out for a new run."
+            + (MAY_BE_MISREAD if earlier.is_of_first_release else "")
+        )
 
 
 def _forgive_unreadable(

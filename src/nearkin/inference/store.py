@@ -2,7 +2,6 @@
 
 from collections.abc import Iterable
 from contextlib import ExitStack
-from functools import partial
 from pathlib import Path
 from typing import IO, Any, NamedTuple
 
@@ -10,8 +9,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from nearkin.data.catalog import Catalog
-from nearkin.data.readers.stored import ListedSource
-from nearkin.data.readers.tables import write_table, written_records
+from nearkin.data.readers.stored import read_items, root_text
+from nearkin.data.readers.tables import write_items
 from nearkin.data.skipped import SKIPPED_FILE, write_skipped
 from nearkin.distributed.collectives import failing_together, on_leader
 from nearkin.distributed.ranks import own_rows
@@ -59,7 +58,7 @@ def write_store(
         if len(readable) < len(catalog):
             _keep_rows(new / _VECTORS_FILE, readable)
         write_skipped(new, [catalog.skipped])
-        write_table(new / _ITEMS_FILE, (catalog[row] for row in readable))
+        write_items(new / _ITEMS_FILE, catalog, readable)
         write_json(new / _FOLDER.marker, manifest)
         earlier = read_json(folder / _FOLDER.marker) if is_store(folder) else {}
         held.close()
@@ -80,7 +79,7 @@ def write_store(
             "format_version": FORMAT_VERSION,
             "space_id": space_id,
             "dim": dim,
-            "root": catalog.root and str(catalog.root.resolve()),
+            "root": root_text(catalog),
             "count": len(readable),
             "skipped": len(catalog) - len(readable),
         }
@@ -138,12 +137,7 @@ def read_store(folder: Path) -> Store:
         isinstance(manifest.get("space_id"), str),
         f"{folder / _FOLDER.marker} has no space_id, so its model is unknown. {_AGAIN}",
     )
-    root = Path(manifest["root"]) if manifest.get("root") else None
-    try:
-        records = written_records(folder / _ITEMS_FILE)
-        catalog = Catalog.of_records(records, partial(ListedSource, root), root)
-    except (OSError, UnicodeError) as error:
-        raise InputError(f"Cannot read {folder / _ITEMS_FILE}: {error}.") from error
+    catalog = read_items(folder / _ITEMS_FILE, manifest.get("root"))
     require(
         len(catalog) == len(vectors),
         f"{folder} has {len(vectors)} vectors but {len(catalog)} items. {_AGAIN}",

@@ -3,10 +3,9 @@
 import io
 from typing import Any
 
-from PIL import Image
-
 from nearkin.data.catalog import Catalog
-from nearkin.data.images.decoding import Unreadable, as_viewed, open_image
+from nearkin.data.images.decoding import Unreadable
+from nearkin.data.images.resizing import load_thumbnail
 from nearkin.data.images.sources import StoredImage
 from nearkin.pages.rendering import data_url
 
@@ -31,13 +30,9 @@ def shortened(text: str) -> str:
 def _thumbnail(stored: StoredImage) -> str | None:
     """A data URL, or None if the image has gone since it was embedded."""
     try:
-        with open_image(stored) as image:
-            image.draft("RGB", (_SIDE, _SIDE))
-            small = as_viewed(image).copy()  # it may be the user's own image
+        small = load_thumbnail(stored, _SIDE)
     except Unreadable:
         return None
-    small.thumbnail((_SIDE, _SIDE), Image.Resampling.LANCZOS)
-    small.info.clear()  # comments in the original are not for the page's readers
     for quality in (80, 55, 25):
         small.save(buffer := io.BytesIO(), "JPEG", quality=quality)
         if buffer.tell() <= _MOST_BYTES:

@@ -11,7 +11,7 @@ from typing import Any
 from nearkin.errors import InputError, require, require_choice
 
 AUTO = "auto"
-COLUMNS_HELP = "A table's own column names, like path=photo,label=sku."
+COLUMNS_HELP = "The data's own column names, like label=sku,group=date. NAME may be none."
 
 # Limits that many settings share.
 COUNT = "[1, inf)"
@@ -21,7 +21,7 @@ SHARE = "[0, 1]"
 
 ColumnNames = str | Sequence[str] | Mapping[str, str] | None
 
-_FIELDS = ("path", "label", "camera", "domain")
+_FIELDS = ("path", "label", "camera", "domain", "group", "box", "split")
 
 
 @dataclasses.dataclass(frozen=True)

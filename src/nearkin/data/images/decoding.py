@@ -1,6 +1,5 @@
-"""Opening image files by their content, and decoding them as a viewer shows them."""
+"""Opening image files by their content."""
 
-import io
 import struct
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
@@ -8,13 +7,15 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-from PIL import Image, ImageCms, ImageOps
+from PIL import Image
 
-from nearkin.data.images.in_memory import ImageLike, content_of, name_of
+from nearkin.data.images.in_memory import ImageLike, box_of, content_of, name_of
+from nearkin.data.images.viewing import cropped, is_costly
+from nearkin.data.storage.retries import is_passing
 from nearkin.errors import InputError, needs_extra
 
 MOST_PIXELS = 400_000_000  # twice what the largest phone cameras take
+MOST_COSTLY_PIXELS = 100_000_000
 
 _FORMATS = ("JPEG", "PNG", "WEBP", "AVIF", "BMP", "TIFF", "GIF", "HEIF")
 _HEIC_BRANDS = (b"heic", b"heix", b"hevc", b"heim", b"heis", b"mif1", b"msf1")
@@ -29,22 +30,23 @@ class Unreadable(InputError):
 
 
 @contextmanager
-def open_image(source: ImageLike) -> Iterator[Image.Image]:
-    """Open an image, and turn a failure to decode it within the block into `Unreadable`."""
+def open_image(source: ImageLike, side: int | None = None) -> Iterator[Image.Image]:
+    """Open an image, and turn a failure to decode it within the block into `Unreadable`.
+
+    An image with a box comes upright and cropped. With `side`, a large JPEG is decoded at a
+    reduced scale that leaves at least that many pixels each way.
+    """
     try:
-        content = content_of(source)
-        if isinstance(content, Image.Image):
-            yield content
-            return
-        with content as file:
-            opener = _find_opener(file.read(64))
-            file.seek(0)
-            with opener(file, "") as image:
-                if image.width * image.height > MOST_PIXELS:
-                    size = f"{image.width:,} × {image.height:,}"
-                    raise ValueError(f"its {size} pixels exceed the limit of {MOST_PIXELS:,}")
-                yield image
+        with _opened(source) as image:
+            if (box := box_of(source)) is not None:
+                yield cropped(image, box, side)
+                return
+            if side is not None:
+                image.draft("RGB", (side, side))
+            yield image
     except (*_FAULTS, struct.error, Image.DecompressionBombError) as error:
+        if is_passing(error):
+            raise
         reason = str(getattr(error, "strerror", None) or error).strip().rstrip(".")
         name = name_of(source, "that was given")
         failure = Unreadable(f"Cannot read the image {name}: {reason}. Replace or remove it.")
@@ -52,11 +54,34 @@ def open_image(source: ImageLike) -> Iterator[Image.Image]:
         raise failure from error
 
 
+@contextmanager
+def _opened(source: ImageLike) -> Iterator[Image.Image]:
+    content = content_of(source)
+    if isinstance(content, Image.Image):
+        yield content
+        return
+    with content as file:
+        opener = _find_opener(file.read(64))
+        file.seek(0)
+        with opener(file, "") as image:
+            limit = MOST_COSTLY_PIXELS if is_costly(image) else MOST_PIXELS
+            if image.width * image.height > limit:
+                size = f"{image.width:,} × {image.height:,}"
+                raise ValueError(f"its {size} pixels exceed the limit of {limit:,}")
+            yield image
+
+
+def starts_like_an_image(start: bytes) -> bool:
+    with suppress(ValueError):
+        return bool(_find_opener(start[:64]))
+    return False
+
+
 def has_image_content(path: Path) -> bool:
-    with suppress(OSError, ValueError):
+    with suppress(OSError):
         if path.is_file():
             with path.open("rb") as file:
-                return bool(_find_opener(file.read(64)))
+                return starts_like_an_image(file.read(64))
     return False
 
 
@@ -78,27 +103,3 @@ def _decoders() -> dict[str, tuple[Callable[..., Any], Any]]:
 
         register_heif_opener()
     return {name: Image.OPEN[name] for name in _FORMATS if name in Image.OPEN}
-
-
-def as_viewed(image: Image.Image) -> Image.Image:
-    """Upright 8-bit RGB, with anything transparent over white."""
-    image = ImageOps.exif_transpose(image)
-    if image.mode.startswith("I"):
-        # Pillow's own conversion clips 16-bit greys to white instead of scaling them.
-        deep = np.asarray(image)
-        grey = (deep.clip(0, 65535) >> 8).astype(np.uint8)
-        grey[deep == image.info.get("transparency", -1)] = 255
-        image = Image.fromarray(grey)
-    elif image.mode == "F" and np.nanmax(np.asarray(image)) <= 1:
-        image = image.point(lambda value: value * 255)  # Pillow takes floats as from 0 to 255
-    elif image.mode == "CMYK" and (profile := image.info.get("icc_profile")):
-        with suppress(ImageCms.PyCMSError):  # without a usable profile, the plain formula will do
-            screen = ImageCms.createProfile("sRGB")
-            image = (
-                ImageCms.profileToProfile(image, io.BytesIO(profile), screen, outputMode="RGB")
-                or image
-            )
-    if image.has_transparency_data:
-        white = Image.new("RGBA", image.size, "white")
-        image = Image.alpha_composite(white, image.convert("RGBA"))
-    return image if image.mode == "RGB" else image.convert("RGB")

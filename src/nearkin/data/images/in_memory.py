@@ -11,7 +11,9 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
+from nearkin.data.boxes import Box
 from nearkin.data.images.sources import Content, StoredImage
+from nearkin.data.storage.locations import open_file
 from nearkin.errors import InputError, require
 from nearkin.files import PathLike
 
@@ -47,8 +49,17 @@ def content_of(image: Any, argument: str = "The image") -> Content:
     if isinstance(image, _BYTES):
         return io.BytesIO(image)
     if isinstance(image, str | os.PathLike):
-        return Path(image).open("rb")
+        return open_file(Path(image))
     return _from_array(image, argument)
+
+
+def box_of(image: object) -> Box | None:
+    """The box that an image is cropped to, also when a list holds it."""
+    if not isinstance(image, StoredImage):
+        return None
+    if image.box is None and isinstance(image.source, ListSource):
+        return box_of(image.source.images[image.position])
+    return image.box
 
 
 def name_of(image: object, otherwise: str) -> str:
@@ -81,7 +92,7 @@ def _as_bytes(array: NDArray[Any], argument: str) -> NDArray[np.uint8]:
     if array.dtype.kind in "iu" and array.min() >= 0 and array.max() <= 255:
         return array.astype(np.uint8)
     if array.dtype.kind in "fb" and array.min() >= -_ROUNDING and array.max() <= 1 + _ROUNDING:
-        return np.rint(array * 255.0).clip(0, 255).astype(np.uint8)
+        return np.asarray(np.rint(array * 255.0).clip(0, 255), np.uint8)
     raise InputError(
         f"{argument} must hold whole numbers from 0 to 255, or floats from 0 to 1. Leave out any "
         "Normalize transform: the model normalises images itself."
@@ -92,21 +103,21 @@ class ListSource:
     """Images of any kind, from a list that the user passed as `argument`."""
 
     def __init__(self, images: Sequence[object], argument: str) -> None:
-        self._images = list(images)
+        self.images = list(images)
         self._decoding = threading.Lock()
-        for index, image in enumerate(self._images):
+        for index, image in enumerate(self.images):
             check_image(f"{argument}[{index}]", image)
             if hasattr(image, "ndim"):  # a wrong array is the caller's mistake, not a bad file
-                self._images[index] = _from_array(image, f"{argument}[{index}]")
+                self.images[index] = _from_array(image, f"{argument}[{index}]")
 
     def __len__(self) -> int:
-        return len(self._images)
+        return len(self.images)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return ListSource, (self._images, "images")
+        return ListSource, (self.images, "images")
 
     def open(self, index: int) -> Content:
-        image = self._images[index]
+        image = self.images[index]
         if isinstance(image, Image.Image):
             with self._decoding:  # PIL decodes lazily, and an image may be listed twice
                 image.load()

@@ -4,8 +4,10 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
-from nearkin.data.images.decoding import as_viewed, open_image
+from nearkin.data.images.decoding import open_image
 from nearkin.data.images.in_memory import ImageLike
+from nearkin.data.images.viewing import as_viewed
+from nearkin.data.storage.retries import retried
 
 Size = tuple[int, int]  # height, width
 Pixels = NDArray[np.uint8]
@@ -14,17 +16,28 @@ Pixels = NDArray[np.uint8]
 RESIZE_RULES = {"stretch": 1.0, "center-80": 0.8}
 
 
+@retried
 def load_pixels(source: ImageLike, size: Size, rule: str = "stretch") -> Pixels:
     """(height, width, 3) by a resize rule. A file and its PIL image give the same pixels."""
     with open_image(source) as image:
         return _resize(as_viewed(image), size, RESIZE_RULES[rule])
 
 
+@retried
 def load_pixels_quickly(source: ImageLike, size: Size) -> Pixels:
     """Nearly "stretch", but large JPEGs decode at reduced scale. Not for inference."""
-    with open_image(source) as image:
-        image.draft("RGB", (max(size), max(size)))
+    with open_image(source, max(size)) as image:
         return _resize(as_viewed(image), size, 1.0)
+
+
+@retried
+def load_thumbnail(source: ImageLike, side: int) -> Image.Image:
+    """An upright, cropped RGB image that fits a square, without the original's metadata."""
+    with open_image(source, side) as image:
+        small = as_viewed(image).copy()  # it may be the user's own image
+    small.thumbnail((side, side), Image.Resampling.LANCZOS)
+    small.info.clear()
+    return small
 
 
 def _resize(image: Image.Image, size: Size, kept: float) -> Pixels:

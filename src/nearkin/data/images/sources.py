@@ -1,16 +1,15 @@
 """Where images are kept. A catalog says what an image is, and a source gives its content."""
 
-import io
-import os
 from bisect import bisect_right
 from collections.abc import Sequence
 from itertools import accumulate
-from pathlib import Path
 from typing import IO, NamedTuple, Protocol
 
 from PIL import Image
 
+from nearkin.data.boxes import Box
 from nearkin.data.columns import TextColumn
+from nearkin.data.storage.locations import Location, file_size, join, open_file
 
 Content = IO[bytes] | Image.Image
 
@@ -28,11 +27,15 @@ class ImageSource(Protocol):
 
 
 class StoredImage(NamedTuple):
-    """One image of a source, with the name that messages call it by."""
+    """One image of a source, with the name that messages call it by.
+
+    `open` gives the whole file. Decoding crops it to the box.
+    """
 
     source: ImageSource
     position: int
     name: str
+    box: Box | None = None
 
     def open(self) -> Content:
         return self.source.open(self.position)
@@ -44,7 +47,7 @@ class StoredImage(NamedTuple):
 class FileSource:
     """Files whose paths start at `root`."""
 
-    def __init__(self, root: Path, paths: TextColumn) -> None:
+    def __init__(self, root: Location, paths: TextColumn) -> None:
         self._root = root
         self._paths = paths
 
@@ -52,37 +55,10 @@ class FileSource:
         return len(self._paths)
 
     def open(self, index: int) -> Content:
-        return (self._root / self._paths[index]).open("rb")
+        return open_file(join(self._root, self._paths[index]))
 
     def size(self, index: int) -> int:
-        return (self._root / self._paths[index]).stat().st_size
-
-
-class ArchiveSource:
-    """Stretches of uncompressed archives. Each has an archive's number, an offset and a length."""
-
-    def __init__(
-        self,
-        archives: Sequence[Path],
-        numbers: Sequence[int],
-        offsets: Sequence[int],
-        sizes: Sequence[int],
-    ) -> None:
-        self._archives = archives
-        self._numbers = numbers
-        self._offsets = offsets
-        self._sizes = sizes
-
-    def __len__(self) -> int:
-        return len(self._sizes)
-
-    def open(self, index: int) -> Content:
-        with self._archives[self._numbers[index]].open("rb") as archive:
-            archive.seek(self._offsets[index], os.SEEK_SET)
-            return io.BytesIO(archive.read(self._sizes[index]))
-
-    def size(self, index: int) -> int:
-        return self._sizes[index]
+        return file_size(join(self._root, self._paths[index]))
 
 
 class JoinedSource:

@@ -1,16 +1,20 @@
 """A look at a few images, to choose the settings that were left on "auto"."""
 
 from contextlib import suppress
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
-from PIL import ExifTags
 
-from nearkin.data.catalog import Catalog
 from nearkin.data.images.decoding import Unreadable, open_image
-from nearkin.data.images.resizing import Size, load_pixels_quickly
+from nearkin.data.images.resizing import Pixels, Size, load_pixels_quickly
+from nearkin.data.images.sources import StoredImage
+from nearkin.data.images.viewing import upright_size
+from nearkin.data.storage.retries import retried
 from nearkin.errors import require
+
+if TYPE_CHECKING:
+    from nearkin.data.catalog import Catalog
 
 _SAMPLED_IMAGES = 96
 _SIDE = 96
@@ -23,14 +27,14 @@ class ImageStatistics(NamedTuple):
     reason: str
 
 
-def image_statistics(catalog: Catalog) -> ImageStatistics:
+def image_statistics(catalog: "Catalog") -> ImageStatistics:
     """The images' median size, and the augmentation preset that suits them."""
     sizes, small = [], []
     for stored in map(catalog.image, catalog.spread(_SAMPLED_IMAGES)):
-        with suppress(Unreadable), open_image(stored) as image:  # training lists it later
-            on_its_side = image.getexif().get(ExifTags.Base.Orientation) in (5, 6, 7, 8)
-            sizes.append(image.size if on_its_side else image.size[::-1])
-            small.append(load_pixels_quickly(image, (_SIDE, _SIDE)))
+        with suppress(Unreadable):  # training lists it later
+            size, pixels = _look_at(stored)
+            sizes.append(size)
+            small.append(pixels)
     require(small, f"None of the images that were looked at can be read, such as {stored.name}.")
     height, width = (int(side) for side in np.median(sizes, axis=0))
     images = np.stack(small) / 255
@@ -44,6 +48,13 @@ def image_statistics(catalog: Catalog) -> ImageStatistics:
     else:
         augment, reason = "photos", "they look like ordinary photos"
     return ImageStatistics((height, width), augment, reason)
+
+
+@retried
+def _look_at(stored: StoredImage) -> tuple[Size, Pixels]:
+    with open_image(stored) as image:
+        width, height = upright_size(image)
+        return (height, width), load_pixels_quickly(image, (_SIDE, _SIDE))
 
 
 def _foreground(image: NDArray[np.float64]) -> NDArray[np.bool_]:

@@ -7,53 +7,72 @@ from typing import Any
 
 from nearkin.data.catalog import Catalog
 from nearkin.data.readers.datasets import read_dataset, read_hugging_face, read_images
-from nearkin.data.readers.folders import is_market_folder
+from nearkin.data.readers.listing import Evaluation, Listing
 from nearkin.data.readers.options import DEFAULTS, Part, ReadOptions
-from nearkin.data.readers.paths import read_path
-from nearkin.data.readers.shards import is_shard, read_shards
+from nearkin.data.readers.paths import Shards, is_shard, read_path
+from nearkin.data.readers.remarks import Remarks, some_of
+from nearkin.data.readers.summary import announce
+from nearkin.data.readers.tidying import tidied
+from nearkin.data.storage.locations import locate
+from nearkin.data.storage.urls import is_url
 from nearkin.errors import InputError
 
-# A path, a map-style torch data set, a Hugging Face data set, or images.
+# A path or URL, a map-style torch data set, a Hugging Face data set, or images.
 Data = Any
 
-# A reader returns None for a form of DATA that is not its own.
-Reader = Callable[[Data, Part, ReadOptions], Catalog | None]
+# A reader gives the images of all parts, or None for a form of DATA that is not its own.
+Reader = Callable[[Data, ReadOptions, Remarks], Catalog | None]
 READERS: list[Reader] = [read_path, read_hugging_face, read_images, read_dataset]
 
 
-def read_catalog(
-    data: Data, part: Part = "all", options: ReadOptions = DEFAULTS, argument: str = "data"
-) -> Catalog:
-    """The images of DATA. `part` matters when it is split into parts, such as train/ and test/."""
+def read_listing(
+    data: Data, options: ReadOptions = DEFAULTS, argument: str = "data", *, aloud: bool = True
+) -> Listing:
+    """All parts of DATA. Unless `aloud` is off, it says how they were read."""
+    remarks = Remarks()
     for reader in READERS:
-        catalog = reader(data, part, options)
+        catalog = reader(data, options, remarks)
         if catalog is not None:
-            return catalog
+            name = name_of_data(data)
+            listing = Listing(name, tidied(catalog, name, options, remarks), remarks)
+            if aloud:
+                announce(listing)
+            return listing
     raise InputError(
         f"{argument} must be a path, a map-style torch data set, a Hugging Face data set or "
         f"images; got {type(data).__name__}."
     )
 
 
+def read_listings(
+    sets: Sequence[Data], options: ReadOptions = DEFAULTS, *, aloud: bool = True
+) -> list[Listing]:
+    """One for each data set. Shards that a shell has listed one by one are one data set."""
+    if len(sets) > 1 and all(is_path(data) and is_shard(locate(data), options) for data in sets):
+        sets = [Shards(map(locate, sets))]
+    return [read_listing(data, options, aloud=aloud) for data in sets]
+
+
+def read_catalog(
+    data: Data, part: Part = "all", options: ReadOptions = DEFAULTS, argument: str = "data"
+) -> Catalog:
+    """The images of DATA. `part` matters when it is split into parts, such as train/ and test/."""
+    return read_listing(data, options, argument).select(part)
+
+
 def read_together(sets: Sequence[Data], part: Part, options: ReadOptions = DEFAULTS) -> Catalog:
-    """Several data sets as domains. Shards that a shell has listed one by one are one data set."""
-    if all(is_path(data) and is_shard(Path(data)) for data in sets):
-        return read_shards(list(map(Path, sets)))
-    return Catalog.combine([read_catalog(data, part, options) for data in sets])
+    """Several data sets as domains."""
+    return Catalog.combine([listing.select(part) for listing in read_listings(sets, options)])
 
 
 def read_evaluation(
     data: Data, gallery: Data | None, options: ReadOptions = DEFAULTS
-) -> tuple[Catalog, Catalog | None]:
+) -> Evaluation:
     """The queries and what they search. With no gallery, each query searches the others."""
-    if is_path(data) and is_market_folder(Path(data)):
-        gallery = data if gallery is None else gallery
-    elif is_same_data(data, gallery):
-        gallery = None  # or every query would find itself
-    queries = read_catalog(data, "query", options)
-    if gallery is None:
-        return queries, None
-    return queries, read_catalog(gallery, "gallery", options, "gallery")
+    listing = read_listing(data, options)
+    if gallery is None or is_same_data(data, gallery):  # or every query would find itself
+        return listing.evaluation()
+    return listing.select("query"), read_catalog(gallery, "gallery", options, "gallery")
 
 
 def is_path(data: Data) -> bool:
@@ -61,6 +80,8 @@ def is_path(data: Data) -> bool:
 
 
 def is_same_data(first: Data, second: Data) -> bool:
+    if is_url(first) and is_url(second):
+        return bool(first.rstrip("/") == second.rstrip("/"))
     if is_path(first) and is_path(second):
         return Path(first).resolve() == Path(second).resolve()
     return first is second
@@ -75,6 +96,8 @@ def as_data_sets(data: Data) -> list[Data]:
 
 def name_of_data(data: Data) -> str:
     """What messages and reports call it."""
+    if isinstance(data, Shards):
+        return some_of(list(map(str, data)))
     return os.fspath(data) if is_path(data) else type(data).__name__
 
 

@@ -2,26 +2,26 @@
 
 import os
 import sys
-import threading
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-from PIL import Image
-
 from nearkin.data.catalog import Catalog, Record
-from nearkin.data.images.in_memory import ListSource, check_image, content_of, is_image, name_of
-from nearkin.data.images.sources import Content
-from nearkin.data.readers.options import Part, ReadOptions
-from nearkin.data.readers.tables.headers import Header, as_text
-from nearkin.errors import InputError, require
+from nearkin.data.images.data_sets import CellSource, ItemSource
+from nearkin.data.images.in_memory import ListSource, is_image, name_of
+from nearkin.data.readers.options import ReadOptions
+from nearkin.data.readers.part_names import part_in_cell
+from nearkin.data.readers.remarks import Remarks
+from nearkin.data.readers.tables.cells import as_text, class_name
+from nearkin.data.readers.tables.headers import CORE_FIELDS, Header, Rows
+from nearkin.data.readers.tables.records import records_in
+from nearkin.data.storage.retries import is_passing
+from nearkin.errors import require
 from nearkin.progress import progress
 
-_TRIED_TWICE = 16  # items; a random flip changes at least one of them, but for 1 time in 65,536
 
-
-def read_images(data: Any, part: Part, options: ReadOptions) -> Catalog | None:
+def read_images(data: Any, options: ReadOptions, remarks: Remarks) -> Catalog | None:
     """One image, a list of images or a batch of them in one array. They have no labels."""
     if is_image(data):
         data = [data]
@@ -32,139 +32,121 @@ def read_images(data: Any, part: Part, options: ReadOptions) -> Catalog | None:
     return Catalog.of_source(ListSource(data, "images"), records)
 
 
-def read_dataset(data: Any, part: Part, options: ReadOptions) -> Catalog | None:
+def read_dataset(data: Any, options: ReadOptions, remarks: Remarks) -> Catalog | None:
     """A map-style data set whose items are images, (image, label) pairs, or dictionaries."""
     is_map_style = hasattr(data, "__getitem__") and hasattr(data, "__len__")
     if not is_map_style or isinstance(data, Mapping):
         return None
-    require(len(data), f"The {type(data).__name__} is empty.")
+    name = type(data).__name__
+    require(len(data), f"The {name} is empty.")
     if _is_plain_image_folder(data):  # reading its files is quicker, and keeps their EXIF data
         return Catalog.of_files(Path(data.root), _listed_records(data))
-    items = _Items(data, options)
-    items.check()
-    return Catalog.of_source(
-        items, _listed_records(data) if _lists_files(data) else items.records()
-    )
+    first = data[0]
+    if isinstance(first, Mapping):
+        decoded = [
+            k for k, value in first.items() if is_image(value) and not isinstance(value, str)
+        ]
+        header = _header(name, list(first), decoded, options, remarks)
+        source = ItemSource(data, header.cells[header.places["path"]])
+        records = records_in(header, _item_rows(data, header))
+    else:
+        source = ItemSource(data)
+        records = _listed_records(data) if _lists_files(data) else _pair_records(data)
+    source.check()
+    return Catalog.of_source(source, records)
 
 
-def read_hugging_face(data: Any, part: Part, options: ReadOptions) -> Catalog | None:
-    """A `datasets.Dataset`. Its images stay encoded until they are needed."""
+def read_hugging_face(data: Any, options: ReadOptions, remarks: Remarks) -> Catalog | None:
+    """A `datasets.Dataset`, or a `DatasetDict` of parts. Images stay encoded until needed."""
     datasets = sys.modules.get("datasets")  # whoever passes one has imported it
     if datasets is None or not hasattr(datasets, "DatasetDict"):
         return None
-    if isinstance(data, datasets.DatasetDict):
-        raise InputError(f"Give one split of the DatasetDict: {', '.join(map(str, data))}.")
-    if not isinstance(data, datasets.Dataset):
+    if isinstance(data, datasets.Dataset):
+        return _read_split(data, "", options, remarks)
+    if not isinstance(data, datasets.DatasetDict):
         return None
-    require(len(data), "The Dataset is empty.")
+    require(len(data), "The DatasetDict is empty.")
+    return Catalog.concatenate([_read_split(data[n], str(n), options, remarks) for n in data])
+
+
+def _read_split(data: Any, split: str, options: ReadOptions, remarks: Remarks) -> Catalog:
+    image_kind = sys.modules["datasets"].Image
+    require(len(data), f"The split {split} is empty." if split else "The Dataset is empty.")
     data = data.with_format(None)
-    pictured = [name for name, kind in data.features.items() if isinstance(kind, datasets.Image)]
-    image, *others = _find_columns(data.column_names, pictured, options)
+    pictured = [name for name, kind in data.features.items() if isinstance(kind, image_kind)]
+    header = _header("Dataset", data.column_names, pictured, options, remarks)
+    image = header.cells[header.places["path"]]
     if image in pictured:
-        data = data.cast_column(image, datasets.Image(decode=False))
-
-    def texts(column: str | None) -> Sequence[str]:
-        if column is None:
-            return [""] * len(data)
-        values = data.with_format("arrow")[:][column].to_pylist()
-        names = getattr(data.features[column], "names", None)  # of a ClassLabel
-        return [_label_text(value, names) for value in values]
-
-    rows = zip(map(str, range(len(data))), *map(texts, others), strict=True)
-    source = _Cells(data.select_columns([image]), str(image))
-    return Catalog.of_source(source, map(Record._make, rows))
-
-
-class _Cells:
-    """The image column of a Hugging Face data set."""
-
-    def __init__(self, dataset: Any, column: str) -> None:
-        self._dataset = dataset
-        self._column = column
-
-    def __len__(self) -> int:
-        return len(self._dataset)
-
-    def open(self, index: int) -> Content:
-        cell = self._dataset[index][self._column]
-        if isinstance(cell, Mapping):
-            cell = cell["bytes"] or cell["path"]
-        return content_of(np.asarray(cell) if isinstance(cell, list) else cell)
-
-    def size(self, index: int) -> int:
-        return 0
+        data = data.cast_column(image, image_kind(decode=False))
+    columns = [[""] * len(data)] * len(header.cells)
+    for place in header.used():
+        name = header.cells[place]
+        if name == image:
+            columns[place] = [f"{split}/{row}".lstrip("/") for row in range(len(data))]
+            continue
+        values = data.with_format("arrow")[name]
+        class_names = getattr(data.features[name], "names", None)  # of a ClassLabel
+        columns[place] = [_cell(header, place, v, class_names) for v in values[:].to_pylist()]
+    records = records_in(header, enumerate(map(list, zip(*columns, strict=True))))
+    in_part = (record._replace(split=record.split or part_in_cell(split)) for record in records)
+    return Catalog.of_source(CellSource(data.select_columns([image]), image), in_part)
 
 
-class _Items:
-    """The items of a torch data set, read one at a time: it need not be safe in threads."""
-
-    def __init__(self, dataset: Any, options: ReadOptions) -> None:
-        self._dataset = dataset
-        self._name = type(dataset).__name__
-        self._reading = threading.Lock()
-        first = dataset[0]
-        self._keys: list[Any] | None = None
-        if isinstance(first, Mapping):
-            pictured = [key for key, value in first.items() if is_image(value)]
-            decoded = [key for key in pictured if not isinstance(first[key], str)]
-            self._keys = _find_columns(list(first), decoded, options)
-
-    def __len__(self) -> int:
-        return len(self._dataset)
-
-    def open(self, index: int) -> Content:
-        with self._reading:
-            content = content_of(self._fields(index)[0], f"Item {index} of the {self._name}")
-            if isinstance(content, Image.Image):
-                content.load()
-        return content
-
-    def size(self, index: int) -> int:
-        return 0
-
-    def check(self) -> None:
-        """Refuse items that are no images, or that are other images each time."""
-        for index in np.linspace(0, len(self) - 1, _TRIED_TWICE).astype(int).tolist():
-            try:
-                first, second = self._fields(index)[0], self._fields(index)[0]
-            except OSError:  # a bad file is skipped and listed later
-                continue
-            check_image(f"The image of item {index} of the {self._name}", first)
-            if isinstance(first, Image.Image) or hasattr(first, "ndim"):
-                name = f"Item {index} of the {self._name}"
-                require(
-                    content_of(first, name) == content_of(second, name),
-                    f"The {self._name} gives another image each time that an item is read. Leave "
-                    "out its random transforms: nearkin augments images itself, repeatably.",
-                )
-
-    def records(self) -> Iterator[Record]:
-        names = _class_names(self._dataset)
-        with progress("Reading labels", len(self)) as advance:
-            for index in range(len(self)):
-                image, *others = self._fields(index)
-                texts = [_label_text(value, None) for value in others]
-                if others:
-                    texts[0] = _label_text(others[0], names)
-                yield Record(name_of(image, str(index)), *texts)
-                advance()
-
-    def _fields(self, index: int) -> list[Any]:
-        """The image, and then any label, camera and domain."""
-        item = self._dataset[index]
-        if self._keys is not None:
-            return [None if key is None else item[key] for key in self._keys]
-        return list(item[:2]) if isinstance(item, tuple | list) else [item]
-
-
-def _find_columns(names: list[str], pictured: list[str], options: ReadOptions) -> list[str | None]:
-    """The column of each field of a record. A lone column of images may have any name."""
-    columns = options.columns
-    if len(pictured) == 1 and not any(entry.startswith("path=") for entry in columns):
-        columns = (*columns, f"path={pictured[0]}")
-    header = Header(Path("The data set"), columns)
+def _header(
+    kind: str, names: list[str], pictured: list[str], options: ReadOptions, remarks: Remarks
+) -> Header:
+    """A lone column of images may have any name."""
+    require(
+        all(isinstance(name, str) for name in names),
+        f"The keys of the {kind}'s items must be text, such as image and label.",
+    )
+    if len(pictured) == 1 and "path" not in options.named_columns:
+        options = replace(options, columns=(*options.columns, f"path={pictured[0]}"))
+    header = Header(f"The {kind}", options, remarks)
     header.adopt(names)
-    return [None if place is None else names[place] for place in header.places]
+    return header
+
+
+def _cell(header: Header, place: int, value: Any, class_names: Sequence[str] | None) -> str:
+    if any(header.places.get(field) == place for field in CORE_FIELDS):
+        return _label_text(value, class_names)
+    value = value.tolist() if hasattr(value, "tolist") else value
+    return class_name(value, class_names) if class_names else as_text(value)
+
+
+def _items(dataset: Any) -> Iterator[tuple[int, Any]]:
+    """An item that cannot be read is None. Its image is skipped and listed later."""
+    with progress("Reading labels", len(dataset)) as advance:
+        for index in range(len(dataset)):
+            try:
+                item = dataset[index]
+            except OSError as error:
+                if is_passing(error):
+                    raise
+                item = None
+            yield index, item
+            advance()
+
+
+def _item_rows(dataset: Any, header: Header) -> Rows:
+    names = {header.places.get("label"): _class_names(dataset)}
+    image = header.places["path"]
+    for index, item in _items(dataset):
+        row = [""] * len(header.cells)
+        for place in header.used():
+            value = (item or {}).get(header.cells[place])
+            if place == image:
+                row[place] = name_of(value, str(index))
+            else:
+                row[place] = _cell(header, place, value, names.get(place))
+        yield index, row
+
+
+def _pair_records(dataset: Any) -> Iterator[Record]:
+    names = _class_names(dataset)
+    for index, item in _items(dataset):
+        image, label, *_ = (*item, None) if isinstance(item, tuple | list) else (item, None)
+        yield Record(name_of(image, str(index)), _label_text(label, names))
 
 
 def _lists_files(dataset: Any) -> bool:
@@ -198,15 +180,10 @@ def _class_names(dataset: Any) -> Sequence[str] | None:
 
 
 def _label_text(value: Any, names: Sequence[str] | None) -> str:
-    """Both libraries mark a missing label with −1."""
     if hasattr(value, "tolist"):
         value = value.tolist()
     require(
         not isinstance(value, list | tuple | dict),
         f"A label must be one number or one name; got {type(value).__name__}.",
     )
-    if value == -1:
-        return ""
-    if names is not None and isinstance(value, int) and 0 <= value < len(names):
-        return str(names[value])
-    return as_text(value)
+    return class_name(value, names)

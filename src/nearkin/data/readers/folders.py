@@ -1,115 +1,144 @@
-"""Records from folders: flat, by class, split into parts, or named as Market-1501 names them."""
+"""A folder of images, of archives, of Parquet files, or of tables beside images."""
 
-import os
-import re
-import unicodedata
 from collections.abc import Iterator
-from pathlib import Path
+from dataclasses import dataclass, field, replace
+
+import numpy as np
 
 from nearkin.data.catalog import Catalog, Record
-from nearkin.data.images.decoding import has_image_content
-from nearkin.data.readers.options import Part
-from nearkin.data.readers.shards import read_shards
-from nearkin.data.readers.suffixes import IMAGE_SUFFIXES, is_litter
-from nearkin.errors import InputError, require
+from nearkin.data.columns import Category
+from nearkin.data.readers.archives import read_archives
+from nearkin.data.readers.beside import read_tables_beside
+from nearkin.data.readers.file_parts import parts_of_files
+from nearkin.data.readers.layouts import labelled_by_folders, only_parts
+from nearkin.data.readers.options import ReadOptions
+from nearkin.data.readers.parquet_images import image_column, read_parquet_images
+from nearkin.data.readers.part_names import stage_of
+from nearkin.data.readers.reid_names import with_named_cameras, with_named_identities
+from nearkin.data.readers.remarks import Remarks
+from nearkin.data.readers.suffixes import (
+    ARCHIVE_SUFFIXES,
+    COMPRESSED_SUFFIXES,
+    IMAGE_SUFFIXES,
+    PARQUET_SUFFIXES,
+    TABLE_SUFFIXES,
+    has_suffix,
+    stem_of,
+)
+from nearkin.data.readers.walking import is_image_file, walk
+from nearkin.data.storage.locations import Location
+from nearkin.errors import InputError
 
-_MARKET_FOLDERS = {"train": "bounding_box_train", "query": "query", "gallery": "bounding_box_test"}
-_MARKET_NAME = re.compile(r"(-?\d+)_c(\d+)")
-_MARKET_JUNK, _MARKET_DISTRACTOR = -1, 0
-_EVALUATION_SPLITS = ("test", "val", "valid", "validation")
-
-
-def is_market_folder(root: Path) -> bool:
-    """Whether the folder has Market-1501's three parts."""
-    return all((root / name).is_dir() for name in _MARKET_FOLDERS.values())
-
-
-def read_folder(root: Path, part: Part) -> Catalog:
-    """The images of one part, in name order. A folder without parts gives all of its images."""
-    shards: list[Path] = []
-    catalog = Catalog.of_files(root, _folder_records(root, part, shards))
-    if shards and not len(catalog):  # beside loose images, a tar file is more likely their archive
-        return read_shards(shards, root)
-    kinds = ", ".join(IMAGE_SUFFIXES)
-    require(len(catalog), f"{root} holds no images ({kinds}). Give a folder that does.")
-    return catalog
-
-
-def _folder_records(root: Path, part: Part, shards: list[Path]) -> Iterator[Record]:
-    """Tar files that it meets are added to `shards`."""
-    real = root.resolve()
-    if is_market_folder(root):
-        for name in _MARKET_FOLDERS.values() if part == "all" else [_MARKET_FOLDERS[part]]:
-            yield from _market_records(root / name, f"{name}/")
-    elif real.name in _MARKET_FOLDERS.values() and is_market_folder(real.parent):
-        yield from _market_records(root, "")
-    else:
-        for prefix in _split_prefixes(root, part):
-            for folder, name in _walk(root / prefix, "", frozenset()):
-                if name.lower().endswith(".tar"):
-                    shards.append(root / prefix / folder / name)
-                    continue
-                # macOS stores accents decomposed; the same label must not become two.
-                label = unicodedata.normalize("NFC", folder.rstrip("/"))
-                yield Record(prefix + folder + name, label)
+_MOST_PREVIEWS = 20
+_PROSE = ("readme", "license", "licence", "copying", "notice")
 
 
-def _split_prefixes(root: Path, part: Part) -> list[str]:
-    folders = {
-        entry.name.lower(): f"{entry.name}/" for entry in _entries(root) if _is_folder(entry)
-    }
-    evaluation = [folders[name] for name in _EVALUATION_SPLITS if name in folders]
-    if "train" not in folders or not evaluation:
-        return [""]
-    if part == "all":
-        return [folders["train"], *evaluation]
-    return [folders["train"] if part == "train" else evaluation[0]]
+@dataclass
+class _OtherFiles:
+    archives: list[str] = field(default_factory=list)
+    tables: list[str] = field(default_factory=list)
+    compressed: list[str] = field(default_factory=list)
+    repeats: list[str] = field(default_factory=list)
+
+    def add(self, path: str) -> None:
+        if has_suffix(path, ARCHIVE_SUFFIXES):
+            self.archives.append(path)
+        elif has_suffix(path, TABLE_SUFFIXES) and stem_of(path).lower() not in _PROSE:
+            self.tables.append(path)
+        elif has_suffix(path, COMPRESSED_SUFFIXES):
+            self.compressed.append(path)
 
 
-def _market_records(folder: Path, prefix: str) -> Iterator[Record]:
-    for inner, name in _walk(folder, "", frozenset()):
-        match = _MARKET_NAME.match(name)
-        if match is None:
-            raise InputError(
-                f"{folder / inner / name} is in a Market-1501 style folder, but is not named "
-                "like 0002_c1s1_000451_03.jpg (identity, then camera). Rename or remove it."
-            )
-        identity, camera = match.groups()
-        if int(identity) != _MARKET_JUNK:
-            label = "" if int(identity) == _MARKET_DISTRACTOR else identity
-            yield Record(prefix + inner + name, label, str(int(camera)))
+def read_folder(root: Location, options: ReadOptions, remarks: Remarks) -> Catalog:
+    """The images of all parts, in name order."""
+    others = _OtherFiles()
+    loose = _loose_images(root, others)
+    remarks.ignore("repeating link", others.repeats)
+    remarks.ignore("compressed file", others.compressed)
+    if (packed := _packed_images(root, others, loose, options, remarks)) is not None:
+        return packed
+    remarks.ignore("archive", others.archives)
+    if (listed := read_tables_beside(root, others.tables, loose, options, remarks)) is not None:
+        return with_named_cameras(listed, options, remarks)
+    if not len(loose):
+        found = f" It has {'; '.join(remarks.ignored)}." if remarks.ignored else ""
+        raise InputError(
+            f"{root} holds no images ({', '.join(IMAGE_SUFFIXES)}). Give a folder that does, or "
+            f"a table.{found} {' '.join(remarks.warnings)}".rstrip()
+        )
+    in_parts = _training_part_first(only_parts(loose, remarks))
+    return with_named_identities(in_parts, options, remarks, root)
 
 
-def _walk(folder: Path, relative: str, above: frozenset[Path]) -> Iterator[tuple[str, str]]:
-    """(relative folder, file name) of each image or shard. `above` breaks link loops."""
-    real = folder.resolve()
-    if real in above:
-        return
-    for entry in _entries(folder):
-        if _is_folder(entry):
-            yield from _walk(Path(entry), f"{relative}{entry.name}/", above | {real})
-        elif _is_wanted(entry):
-            yield relative, entry.name
+def _loose_images(root: Location, others: _OtherFiles) -> Catalog:
+    def records() -> Iterator[Record]:
+        for folder, names in walk(root, others.repeats):
+            for name in names:
+                if is_image_file(root, folder, name):
+                    yield Record(folder + name, folder)
+                else:
+                    others.add(folder + name)
+
+    catalog = Catalog.of_files(root, records())
+    unlabelled = replace(catalog, labels=Category.blank(len(catalog)))
+    return labelled_by_folders(unlabelled, catalog.labels)
 
 
-def _is_wanted(entry: os.DirEntry[str]) -> bool:
-    """Only a file without an extension goes by its content: a camera's raw file is a TIFF too."""
-    if "." in entry.name:
-        return entry.name.lower().endswith((*IMAGE_SUFFIXES, ".tar"))
-    return has_image_content(Path(entry))
-
-
-def _entries(folder: Path) -> list[os.DirEntry[str]]:
+def _packed_images(
+    root: Location, others: _OtherFiles, loose: Catalog, options: ReadOptions, remarks: Remarks
+) -> Catalog | None:
+    """Beside many images an archive is their copy. Beside a few, those are previews of it."""
+    if len(loose) > _MOST_PREVIEWS or loose.num_classes > 1:
+        return None
+    own = Remarks()
     try:
-        with os.scandir(folder) as entries:
-            visible = [e for e in entries if not is_litter(e.name)]
-    except OSError as error:
-        raise InputError(f"Cannot list {folder}: {error.strerror}.") from error
-    return sorted(visible, key=lambda entry: entry.name)
+        packed = _read_packed(root, others, options, own)
+    except InputError:
+        if not len(loose):
+            raise
+        return None
+    if packed is None or len(packed) <= len(loose):
+        return None
+    remarks.include(own)
+    remarks.ignore("loose image", list(loose.paths))
+    return packed
 
 
-def _is_folder(entry: os.DirEntry[str]) -> bool:
-    try:
-        return entry.is_dir()
-    except OSError:  # a link that points at itself
-        return False
+def _read_packed(
+    root: Location, others: _OtherFiles, options: ReadOptions, remarks: Remarks
+) -> Catalog | None:
+    parquet = [table for table in others.tables if has_suffix(table, PARQUET_SUFFIXES)]
+    columns = {name: image_column(root / name, options) for name in parquet}
+    if shards := {name: column for name, column in columns.items() if column is not None}:
+        remarks.ignore("archive", others.archives)
+        remarks.ignore("table", [table for table in others.tables if table not in shards])
+        return read_parquet_images(root, _without_strays(shards, remarks), options, remarks)
+    if not others.archives:
+        return None
+    remarks.ignore("table", others.tables)
+    tars = [name for name in others.archives if has_suffix(name, (".tar",))]
+    if tars:  # zip files beside shards are more likely a download of them
+        remarks.ignore("archive", sorted(set(others.archives) - set(tars)))
+    names = _without_strays(dict.fromkeys(tars or others.archives, ""), remarks)
+    return read_archives(root, list(names), options, remarks)
+
+
+def _without_strays(files: dict[str, str], remarks: Remarks) -> dict[str, str]:
+    """Where files are named as parts, those that are not belong to none of them."""
+    parts = parts_of_files(list(files))
+    if not any(parts.values()):
+        return files
+    remarks.ignore("shard", [name for name in files if not parts[name]])
+    return {name: value for name, value in files.items() if parts[name]}
+
+
+def _training_part_first(catalog: Catalog) -> Catalog:
+    """Then queries, the test part and the rest."""
+    if not len(catalog.parts.names):
+        return catalog
+    ranks = [_rank(part) for part in [*catalog.parts.names.tolist(), ""]]
+    return catalog.take(np.argsort(np.array(ranks)[catalog.parts.codes], kind="stable"))
+
+
+def _rank(part: str) -> int:
+    return {"train": 0, "query": 1}.get(part, 3 if stage_of(part) == "val" else 2)

@@ -1,48 +1,85 @@
 """Records from tables as people save them. Each format only has to give rows of text."""
 
 import csv
-from collections.abc import Iterable, Iterator
-from itertools import islice
+import os
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
+from contextlib import closing
+from operator import attrgetter
 from pathlib import Path
+from typing import IO
 
-from nearkin.data.catalog import Record
+from nearkin.data.catalog import Catalog, Record
 from nearkin.data.csv_files import unguard_cell, write_csv
+from nearkin.data.readers.suffixes import JSON_SUFFIXES, has_suffix
 from nearkin.data.readers.tables.delimited import delimited_rows
-from nearkin.data.readers.tables.headers import Columns, Header
+from nearkin.data.readers.tables.headers import CORE_FIELDS, Header, Rows
+from nearkin.data.readers.tables.objects import json_rows
 from nearkin.data.readers.tables.parquet import parquet_rows
+from nearkin.data.readers.tables.records import records_in
+from nearkin.data.readers.tables.text import LONGEST_LINE
 from nearkin.data.readers.tables.workbooks import workbook_rows
+from nearkin.data.storage.large_files import LargeFiles
+from nearkin.data.storage.locations import Location
+from nearkin.data.storage.retries import is_passing
 from nearkin.errors import InputError, require
 
 MOST_TABLE_BYTES = 50 * 10**9  # about half a billion rows of text
 
 
-def table_records(path: Path, columns: Columns = ()) -> Iterator[Record]:
+def table_records(table: Location, header: Header) -> Generator[Record, None, None]:
     """The rows of a user's table, whose format goes by its content."""
     try:
-        require(
-            path.stat().st_size <= MOST_TABLE_BYTES,
-            f"{path} is over the limit of 50 GB for a table. Keep only the needed columns.",
-        )
-        with path.open("rb") as file:
-            start = file.read(4)
-        require(
-            start != b"\xd0\xcf\x11\xe0",
-            f"{path} is an old or password-protected Excel file. Save it as .xlsx or CSV.",
-        )
-        read = {b"PAR1": parquet_rows, b"PK\x03\x04": workbook_rows}.get(start, delimited_rows)
-        header = Header(path, columns)
-        yield from header.records(read(path, header))
+        with LargeFiles().open(table) as file:
+            require(
+                file.seek(0, os.SEEK_END) <= MOST_TABLE_BYTES,
+                f"{table} is over the limit of 50 GB for a table. Keep only the needed columns.",
+            )
+            with closing(_reader_of(file, table)(file, header)) as rows:
+                yield from records_in(header, rows)
     except OSError as error:
-        raise InputError(f"Cannot read {path}: {error.strerror or error}.") from error
+        if is_passing(error):
+            raise
+        raise InputError(f"Cannot read {table}: {error.strerror or error}.") from error
 
 
-def write_table(path: Path, records: Iterable[Record]) -> None:
-    write_csv(path, Record._fields, records)
+def _reader_of(file: IO[bytes], table: Location) -> Callable[[IO[bytes], Header], Rows]:
+    file.seek(0)
+    start = file.read(4)
+    require(
+        start != b"\xd0\xcf\x11\xe0",
+        f"{table} is an old or password-protected Excel file. Save it as .xlsx or CSV.",
+    )
+    is_json = has_suffix(table.name, JSON_SUFFIXES) or start.startswith(b'{"')
+    read_text = json_rows if is_json else delimited_rows
+    return {b"PAR1": parquet_rows, b"PK\x03\x04": workbook_rows}.get(start, read_text)
+
+
+def write_table(path: Path, records: Iterable[Record], fields: Sequence[str] = CORE_FIELDS) -> None:
+    write_csv(path, fields, map(attrgetter(*fields), records))
+
+
+def write_items(path: Path, catalog: Catalog, rows: Iterable[int] | None = None) -> None:
+    """Some of a catalog's records, or all. Groups, boxes and parts get columns if it has any."""
+    present = {
+        "group": len(catalog.groups.names),
+        "box": catalog.num_boxes,
+        "split": len(catalog.parts.names),
+    }
+    fields = (*CORE_FIELDS, *filter(present.get, present))
+    write_table(path, catalog if rows is None else (catalog[row] for row in rows), fields)
 
 
 def written_records(path: Path) -> Iterator[Record]:
-    """Exactly the records that `write_table` was given."""
+    """Exactly the records that `write_table` or `write_items` was given."""
+    csv.field_size_limit(max(csv.field_size_limit(), LONGEST_LINE))
     with path.open(encoding="utf-8-sig", newline="") as file:
-        for row in islice(csv.reader(file), 1, None):
-            require(len(row) == len(Record._fields), f"{path} is damaged: a row reads {row}.")
-            yield Record(*map(unguard_cell, row))
+        rows = csv.reader(file)
+        fields = next(rows, [])
+        require(
+            fields[:1] == ["path"] and set(fields) <= set(Record._fields),
+            f"{path} is damaged: its header reads {fields}.",
+        )
+        for row in rows:
+            if len(row) != len(fields):
+                raise InputError(f"{path} is damaged: a row reads {row}.")
+            yield Record(**dict(zip(fields, map(unguard_cell, row), strict=True)))

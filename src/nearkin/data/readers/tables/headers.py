@@ -1,119 +1,126 @@
-"""Which of a table's columns hold what, and the records in its rows."""
+"""Which of a table's columns hold what."""
 
-import math
-import re
-import unicodedata
-from collections.abc import Iterable, Iterator, Sequence
-from pathlib import Path
+from collections.abc import Generator, Sequence
 
-from nearkin.data.catalog import Record
-from nearkin.data.csv_files import unguard_cell
+from nearkin.data.readers.options import OFF, ReadOptions
+from nearkin.data.readers.remarks import Remarks
+from nearkin.data.readers.tables.box_columns import BoxColumns, find_box_columns
+from nearkin.data.readers.tables.column_names import COMMON_NAMES, OTHER_NAMES, PART_FLAGS, plain
 from nearkin.errors import InputError, did_you_mean, require
-from nearkin.progress import log
 
-Columns = Sequence[str]  # such as ["path=photo", "label=sku"]
-Rows = Iterator[tuple[int, list[str]]]  # each with the number that its user would see
+Rows = Generator[tuple[int, list[str]], None, None]  # each with the number that its user would see
 
 SEARCHED_ROWS = 50  # for the header, below any title
-
-_COMMON_NAMES = {
-    "path": ("path", "file", "filename", "filepath", "image", "imagepath", "imagename", "img"),
-    "label": ("label", "identity", "class", "classname"),
-    "camera": ("camera",),
-    "domain": ("domain",),
-}
+CORE_FIELDS = ("path", "label", "camera", "domain")
 
 
 class Header:
-    """A format's reader finds the header with `fits` and gives it to `adopt`, before any row."""
+    """A format's reader finds the header with `fits` and gives it to `adopt`, before any row.
 
-    def __init__(self, path: Path, columns: Columns) -> None:
-        self._path = path
-        self._named = {field: name for field, _, name in (c.partition("=") for c in columns)}
+    Attributes:
+        places: the column of each field that has one, except the box.
+        flags: the columns of true and false that mark a part, and that part.
+        is_numbered: whether the table has no header, so that its columns are called 1, 2 …
+    """
+
+    def __init__(self, table: str, options: ReadOptions, remarks: Remarks) -> None:
+        self.table = table
+        self.options = options
+        self.remarks = remarks
+        self.named = options.named_columns
         self.cells: list[str] = []
-        self.places: list[int | None] = []
+        self.places: dict[str, int] = {}
+        self.box: BoxColumns | None = None
+        self.flags: dict[int, str] = {}
+        self.is_numbered = False
 
     def fits(self, cells: Sequence[str]) -> bool:
         """Whether a row names a path column."""
-        names = (*_COMMON_NAMES["path"], _plain(self._named.get("path", "path")))
-        return any(_plain(cell) in names for cell in cells)
+        names = (*COMMON_NAMES["path"], plain(self.named.get("path", "path")))
+        return any(plain(cell) in names for cell in cells)
+
+    def may_fit(self, cells: Sequence[str]) -> bool:
+        """Whether a row has a less common name for a path column."""
+        return any(plain(cell) in OTHER_NAMES["path"] for cell in cells)
 
     def absence(self) -> InputError:
         return InputError(
-            f"{self._path} has no header with a `{self._named.get('path', 'path')}` column. Start "
+            f"{self.table} has no header with a `{self.named.get('path', 'path')}` column. Start "
             "it with a row such as path,label, or name your own with --columns path=NAME."
         )
 
-    def adopt(self, cells: list[str]) -> None:
+    def adopt(self, cells: list[str], **fallbacks: int) -> None:
+        """`fallbacks` are the places of fields that no name points to."""
         self.cells = cells
-        self.places = [self._find(field) for field in Record._fields]
-        others = [c.strip() for n, c in enumerate(cells) if n not in self.places and c.strip()]
-        if self.places[1] is None and others:
-            log.warning(
-                f"{self._path} has no `label` column, so its images are unlabelled. If one of "
-                f"{', '.join(others[:8])} holds labels, give --columns label=NAME."
-            )
+        self.remarks.applied.add("columns")
+        for field in (*CORE_FIELDS, "group", "split"):
+            place = self._find(field)
+            if place is None and field not in self.named:
+                place = fallbacks.get(field)
+            if place is not None and (field in self.named or place not in self.places.values()):
+                self.places[field] = place
+        if "path" not in self.places:
+            raise self.absence()
+        if not self._is_off("box"):
+            self.box = self._find_box()
+        if not self._is_off("split"):
+            names = {place: plain(name) for place, name in self.unused().items()}
+            self.flags = {at: PART_FLAGS[name] for at, name in names.items() if name in PART_FLAGS}
 
-    def records(self, rows: Iterable[tuple[int, list[str]]]) -> Iterator[Record]:
-        """Labels stay text: 007, 7 and NA are three of them."""
-        for line, row in rows:
-            if len(row) != len(self.cells):
-                row = self._fitted(line, row)
-            image, *names = [
-                "" if at is None else unguard_cell(row[at].strip()) for at in self.places
-            ]
-            if "\0" in image + "".join(names):
-                raise InputError(f"{self._path}, line {line} holds a NUL character. Remove it.")
-            if not image:
-                require(
-                    not any(names),
-                    f"{self._path}, line {line} has no path. Fill it in or remove it.",
-                )
-            elif row != self.cells and image != "```":  # left by joining tables, or by pasting one
-                # Labels that look the same must not become two classes.
-                names = [unicodedata.normalize("NFC", name).replace("\xa0", " ") for name in names]
-                yield Record(image.replace("\\", "/"), *names)
+    def used(self) -> list[int]:
+        return sorted({*self.places.values(), *self.flags, *(self.box.places if self.box else ())})
 
-    def _fitted(self, line: int, row: list[str]) -> list[str]:
-        width = len(self.cells)
-        require(
-            not "".join(row[width:]).strip(),
-            f"{self._path}, line {line} has {len(row)} cells, but the header has {width}. "
-            "Put quotation marks around values that hold the separator.",
-        )
-        return row[:width] + [""] * (width - len(row))
+    def unused(self) -> dict[int, str]:
+        """The names of the other columns, by their places."""
+        used = self.used()
+        names = enumerate(map(str.strip, self.cells))
+        return {place: name for place, name in names if name and place not in used}
+
+    def class_columns(self) -> list[int]:
+        """The columns that may be one for each class, if they hold only 0 and 1."""
+        may_have_them = "label" not in self.places and "label" not in self.named
+        return list(self.unused()) if may_have_them and not self.is_numbered else []
+
+    def _is_off(self, field: str) -> bool:
+        return self.options.turns_off(field) and OFF not in map(plain, self.cells)
+
+    def _find_box(self) -> BoxColumns | None:
+        asked = self.named.get("box", "").split("+")
+        if len(asked) == 4:
+            places = tuple(map(self._place_of, asked))
+            return find_box_columns({at: self.cells[at] for at in places}) or BoxColumns(places)
+        place = self._find("box")
+        return find_box_columns(self.unused()) if place is None else BoxColumns((place,))
+
+    def _place_of(self, name: str) -> int:
+        names = [plain(cell) for cell in self.cells]
+        if plain(name) not in names:
+            raise InputError(f"{self.table} has no column {name}.{did_you_mean(name, self.cells)}")
+        return names.index(plain(name))
 
     def _find(self, field: str) -> int | None:
-        names, asked = [_plain(cell) for cell in self.cells], self._named.get(field)
-        taken = {_plain(name) for other, name in self._named.items() if other != field}
-        common = [name for name in _COMMON_NAMES[field] if name not in taken]
-        for wanted in ([_plain(asked)] if asked else [], common[:1], common):
-            if found := [index for index, name in enumerate(names) if name in wanted]:
-                require(
-                    len(found) == 1,
-                    f"{self._path} has several columns that could be the {field}: "
-                    f"{', '.join(self.cells[index] for index in found)}. Name exactly one "
-                    f"`{field}`, or give --columns {field}=NAME.",
-                )
-                return found[0]
-            # Another table of the same command may be the one with that name, if this has its own.
-            require(
-                not asked or field in names,
-                f"{self._path} has no column {asked}.{did_you_mean(asked or '', self.cells)}",
-            )
-        if field == "path":
-            raise self.absence()
-        return None
+        if self._is_off(field):
+            return None
+        names = [plain(cell) for cell in self.cells]
+        asked = self.named.get(field)
+        # Another table of the same command may be the one with that name, if this has its own.
+        if asked and (plain(asked) in names or field not in names):
+            self._place_of(asked)
+            return self._only(field, names, [plain(asked)])
+        taken = {plain(name) for other, name in self.named.items() if other != field}
+        common = [name for name in COMMON_NAMES[field] if name not in taken]
+        for wanted in (common[:1], common):
+            if (place := self._only(field, names, wanted)) is not None:
+                return place
+        others = (name for name in OTHER_NAMES[field] if name in names and name not in taken)
+        return next(map(names.index, others), None)
 
-
-def as_text(value: object) -> str:
-    """A typed cell as a CSV file would have it. Gaps turn whole numbers into floats: undo that."""
-    if value is None or (isinstance(value, float) and math.isnan(value)):
-        return ""
-    if isinstance(value, float) and value.is_integer():
-        return str(int(value))
-    return value.decode() if isinstance(value, bytes) else str(value)
-
-
-def _plain(name: str) -> str:
-    return re.sub(r"[\W_]", "", unicodedata.normalize("NFC", name).lower()) or name.strip()
+    def _only(self, field: str, names: list[str], wanted: list[str]) -> int | None:
+        found = [place for place, name in enumerate(names) if name in wanted]
+        require(
+            len(found) <= 1,
+            f"{self.table} has several columns that could be the {field}: "
+            f"{', '.join(self.cells[place] for place in found)}. Name exactly one "
+            f"`{field}`, or give --columns {field}=NAME.",
+        )
+        return found[0] if found else None

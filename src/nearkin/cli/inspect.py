@@ -1,0 +1,22 @@
+"""Say how data is read: its images, labels and parts, and what is not used."""
+
+import argparse
+from typing import Any
+
+import nearkin
+from nearkin.cli.common import DATA_HELP, add_reading_options
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("data", metavar="DATA", nargs="+", help=DATA_HELP)
+    add_reading_options(parser)
+
+
+def run(**arguments: Any) -> dict[str, Any]:
+    return nearkin.inspect(**arguments)
+
+
+def describe(result: dict[str, Any]) -> str:
+    from nearkin.data.readers.summary import summary_lines
+
+    return "\n".join(line for summary in result["sets"] for line in summary_lines(summary))

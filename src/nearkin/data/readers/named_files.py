@@ -1,0 +1,80 @@
+"""Images by name, where a name may lead into an archive or a Parquet file."""
+
+import errno
+import re
+import threading
+from collections.abc import Callable
+
+from nearkin.data.columns import TextColumn
+from nearkin.data.images.sources import Content, FileSource, ImageSource
+from nearkin.data.readers.archive_members import ArchiveSource
+from nearkin.data.readers.parquet_images import ParquetSource
+from nearkin.data.readers.suffixes import PARQUET_SUFFIXES, has_suffix
+from nearkin.data.readers.tables.parquet import open_parquet
+from nearkin.data.storage.locations import Location, is_file, join
+
+_PACKED = re.compile(r"(.*\.(?:tar|zip|parquet|pq))/(.+)", re.IGNORECASE)
+
+
+def names_a_file(root: Location, name: str) -> bool:
+    """Whether the file is there, or the archive that would hold it."""
+    packed = _PACKED.fullmatch(name)
+    return is_file(join(root, name)) or bool(packed and is_file(join(root, packed[1])))
+
+
+class NamedFiles:
+    """Files whose paths start at `root`. An archive is indexed when it is first needed."""
+
+    def __init__(self, root: Location, names: TextColumn) -> None:
+        self._root = root
+        self._names = names
+        self._plain = FileSource(root, names)
+        self._archives: ArchiveSource | None = None
+        self._parquet: ParquetSource | None = None
+        self._finders: dict[tuple[str, str], Callable[[str], tuple[ImageSource, int]] | None] = {}
+        self._indexing = threading.Lock()
+
+    def __len__(self) -> int:
+        return len(self._names)
+
+    def open(self, index: int) -> Content:
+        source, position = self._locate(index)
+        return source.open(position)
+
+    def size(self, index: int) -> int:
+        source, position = self._locate(index)
+        return source.size(position)
+
+    def _locate(self, index: int) -> tuple[ImageSource, int]:
+        packed = _PACKED.fullmatch(self._names[index])
+        if packed is None:
+            return self._plain, index
+        file, inner = packed.groups()
+        column = inner.partition("/")[0] if has_suffix(file, PARQUET_SUFFIXES) else ""
+        with self._indexing:
+            if (file, column) not in self._finders:
+                self._finders[file, column] = self._index(join(self._root, file), column)
+        find = self._finders[file, column]
+        try:
+            return (self._plain, index) if find is None else find(inner)
+        except (LookupError, ValueError) as error:
+            raise FileNotFoundError(errno.ENOENT, f"No such file in {file}") from error
+
+    def _index(
+        self, file: Location, column: str
+    ) -> Callable[[str], tuple[ImageSource, int]] | None:
+        if not is_file(file):  # a folder with an archive's name
+            return None
+        if column:
+            cells = self._parquet = self._parquet or ParquetSource()
+            first = len(cells)
+            with cells.files.open(file) as opened, open_parquet(opened, str(file)) as parquet:
+                cells.add(file, parquet, column)
+            rows = range(first, len(cells))
+            return lambda inner: (cells, rows[int(inner.split("/")[1])])
+        archives = self._archives = self._archives or ArchiveSource()
+        positions = {}
+        for name, member in archives.scan(file).items():
+            positions[name] = len(archives)
+            archives.add(member)
+        return lambda inner: (archives, positions[inner])

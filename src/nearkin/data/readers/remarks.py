@@ -1,0 +1,47 @@
+"""What readers have to say about a data set, collected so that each thing is said once."""
+
+from collections.abc import Collection
+from dataclasses import dataclass, field
+from itertools import islice
+
+_MOST_NAMED = 6
+_LONGEST_NAME = 120
+
+
+@dataclass
+class Remarks:
+    """Attributes:
+    columns: for each field that came from a column, that column's name.
+    ignored: columns, tables, folders and files that were not used.
+    notes: choices that were made.
+    warnings: choices that may well be wrong.
+    applied: which of "columns", "images" and "encoding" had something to apply to.
+    """
+
+    columns: dict[str, str] = field(default_factory=dict)
+    ignored: list[str] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)
+    applied: set[str] = field(default_factory=set)
+
+    def ignore(self, kind: str, names: Collection[str]) -> None:
+        """`kind` is a singular noun, such as "column"."""
+        if names:
+            self.ignored.append(f"the {kind}{'s' if len(names) > 1 else ''} {some_of(names)}")
+
+    def include(self, other: "Remarks") -> None:
+        self.columns |= other.columns
+        self.ignored += other.ignored
+        self.notes += other.notes
+        self.warnings += other.warnings
+        self.applied |= other.applied
+
+
+def some_of(names: Collection[str]) -> str:
+    """The first few, and how many more there are."""
+    first = ", ".join(name[:_LONGEST_NAME] for name in islice(names, _MOST_NAMED))
+    return first if len(names) <= _MOST_NAMED else f"{first} and {len(names) - _MOST_NAMED:,} more"
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}" if count == 1 else f"{count:,} {noun}s"

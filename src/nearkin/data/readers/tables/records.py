@@ -1,0 +1,116 @@
+"""The records in a table's rows."""
+
+import unicodedata
+from collections.abc import Iterable, Iterator
+from itertools import chain, islice
+
+from nearkin.data.catalog import Record
+from nearkin.data.csv_files import unguard_cell
+from nearkin.data.readers.part_names import is_part, join_parts, part_in_cell
+from nearkin.data.readers.tables.cells import as_flag, day_of
+from nearkin.data.readers.tables.column_names import DAYS, OTHER_NAMES, plain
+from nearkin.data.readers.tables.headers import CORE_FIELDS, Header, Rows
+from nearkin.data.readers.tables.review import REVIEWED_ROWS, review_columns
+from nearkin.errors import InputError, require
+
+
+def records_in(header: Header, rows: Iterable[tuple[int, list[str]]]) -> Iterator[Record]:
+    """Labels stay text: 007, 7 and NA are three of them. Reading a row must adopt the header."""
+    filled = _filled_rows(header, rows)
+    first = list(islice(filled, REVIEWED_ROWS))
+    classes = review_columns(header, [row for _, row in first])
+    places = [header.places.get(field) for field in CORE_FIELDS]
+    details = _Details(header, classes)
+    for line, row in chain(first, filled):
+        image, *names = ["" if at is None else unguard_cell(row[at].strip()) for at in places]
+        together = image + "".join(names)
+        if "\0" in together:
+            raise InputError(f"{header.table}, line {line} holds a NUL character. Remove it.")
+        if not together.isascii():
+            names = list(map(_one_spelling, names))
+        record = Record(image.replace("\\", "/"), *names)
+        yield details.added_to(record, line, row) if details.exist else record
+    if details.rows_of_several_classes:
+        header.remarks.warnings.append(
+            f"{details.rows_of_several_classes:,} rows of {header.table} have a 1 for several "
+            "classes, and are read as unlabelled."
+        )
+
+
+def _filled_rows(header: Header, rows: Iterable[tuple[int, list[str]]]) -> Rows:
+    """The rows that have a path, each as wide as the header."""
+    for line, row in rows:
+        width = len(header.cells)
+        if len(row) != width:
+            require(
+                not "".join(row[width:]).strip(),
+                f"{header.table}, line {line} has {len(row)} cells, but the header has {width}. "
+                "Put quotation marks around values that hold the separator.",
+            )
+            row = row[:width] + [""] * (width - len(row))
+        image = row[header.places["path"]].strip()
+        if not image:
+            core = (header.places[field] for field in CORE_FIELDS if field in header.places)
+            places = range(width) if header.is_numbered else core
+            require(
+                not any(row[place].strip() for place in places),
+                f"{header.table}, line {line} has no path. Fill it in or remove it.",
+            )
+        elif row != header.cells and image != "```":  # left by joining tables, or by pasting one
+            yield line, row
+
+
+def _one_spelling(name: str) -> str:
+    """Labels that look the same must not become two classes."""
+    return unicodedata.normalize("NFC", name).replace("\xa0", " ")
+
+
+class _Details:
+    """The columns that most tables lack: groups, boxes, parts, and one for each class."""
+
+    def __init__(self, header: Header, classes: list[int]) -> None:
+        self._header = header
+        self._classes = {place: _one_spelling(header.cells[place].strip()) for place in classes}
+        self._group = header.places.get("group")
+        self._split = header.places.get("split")
+        name = "group" if self._group is None else plain(header.cells[self._group])
+        self._groups_are_days = name in DAYS or name not in ("group", *OTHER_NAMES["group"])
+        has_places = self._group is not None or self._split is not None
+        self.exist = bool(has_places or classes or header.box or header.flags)
+        self.rows_of_several_classes = 0
+
+    def added_to(self, record: Record, line: int, row: list[str]) -> Record:
+        label = self._class_of(row) if self._classes else record.label
+        group = "" if self._group is None else unguard_cell(row[self._group].strip())
+        group = _one_spelling(day_of(group) if self._groups_are_days else group)
+        box = self._box_of(line, row)
+        return Record(record.path, label, record.camera, record.domain, group, box, self._part(row))
+
+    def _class_of(self, row: list[str]) -> str:
+        names = [name for place, name in self._classes.items() if as_flag(row[place])]
+        if len(names) > 1:
+            self.rows_of_several_classes += 1
+        return names[0] if len(names) == 1 else ""
+
+    def _box_of(self, line: int, row: list[str]) -> str:
+        box = self._header.box
+        if box is None:
+            return ""
+        try:
+            return box.text(row)
+        except ValueError as error:
+            cells = ", ".join(row[place][:40] for place in box.places)
+            raise InputError(
+                f"{self._header.table}, line {line} has the box {cells}, which is not four "
+                "numbers. Correct it, or give --columns box=none to use whole images."
+            ) from error
+
+    def _part(self, row: list[str]) -> str:
+        part = "" if self._split is None else part_in_cell(row[self._split].strip())
+        flags = self._header.flags
+        if not flags or part == "train" or (part and not is_part(part)):
+            return part
+        marks = [mark for place, mark in flags.items() if as_flag(row[place])]
+        if part or marks:
+            return join_parts(*marks, part)
+        return "test" if "train" in flags.values() else "train"

@@ -1,0 +1,65 @@
+"""Checking the columns that were chosen by their names against a table's first rows."""
+
+from nearkin.data.readers.part_names import is_part, part_in_cell
+from nearkin.data.readers.remarks import some_of
+from nearkin.data.readers.tables.cells import as_flag
+from nearkin.data.readers.tables.column_names import plain
+from nearkin.data.readers.tables.headers import Header
+
+REVIEWED_ROWS = 200
+
+_BITS = {"0", "1", "0.0", "1.0", "true", "false"}
+_SHARE_WITH_ONE_CLASS = 0.8
+
+
+def review_columns(header: Header, rows: list[list[str]]) -> list[int]:
+    """Drop columns that only look right, and say which are used. Returns any 0/1 class columns."""
+    candidates = header.class_columns()
+    _review_parts(header, rows)
+    _review_box(header, rows)
+    classes = _class_columns(candidates, rows)
+    _report(header, classes)
+    return classes
+
+
+def _review_parts(header: Header, rows: list[list[str]]) -> None:
+    place = header.places.get("split")
+    if place is not None and "split" not in header.named and plain(header.cells[place]) != "split":
+        values = {row[place].strip() for row in rows} - {""}
+        if not values or not all(is_part(part_in_cell(value)) for value in values):
+            del header.places["split"]
+    for place in list(header.flags):
+        if any(as_flag(row[place]) is None for row in rows):
+            del header.flags[place]
+
+
+def _review_box(header: Header, rows: list[list[str]]) -> None:
+    if header.box is not None and "box" not in header.named:
+        try:
+            next(filter(None, map(header.box.text, rows)), None)
+        except ValueError:  # such as the box that a product is stored in
+            header.box = None
+
+
+def _class_columns(candidates: list[int], rows: list[list[str]]) -> list[int]:
+    bits = [at for at in candidates if all(row[at].strip().lower() in _BITS for row in rows)]
+    with_one = sum(sum(bool(as_flag(row[at])) for at in bits) == 1 for row in rows)
+    return bits if len(bits) >= 2 and rows and with_one >= _SHARE_WITH_ONE_CLASS * len(rows) else []
+
+
+def _report(header: Header, classes: list[int]) -> None:
+    places = {field: [place] for field, place in header.places.items()}
+    places["split"] = [*places.get("split", ()), *header.flags]
+    places["box"] = list(header.box.places if header.box else ())
+    for field, own in places.items():
+        if own:
+            header.remarks.columns[field] = "+".join(header.cells[at].strip() for at in own)
+    if classes:
+        header.remarks.columns["label"] = "one 0/1 column a class"
+    others = [name for place, name in header.unused().items() if place not in classes]
+    header.remarks.ignore("column", others)
+    if others and not (classes or "label" in header.places or "label" in header.named):
+        header.remarks.warnings.append(
+            f"{header.table} has no `label` column, so its images are unlabelled. If one of "
+            f"{some_of(others)} holds labels, give --columns label=NAME."
+        )

@@ -1,0 +1,91 @@
+"""Resuming on the data that a run started with."""
+
+import json
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from nearkin import InputError
+from nearkin.data.readers.options import DEFAULTS
+from nearkin.data.training_sets import Snapshot, read_training_sets
+from small_data import column, images, said, shades, tar, write
+
+TABLE = "path,label,date\na/1.png,a,1\na/2.png,a,2\nb/3.png,b,1\n"
+
+
+def resume(data, snapshot, folder, validate=None):
+    folder.mkdir(exist_ok=True)
+    snapshot.save(folder)
+    earlier = Snapshot.load(folder, json.loads(json.dumps(snapshot.fingerprint)))
+    return read_training_sets([data], DEFAULTS, validate, earlier)
+
+
+@pytest.mark.parametrize(
+    ("files", "message"),
+    [
+        ({"t.csv": TABLE + "b/4.png,b,1", "b/4.png": 9}, "added: b/4.png; the number of images"),
+        ({"t.csv": TABLE.replace("a/2.png,a,2\n", "")}, "removed: a/2.png; the number of images"),
+        ({"a/2.png": 9}, "changed: a/2.png. Restore"),
+        ({"t.csv": TABLE.replace("2.png,a", "2.png,b")}, "relabelled: a/2.png. Restore"),
+        ({"t.csv": TABLE.replace("a,2", "a,3")}, "relabelled: a/2.png. Restore"),
+    ],
+)
+def test_a_change_names_the_file(files, message, tmp_path):
+    data = write(images(tmp_path / "data", "a/1.png", "a/2.png", "b/3.png"), {"t.csv": TABLE})
+    snapshot = read_training_sets([data / "t.csv"], DEFAULTS).snapshot
+    moved = shutil.move(data, tmp_path / "moved")
+    assert len(resume(moved / "t.csv", snapshot, tmp_path / "run").training) == 3
+    with pytest.raises(InputError, match=f"started: {message}"):
+        resume(write(moved, files) / "t.csv", snapshot, tmp_path / "run")
+
+
+def test_a_run_keeps_its_choice_of_validation(tmp_path):
+    data = images(tmp_path / "data", "train/a/1.png", "val/a/2.png", "val/a/3.png", "val/b/4.png")
+    for used in (True, False):
+        snapshot = read_training_sets([data], DEFAULTS, use_validation_part=used).snapshot
+        assert (resume(data, snapshot, tmp_path / "run").validation is not None) == used
+
+
+# Each layout, the DATA in it, and the labels that the first release trained on.
+OLD_LAYOUTS = {
+    "dates": ({"t.csv": TABLE, "a/1.png": 0, "a/2.png": 1, "b/3.png": 2}, "t.csv", "aab"),
+    "val": ({"train/a/1.png": 0, "train/b/2.png": 1, "val/a/3.png": 2}, ".", "ab"),
+    "split": (
+        {"t.csv": "path,label,split\n1.png,a,train\n2.png,unknown,val", "1.png": 0, "2.png": 1},
+        "t.csv",
+        ["a", "unknown"],
+    ),
+    "boxes": ({"t.csv": "path,label,bbox\n1.png,a,0 0 2 2", "1.png": 0}, "t.csv", "a"),
+    "names": (
+        {"image_query/0001_c001_1.png": 0, "image_train/0002_c002_1.png": 1},
+        ".",
+        ["image_query", "image_train"],
+    ),
+    "beside": ({"metadata.csv": "path,label\n1.png,a", "1.png": 0}, ".", [""]),
+    "masks": ({"s.tar": tar({"x.png": 0, "x.mask.png": 1, "x.cls": "a"})}, "s.tar", "aa"),
+}
+
+
+def old_snapshot(name):
+    """As the first release took it."""
+    saved = json.loads((Path(__file__).parent / "fixtures/version-1/snapshots.json").read_text())
+    return Snapshot(saved[name]["fingerprint"], np.array(saved[name]["signatures"], np.uint32))
+
+
+@pytest.mark.parametrize("name", OLD_LAYOUTS)
+def test_a_run_of_the_first_release_resumes_as_it_began(name, tmp_path, messages):
+    files, data, labels = OLD_LAYOUTS[name]
+    data = write(tmp_path / "data", files) / data
+    sets = resume(data, old_snapshot(name), tmp_path / "run")
+    assert column(sets.training, "label") == list(labels)
+    assert shades(sets.training) == list(range(len(labels)))
+    assert (sets.validation, sets.training.boxes, sets.training.grouping) == (None, None, "absent")
+    assert said(messages, "read its data wrongly") == (name not in ("dates", "val"))
+
+
+def test_a_run_of_the_first_release_names_an_added_file(tmp_path):
+    data = write(tmp_path / "data", OLD_LAYOUTS["val"][0] | {"train/a/9.png": 9})
+    with pytest.raises(InputError, match=r"new or changed: train/a/9\.png"):
+        resume(data, old_snapshot("val"), tmp_path / "run")
