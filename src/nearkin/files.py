@@ -67,6 +67,12 @@ def remove_partial_files(folder: Path) -> None:
             path.unlink()
 
 
+def copy_file(source: Path, target: Path) -> None:
+    """Replace `target` atomically."""
+    with replacing(target) as partial:
+        shutil.copyfile(source, partial)
+
+
 def write_text(path: Path, text: str) -> None:
     """Replace a UTF-8 text file atomically."""
     with replacing(path) as partial:

@@ -5,6 +5,7 @@ from typing import Any
 
 import nearkin
 from nearkin.cli.common import DATA_HELP, add_dim, add_embedding_options, add_model, add_processes
+from nearkin.wording import span, with_interval
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -20,6 +21,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="RATE",
         help="Verify at these rates instead of 0.01 and 0.001.",
     )
+    parser.add_argument(
+        "--threshold",
+        type=float,
+        help="For turning strangers away. Default: the model's.",
+    )
     add_dim(parser)
     add_embedding_options(parser)
     add_processes(parser)
@@ -30,13 +36,13 @@ def run(**arguments: Any) -> dict[str, Any]:
 
 
 def describe(metrics: dict[str, Any]) -> str:
-    from nearkin.metrics.retrieval import METRIC_NAMES
-
-    lines = [f"{name:<10}{metrics[key]:>7.1%}" for key, name in METRIC_NAMES.items()]
+    lines = _describe_retrieval(metrics) if metrics["queries"] else []
     lines.append(
         f"{metrics['queries']:,} queries scored; "
         f"{metrics['skipped_queries']:,} skipped for having no possible match."
     )
+    if "strangers" in metrics:
+        lines += _describe_strangers(metrics)
     if pairs := metrics.get("verification"):
         lines.append(
             f"ROC AUC {pairs['roc_auc']:.4f}, equal error rate {pairs['equal_error_rate']:.2%}"
@@ -50,3 +56,35 @@ def describe(metrics: dict[str, Any]) -> str:
             for name, point in points
         ]
     return "\n".join(lines)
+
+
+def _describe_retrieval(metrics: dict[str, Any]) -> list[str]:
+    from nearkin.metrics.rankings import METRIC_NAMES
+
+    lines = []
+    for key, name in METRIC_NAMES.items():
+        line = f"{name:<10}{metrics[key]:>7.1%}"
+        if interval := metrics.get(f"{key}_interval"):
+            line += f"  95% interval {span(interval)}"
+        if chance := metrics.get(f"chance_{key}"):
+            line += f", chance {chance:.1%}"
+        lines.append(line)
+    return lines
+
+
+def _describe_strangers(metrics: dict[str, Any]) -> list[str]:
+    threshold = metrics["threshold"]
+    rule = "With no threshold" if threshold is None else f"At a threshold of {threshold:.3f}"
+    result = f"{rule}, {with_interval(metrics, 'strangers_accepted')} of them are accepted"
+    if metrics["queries"]:
+        result += f", and {with_interval(metrics, 'named_right')} of the others are named right"
+    lines = [
+        f"{metrics['strangers']:,} more are strangers, whose label is not in the gallery.",
+        f"{result}.",
+        "Threshold  Strangers accepted  Named right",
+    ]
+    for point in metrics["stranger_curve"]:
+        cosine = "none" if point["threshold"] is None else f"{point['threshold']:.3f}"
+        named = "" if point["named_right"] is None else f"{point['named_right']:.1%}"
+        lines.append(f"{cosine:>9}{point['strangers_accepted']:>20.1%}{named:>13}")
+    return lines

@@ -34,6 +34,8 @@ def _help(option: Option) -> str:
 
 def describe_run(summary: dict[str, Any]) -> str:
     resume = (
-        "" if summary["finished"] else "\nRun the command again without --stop-after to resume."
+        ""
+        if summary["finished"]
+        else "\nRun the command again, without any --stop-after, to resume."
     )
     return f"{summary['verdict']}{resume}\nReport: {Path(summary['run']) / 'report.html'}"

@@ -1,6 +1,7 @@
 """A model that is ready to embed images."""
 
 import copy
+import numbers
 from collections.abc import Iterable
 from os import PathLike as AnyPath
 from pathlib import Path
@@ -19,11 +20,12 @@ from nearkin.distributed.group import choose_device
 from nearkin.errors import InputError, require, require_count
 from nearkin.files import PathLike
 from nearkin.inference.embedding import embed_batches
+from nearkin.inference.opening import open_saved
 from nearkin.kernels.tiles import unit_rows
 from nearkin.models.backbones import find_backbone
 from nearkin.models.embedder import Embedder, ImageModel, ModelSpec
 from nearkin.models.metadata import ModelMetadata
-from nearkin.models.model_file import COMPRESSION_FILE, ONNX_FILE, load_model, space_id_of
+from nearkin.models.model_file import COMPRESSION_FILE, ONNX_FILE, space_id_of
 from nearkin.settings.values import parse_size
 
 _TIMM = "timm:"
@@ -79,6 +81,11 @@ class Model:
 ModelLike = PathLike | Model
 
 
+def check_threshold(threshold: object) -> None:
+    is_cosine = isinstance(threshold, numbers.Real) and -1 <= float(threshold) <= 1
+    require(threshold is None or is_cosine, f"threshold must be a cosine; got {threshold!r}.")
+
+
 def prefix_width(dim: int | None, width: int) -> int:
     """The width that `dim` asks for, out of a model's."""
     if dim is None:
@@ -103,8 +110,8 @@ def load(
     """Open a model. Nothing is unpickled, and no code is read from the file.
 
     Args:
-        model: a run folder, a `.safetensors` or `.onnx` file that nearkin wrote, "timm:NAME" for
-            a pretrained backbone as it is, or a `Model`.
+        model: a run or checkpoint folder, a `.safetensors` or `.onnx` file that nearkin wrote,
+            "timm:NAME" for a pretrained backbone as it is, or a `Model`.
         size: the input size of "timm:NAME": N, or (height, width).
         device: "auto", "cpu" or "cuda". With "auto", a `Model` stays where it is.
         backbone: for a model that was trained with your own module, a module of the same shape.
@@ -143,7 +150,7 @@ def load_embedder(
     with torch.random.fork_rng(devices=[]):  # building a backbone draws random numbers
         if isinstance(model, str) and model.startswith(_TIMM):
             return _bare_backbone(model.removeprefix(_TIMM), size)
-        embedder, metadata = load_model(model, backbone)
+        embedder, metadata = open_saved(model, backbone)
     _check_size(model, embedder.spec, size)
     return embedder, metadata
 

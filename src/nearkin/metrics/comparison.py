@@ -25,7 +25,7 @@ _FEWEST_QUERIES_PER_BLOCK = 16
 
 @dataclass(frozen=True)
 class Comparison:
-    """Unit vectors, with labels and cameras as codes that both sides share.
+    """Unit vectors, with labels, cameras and groups as codes that both sides share.
 
     If `gallery is queries`, each query meets all the others.
     """
@@ -34,6 +34,7 @@ class Comparison:
     gallery: Tensor
     labels: tuple[Codes, Codes]
     cameras: tuple[Codes, Codes]
+    groups: tuple[Codes, Codes]
     _buffer: Recycler = field(default_factory=Recycler)
 
     @staticmethod
@@ -42,32 +43,30 @@ class Comparison:
         query_labels: ArrayLike,
         gallery: ArrayLike | None = None,
         gallery_labels: ArrayLike | None = None,
-        query_cameras: ArrayLike | None = None,
-        gallery_cameras: ArrayLike | None = None,
+        cameras: tuple[ArrayLike | None, ArrayLike | None] = (None, None),
+        groups: tuple[ArrayLike | None, ArrayLike | None] = (None, None),
     ) -> "Comparison":
         """Check and convert what a user passes."""
         asked = searched = unit_vectors("queries", queries)
-        if gallery is None:
-            require(
-                gallery_labels is None and gallery_cameras is None,
-                "Gallery labels or cameras were given without a gallery.",
-            )
-            gallery_labels, gallery_cameras = query_labels, query_cameras
-        else:
+        if gallery is not None:
             searched = unit_vectors("gallery", gallery)
             require(gallery_labels is not None, "A gallery needs gallery_labels.")
-            require(
-                (query_cameras is None) == (gallery_cameras is None),
-                "Give cameras for both the queries and the gallery, or for neither.",
-            )
             require(
                 asked.shape[1] == searched.shape[1],
                 f"Queries have width {asked.shape[1]}, but the gallery {searched.shape[1]}.",
             )
-        sizes = len(asked), len(searched)
-        labels = _shared_codes("labels", (query_labels, gallery_labels), sizes)
-        cameras = _shared_codes("cameras", (query_cameras, gallery_cameras), sizes)
-        return Comparison(asked, searched, labels, cameras)
+        columns = {"labels": (query_labels, gallery_labels), "cameras": cameras, "groups": groups}
+        codes = []
+        for name, (of_queries, of_gallery) in columns.items():
+            if gallery is None:
+                require(of_gallery is None, f"Gallery {name} were given without a gallery.")
+                of_gallery = of_queries
+            require(
+                (of_queries is None) == (of_gallery is None),
+                f"Give {name} for both the queries and the gallery, or for neither.",
+            )
+            codes.append(_shared_codes(name, (of_queries, of_gallery), (len(asked), len(searched))))
+        return Comparison(asked, searched, labels=codes[0], cameras=codes[1], groups=codes[2])
 
     def blocks(self, queries: range) -> Iterator[slice]:
         """Runs of queries whose scores against the whole gallery fit a fixed budget."""
@@ -95,7 +94,15 @@ class Comparison:
             matches = related[self.cameras[1][related] != camera]
         elif self.gallery is self.queries:
             matches = related[related != query]
+        group = self.groups[0][query]
+        if group != MISSING:
+            matches = matches[self.groups[1][matches] != group]
         return matches, related
+
+    @cached_property
+    def gallery_identities(self) -> Indices:
+        """The gallery's labels, with one more identity for all items that have none."""
+        return self.labels[1] - MISSING
 
     @cached_property
     def _by_label(self) -> tuple[Indices, Indices, Indices]:

@@ -1,26 +1,20 @@
-"""Exact ranking metrics, a block of queries at a time."""
+"""Retrieval metrics, with their intervals."""
 
-from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
-from functools import partial
+from typing import Any
 
-import numpy as np
-import torch
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import ArrayLike
 
-from nearkin.data.columns import Indices
 from nearkin.errors import require
-from nearkin.metrics.comparison import Comparison, Scores
+from nearkin.metrics.comparison import Comparison
+from nearkin.metrics.intervals import (
+    Floats,
+    resampled_interval,
+    share_interval,
+    sums_by_identity,
+    within_shares,
+)
+from nearkin.metrics.rankings import METRIC_NAMES, Rankings, rank_queries
 from nearkin.metrics.reranking import Reranker
-from nearkin.progress import progress
-
-_CUTOFFS = (1, 5, 10)
-METRIC_NAMES = {
-    **{f"recall_at_{k}": f"Recall@{k}" for k in _CUTOFFS},
-    "map": "mAP",
-    "map_at_r": "MAP@R",
-    "minp": "mINP",
-}
 
 
 def retrieval_metrics(
@@ -31,70 +25,58 @@ def retrieval_metrics(
     query_cameras: ArrayLike | None = None,
     gallery_cameras: ArrayLike | None = None,
     *,
+    query_groups: ArrayLike | None = None,
+    gallery_groups: ArrayLike | None = None,
     rerank: bool = False,
-) -> dict[str, float]:
+) -> dict[str, Any]:
     """Recall@1, 5 and 10, mAP, MAP@R and mINP by cosine, as fractions.
 
-    With no gallery, each vector queries the others. A gallery item with the query's label and
-    camera is left out, unless there is only one camera. Among equal scores, wrong matches rank
-    first. Queries with no possible match are counted in `skipped_queries`, the rest in `queries`.
-    `rerank` ranks by k-reciprocal distance instead.
+    With no gallery, each vector queries the others. Among equal scores, wrong matches rank first.
+
+    Args:
+        query_cameras: a gallery item with the query's label and camera is left out, unless there
+            is only one camera.
+        query_groups: the day, sighting or video of each query. A gallery item with the query's
+            label and group is left out.
+        rerank: rank by k-reciprocal distance instead.
+
+    Returns:
+        The metrics; `recall_at_1_interval` and `map_interval`, which are 95% intervals from
+        resampling identities; `chance_recall_at_1`; the number of `queries` that were scored; and
+        the `skipped_queries`, which have no possible match.
     """
     comparison = Comparison.of(
-        queries, query_labels, gallery, gallery_labels, query_cameras, gallery_cameras
+        queries,
+        query_labels,
+        gallery,
+        gallery_labels,
+        (query_cameras, gallery_cameras),
+        (query_groups, gallery_groups),
     )
-    count = len(comparison.queries)
-    return summarise(ranking_totals(comparison, range(count), rerank=rerank), count)
+    score = Reranker(comparison.queries, comparison.gallery).similarities if rerank else None
+    return summarise(comparison, rank_queries(comparison, range(len(comparison.queries)), score))
 
 
-def ranking_totals(
-    comparison: Comparison, queries: range, *, rerank: bool = False
-) -> NDArray[np.float64]:
-    """Each metric's sum over some queries, then the number scored. Ranks can add theirs up."""
-    score: Callable[[slice], Scores] = comparison.cosines
-    if rerank:
-        score = Reranker(comparison.queries, comparison.gallery).similarities
-    totals = np.zeros(len(METRIC_NAMES) + 1)
-    threads = torch.get_num_threads()
-    with ThreadPoolExecutor(threads) as pool, progress("Ranking", len(queries)) as advance:
-        for block in comparison.blocks(queries):
-            parts = np.array_split(np.arange(block.start, block.stop), threads)
-            rank_part = partial(_totals, comparison)
-            totals += sum(pool.map(rank_part, parts, np.array_split(score(block), threads)))
-            advance(block.stop - block.start)
-    return totals
-
-
-def summarise(totals: NDArray[np.float64], num_queries: int) -> dict[str, float]:
-    """The metrics, from the totals of all queries."""
-    scored = int(totals[-1])
+def summarise(comparison: Comparison, rankings: Rankings) -> dict[str, Any]:
+    """The metrics, from the rankings of all queries."""
+    scored = rankings.is_scored
     require(
-        scored,
-        "No query has a possible match. Each needs a label that another image has too, "
-        "from a different camera if cameras are given.",
+        scored.any(),
+        "No query has a possible match. Each needs a label that another image has too, from a "
+        "different camera and group if those are given.",
     )
-    means = {name: float(total / scored) for name, total in zip(METRIC_NAMES, totals, strict=False)}
-    return {**means, "queries": scored, "skipped_queries": num_queries - scored}
+    recalls = identity_sums(comparison, rankings, "recall_at_1")
+    precisions = identity_sums(comparison, rankings, "map")
+    return {
+        **{name: float(rankings[name][scored].mean()) for name in METRIC_NAMES},
+        "recall_at_1_interval": share_interval(recalls),
+        "map_interval": within_shares(resampled_interval(precisions)),
+        "chance_recall_at_1": float(rankings["chance"][scored].mean()),
+        "queries": int(scored.sum()),
+        "skipped_queries": int((~scored).sum()),
+    }
 
 
-def _totals(comparison: Comparison, queries: Indices, scores: Scores) -> NDArray[np.float64]:
-    totals = np.zeros(len(METRIC_NAMES) + 1)
-    for query, row in zip(queries, scores, strict=True):
-        matches, related = comparison.same_label(query)
-        if count := len(matches):
-            ranks = _ranks_of_matches(row, matches, related)
-            precisions = np.arange(1, count + 1) / ranks
-            average, within_r = precisions.sum() / count, precisions[ranks <= count].sum() / count
-            totals += (*(ranks[0] <= k for k in _CUTOFFS), average, within_r, precisions[-1], 1)
-    return totals
-
-
-def _ranks_of_matches(row: Scores, matches: Indices, related: Indices) -> Indices:
-    """Rising ranks, from 1. Sorts `row`'s values, which is far faster than sorting its indices."""
-    scores = np.sort(row[matches])[::-1]
-    row[related] = -np.inf
-    ahead = row >= scores[-1]
-    # Selecting first pays when few items beat the worst match, as with any useful model.
-    rivals = row.compress(ahead) if np.count_nonzero(ahead) < len(row) // 4 else row
-    rivals.sort()
-    return np.arange(1, len(scores) + 1) + len(rivals) - np.searchsorted(rivals, scores)
+def identity_sums(comparison: Comparison, rankings: Rankings, metric: str) -> Floats:
+    scored = rankings.is_scored
+    return sums_by_identity(comparison.labels[0][scored], rankings[metric][scored])

@@ -85,6 +85,8 @@ def verification_metrics(
     query_cameras: ArrayLike | None = None,
     gallery_cameras: ArrayLike | None = None,
     *,
+    query_groups: ArrayLike | None = None,
+    gallery_groups: ArrayLike | None = None,
     false_accept_rates: Sequence[float] = FALSE_ACCEPT_RATES,
 ) -> dict[str, Any]:
     """ROC AUC, equal error rate, and the threshold and true accepts at each false-accept rate.
@@ -92,7 +94,12 @@ def verification_metrics(
     It counts every pair of labelled vectors that `retrieval_metrics` would rank, once.
     """
     comparison = Comparison.of(
-        queries, query_labels, gallery, gallery_labels, query_cameras, gallery_cameras
+        queries,
+        query_labels,
+        gallery,
+        gallery_labels,
+        (query_cameras, gallery_cameras),
+        (query_groups, gallery_groups),
     )
     histograms = pair_histograms(comparison, range(len(comparison.queries)))
     return PairCounts(histograms).summarise(false_accept_rates)

@@ -1,9 +1,11 @@
 """A model as one safetensors file that describes itself."""
 
+import dataclasses
 import hashlib
 import json
 from collections.abc import Mapping
 from pathlib import Path
+from typing import Any
 
 import safetensors.torch
 import torch
@@ -55,8 +57,23 @@ def save_model(
     path: Path, embedder: Embedder, metadata: ModelMetadata, notes: Mapping[str, str] = {}
 ) -> None:
     """Write the file atomically. Equal models give equal bytes. `read_entries` returns `notes`."""
-    tensors = packed(embedder.state_dict())
-    entries = describe(embedder.spec, metadata, _as_bytes(tensors), FORMAT, FORMAT_VERSION)
+    _write(path, packed(embedder.state_dict()), embedder.spec, metadata, notes)
+
+
+def copy_model(source: Path, target: Path, **changes: Any) -> None:
+    """A copy with changes to its metadata."""
+    spec, metadata = read_description(source)
+    _write(target, read_weights(source), spec, dataclasses.replace(metadata, **changes), {})
+
+
+def _write(
+    path: Path,
+    tensors: dict[str, Tensor],
+    spec: ModelSpec,
+    metadata: ModelMetadata,
+    notes: Mapping[str, str],
+) -> None:
+    entries = describe(spec, metadata, _as_bytes(tensors), FORMAT, FORMAT_VERSION)
     content = memoryview(safetensors.torch.save(tensors, {**notes, **entries}))
     length = int.from_bytes(content[:8], "little")
     # safetensors writes the metadata in a different order every time.

@@ -13,7 +13,13 @@ from nearkin.data.catalog import Catalog
 from nearkin.pages.cards import Card, card, shortened
 from nearkin.pages.rendering import write_page
 
-_SHOWN = {"mislabelled": 30, "same_identity": 12, "duplicate": 30, "leak": 30}  # 372 cards
+_SHOWN = {
+    "mislabelled": 30,
+    "same_identity": 12,
+    "duplicate": 30,
+    "leak": 30,
+    "shared_group": 20,
+}
 
 
 def write_audit_page(
@@ -45,6 +51,9 @@ def write_audit_page(
             mean = vectors[np.flatnonzero(np.isin(catalog.labels.codes, (first, second)))].mean(0)
             cards = [*members(first, mean, 3, "First"), *members(second, mean, 3, "Second")]
             return f"{name(first)} and {name(second)}", cards
+        if kind == "shared_group":
+            title = f"{shortened(catalog.groups[first])}, with {second:,} images here"
+            return title, [card(catalog, first, "Here")]
         source = other if kind == "leak" else catalog
         return f"{shortened(catalog.paths[first])} and {shortened(source.paths[second])}", [
             card(catalog, first, "Here" if kind == "leak" else "Copy", "wrong"),

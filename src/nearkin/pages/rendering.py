@@ -7,6 +7,7 @@ from typing import Any
 import jinja2
 
 from nearkin.files import make_folder, replacing
+from nearkin.wording import span
 
 _templates = jinja2.Environment(
     loader=jinja2.PackageLoader("nearkin.pages"),
@@ -15,7 +16,7 @@ _templates = jinja2.Environment(
     trim_blocks=True,
     lstrip_blocks=True,
 )
-_templates.filters |= {"percent": "{:.1%}".format, "thousands": "{:,.0f}".format}
+_templates.filters |= {"percent": "{:.1%}".format, "thousands": "{:,.0f}".format, "span": span}
 
 
 def write_page(path: Path, template: str, **values: Any) -> None:

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from nearkin.metrics.retrieval import METRIC_NAMES
+from nearkin.metrics.rankings import METRIC_NAMES
 from nearkin.pages.charts import line_chart, map_chart, score_chart
 from nearkin.pages.rendering import write_page
 

@@ -17,6 +17,7 @@ def write_search_page(
     rows: Sequence[Sequence[int]],
     scores: Sequence[Sequence[float]],
     threshold: float | None,
+    caution: str | None,
 ) -> None:
     def result(row: int, score: float) -> Card:
         mark = "" if threshold is None else "match" if score >= threshold else "unknown"
@@ -35,4 +36,5 @@ def write_search_page(
         total=len(queries),
         threshold=threshold,
         matched=matched,
+        caution=caution,
     )

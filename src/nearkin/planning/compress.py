@@ -7,7 +7,13 @@ from nearkin.distributed.collectives import failing_together
 from nearkin.inference.model import ModelLike, load_embedder
 from nearkin.methods.compress import Compress, Settings
 from nearkin.planning import shared
-from nearkin.planning.data import describe_split, read_data, split_data, usable_images
+from nearkin.planning.data import (
+    describe_split,
+    judge_novelty,
+    read_data,
+    split_data,
+    usable_images,
+)
 from nearkin.planning.plan import EarlierStart, Inputs, Plan, ValidationPlan
 from nearkin.planning.sampling import BATCH_SIZE
 from nearkin.settings.groups import Batches, Optimization, Tuning
@@ -31,7 +37,10 @@ def plan_compression(
     request.resolve("size", embedder.spec.size)
     sets = read_data(request, inputs, earlier)
     labels = Compress.labels_used
-    split = split_data(request, sets, usable_images(sets.training, labels, inputs))
+    inherited = original.trained_classes if earlier is None else earlier.inherited
+    usable = usable_images(sets.training, labels, inputs)
+    split = split_data(request, sets, usable, inherited, earlier)
+    trained = inherited.including(split.training.labels.names)
     preset = shared.resolve_preset(request, shared.lazy_statistics(split.training))
     situation = Situation(split.training, labels, embedder.to(device), True, preset)
 
@@ -52,10 +61,24 @@ def plan_compression(
         cache_bytes=training_bytes,
     )
     validation = ValidationPlan(
-        setup.length.steps, request.resolve("false_accept_rate"), validation_bytes
+        every=setup.length.steps,
+        keep="last",
+        refit=False,
+        novelty=judge_novelty(split, trained),
+        false_accept_rate=request.resolve("false_accept_rate"),
+        cache_bytes=validation_bytes,
     )
-    notes = describe_split(sets.training, split, labels)
-    settings = Compress.resolve(request, setup)
     return Plan(
-        "compress", Compress, setup, settings, sets, split, validation, runtime, notes, original
+        method_name="compress",
+        method_class=Compress,
+        setup=setup,
+        settings=Compress.resolve(request, setup),
+        sets=sets,
+        split=split,
+        validation=validation,
+        runtime=runtime,
+        notes=describe_split(sets, split, labels),
+        inherited=inherited,
+        trained=trained,
+        original=original,
     )

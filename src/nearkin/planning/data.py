@@ -1,31 +1,39 @@
 """Reading a run's data, and dividing it between training and validation."""
 
+from dataclasses import replace
+
 from nearkin.data.catalog import Catalog
-from nearkin.data.holdout import Split, default_holdout, hold_out
+from nearkin.data.holdout import Split, default_holdout, hold_out, hold_out_latest
 from nearkin.data.readers import name_of_data
 from nearkin.data.readers.options import ReadOptions
 from nearkin.data.training_sets import TrainingSets, read_training_sets
 from nearkin.errors import require
+from nearkin.inference.grouping import with_groups, without_groups
 from nearkin.inference.scoring import has_matches
+from nearkin.inference.validating import count_trained
+from nearkin.models.trained_classes import TrainedClasses
 from nearkin.planning.plan import EarlierStart, Inputs
 from nearkin.progress import log
 from nearkin.settings.request import Request
 from nearkin.training.setup import LabelUse
 
 _FEWEST_IMAGES = 4
+_LATEST_SHARE = 0.25
 
 
 def read_data(request: Request, inputs: Inputs, earlier: EarlierStart | None) -> TrainingSets:
     """Collective."""
-    validate = inputs.value_of("validate", request.resolve("validate"))
-    options = request.resolve_group(ReadOptions)
-    snapshot = None if earlier is None else earlier.snapshot
-    sets = read_training_sets(inputs.data, options, validate, snapshot)
-    require(
-        sets.validation is None or has_matches(sets.validation),
-        f"{name_of_data(validate)} cannot validate: no two of its images share a label.",
+    options = ReadOptions.parse(
+        *map(request.resolve, ("columns", "images", "unknown_labels", "encoding"))
     )
-    return sets
+    return read_training_sets(
+        inputs.data,
+        options,
+        validate=inputs.value_of("validate", request.resolve("validate")),
+        validate_gallery=inputs.value_of("validate_gallery", request.resolve("validate_gallery")),
+        earlier=None if earlier is None else earlier.snapshot,
+        use_validation_part="holdout" not in request and "holdout_by" not in request,
+    )
 
 
 def usable_images(catalog: Catalog, labels: LabelUse, inputs: Inputs) -> Catalog:
@@ -47,23 +55,72 @@ def usable_images(catalog: Catalog, labels: LabelUse, inputs: Inputs) -> Catalog
     return catalog
 
 
-def split_data(request: Request, sets: TrainingSets, usable: Catalog) -> Split:
+def split_data(
+    request: Request,
+    sets: TrainingSets,
+    usable: Catalog,
+    inherited: TrainedClasses,
+    earlier: EarlierStart | None,
+) -> Split:
+    """`inherited` are the classes that the starting model has trained on. Collective."""
+    if earlier is not None and earlier.snapshot.is_of_first_release:  # it knew of no groups
+        usable = replace(without_groups(usable), grouping="off")
+        if sets.validation is not None:
+            sets = replace(sets, validation=replace(sets.validation, grouping="off"))
     if sets.validation is not None:
-        require(not request.resolve("holdout", 0.0), "Give --holdout or --validate, not both.")
-        return Split(usable, sets.validation, "another set")
-    share = request.resolve("holdout", default_holdout(sets.training))
-    split = hold_out(usable, share, request.resolve("seed"))
-    if split.validation is not None and not has_matches(split.validation):
-        split = Split(usable, None, "nothing")
-    if share and split.validation is None:
-        log.warning("There are too few matching images to hold any out for validation.")
+        return _with_another_set(request, usable, sets.validation, sets.validation_gallery)
+    seed = request.resolve("seed")
+    is_by_time = request.resolve("holdout_by") == "time"
+    share = request.resolve("holdout", _LATEST_SHARE if is_by_time else default_holdout(usable))
+    if not share:
+        return Split(usable, None, "nothing")
+    (usable,) = with_groups(usable)
+    if is_by_time:
+        split = hold_out_latest(usable, share, seed)
+    else:
+        split = hold_out(usable, share, seed, inherited.among(usable.labels.names))
+    if split.validation is not None and has_matches(split.validation, split.gallery):
+        return split
+    log.warning("There are too few matching images to hold any out for validation.")
+    return Split(usable, None, "nothing")
+
+
+def _with_another_set(
+    request: Request, training: Catalog, queries: Catalog, gallery: Catalog | None
+) -> Split:
+    if "holdout" in request:
+        require(not request.resolve("holdout"), "Give --holdout or --validate, not both.")
+    queries, *searched = with_groups(queries, gallery)
+    split = Split(training, queries, "another set", *searched)
+    require(
+        has_matches(queries, split.gallery),
+        "The validation set cannot validate: none of its images has a possible match. Each needs "
+        "another with the same label, from another camera and group if those are given.",
+    )
     return split
 
 
-def describe_split(everything: Catalog, split: Split, labels: LabelUse) -> list[str]:
+def judge_novelty(split: Split, trained: TrainedClasses) -> str | None:
+    """Whether the validation classes are "new" to the model, "trained", "mixed" or "unknown"."""
+    if split.validation is None:
+        return None
+    total = split.validation.num_classes
+    count = count_trained(split.validation, trained)
+    if count and split.kind == "another set":
+        rest = "is set on the others" if total - count >= 2 else "is not stored"
+        log.warning(
+            f"The model trains on {count:,} of the {total:,} validation classes, going by their "
+            f"names. New classes will score lower, and the match threshold {rest}."
+        )
+    if count:
+        return "trained" if count == total else "mixed"
+    return "new" if trained.is_complete else "unknown"
+
+
+def describe_split(sets: TrainingSets, split: Split, labels: LabelUse) -> list[str]:
     """Sentences on what trains and what validates."""
     images = len(split.training)
-    unlabelled = len(everything) - int(everything.labels.counts().sum())
+    unlabelled = len(sets.training) - int(sets.training.labels.counts().sum())
     notes = [f"Training on {images:,} images of {split.training.num_classes:,} classes."]
     if labels is LabelUse.IGNORED:
         notes = [f"Training on {images:,} images, without labels."]
@@ -74,10 +131,15 @@ def describe_split(everything: Catalog, split: Split, labels: LabelUse) -> list[
     if split.validation is None:
         return [*notes, "Nothing is held out, so quality will not be measured."]
     held = f"{len(split.validation):,} images of {split.validation.num_classes:,}"
+    origin = "the validation part" if sets.validation_origin == "part" else "--validate"
     by_kind = {
         "classes": f"Validating on {held} other classes, which are held out.",
-        "another set": f"Validating on {held} classes from --validate.",
-        "images": "Too few classes to hold any out, so images are held out instead: "
+        "another set": f"Validating on {held} classes from {origin}.",
+        "time": f"Validating on the latest {held} classes, which are held out.",
+        "images": "Too few new classes to hold any out, so images are held out instead: "
         f"{held} trained classes. New classes will score lower.",
     }
-    return [*notes, by_kind[split.kind]]
+    notes.append(by_kind[split.kind])
+    if split.gallery is not None:
+        notes.append(f"They search a gallery of {len(split.gallery):,} images.")
+    return notes

@@ -10,6 +10,7 @@ from nearkin.data.training_sets import Snapshot, TrainingSets
 from nearkin.errors import require
 from nearkin.models.embedder import ModelSpec
 from nearkin.models.metadata import ModelMetadata
+from nearkin.models.trained_classes import TrainedClasses
 from nearkin.settings.groups import Runtime
 from nearkin.training.method import Method, Settings
 from nearkin.training.setup import Setup
@@ -42,13 +43,22 @@ class EarlierStart:
 
     snapshot: Snapshot
     spec: ModelSpec
+    inherited: TrainedClasses
 
 
 @dataclass(frozen=True)
 class ValidationPlan:
-    """`every` is the number of steps between validations."""
+    """How the model is measured and chosen.
+
+    Attributes:
+        every: the number of steps between validations.
+        novelty: whether the validation classes are new to the model; see `judge_novelty`.
+    """
 
     every: int
+    keep: str
+    refit: bool
+    novelty: str | None
     false_accept_rate: float
     cache_bytes: float
 
@@ -59,6 +69,8 @@ class Plan(Generic[Settings]):
 
     Attributes:
         settings: those that the method resolved for itself.
+        inherited: the classes that the starting model trained on.
+        trained: those, and the classes of this run.
         original: of the model whose embedding space the run stays in, if it does.
     """
 
@@ -71,6 +83,8 @@ class Plan(Generic[Settings]):
     validation: ValidationPlan
     runtime: Runtime
     notes: list[str]
+    inherited: TrainedClasses
+    trained: TrainedClasses
     original: ModelMetadata | None = None
 
     def create_method(self) -> Method[Settings]:

@@ -23,6 +23,8 @@ def resolve_sampler(request: Request, catalog: Catalog, default_kind: str) -> Pl
     if kind == "balanced":
         return ClassBalancedSampler(labels, size, **options)
     options["images_per_identity"] = request.resolve("images_per_identity")
+    if catalog.group_column:
+        options["groups"] = catalog.groups.codes
     if kind == "camera":
         _require_complete(catalog.cameras, "camera")
         return CameraSampler(labels, catalog.cameras.codes, size, **options)

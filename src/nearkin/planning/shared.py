@@ -76,6 +76,6 @@ def resolve_runtime(request: Request) -> Runtime:
 def divide_cache(runtime: Runtime, split: Split) -> tuple[float, float]:
     """This process's bytes for training images and for validation images."""
     total = runtime.cache_gb * 1e9 / local_world_size()
-    held_out = 0 if split.validation is None else len(split.validation)
+    held_out = sum(len(side) for side in (split.validation, split.gallery) if side is not None)
     share = held_out / (len(split.training) + held_out)
     return total * (1 - share), total * share

@@ -8,10 +8,11 @@ from nearkin.data.images.resizing import Size
 from nearkin.data.transforms.augment import PRESETS
 from nearkin.errors import InputError, require
 from nearkin.inference.model import Model, load_embedder
+from nearkin.inference.opening import open_saved, read_trained_classes
 from nearkin.models.backbones import find_backbone
 from nearkin.models.backbones.base import Preprocessing
 from nearkin.models.embedder import Embedder, ModelSpec
-from nearkin.models.model_file import load_model
+from nearkin.models.trained_classes import NONE, TrainedClasses
 from nearkin.planning.plan import Inputs
 from nearkin.progress import log
 from nearkin.settings.groups import Architecture
@@ -20,6 +21,18 @@ from nearkin.settings.train import DEFAULT_BACKBONE
 
 _DIM = 512
 _STAGES = 2
+_WEIGHTS_HINT = "--weights takes pretrained, none or an earlier model."
+
+
+def inherited_classes(request: Request, inputs: Inputs) -> TrainedClasses:
+    """Those that the starting model and its ancestors trained on."""
+    weights = inputs.value_of("weights", request.resolve("weights"))
+    if isinstance(weights, Model):
+        return weights.metadata.trained_classes
+    try:
+        return NONE if weights in ("pretrained", "none") else read_trained_classes(weights)
+    except InputError as error:
+        raise InputError(f"{_WEIGHTS_HINT} {error}") from error
 
 
 def needs_typical_size(request: Request) -> bool:
@@ -83,11 +96,9 @@ def _from_earlier_model(request: Request, inputs: Inputs, weights: Any) -> Embed
         if isinstance(weights, Model):
             earlier, _ = load_embedder(weights)
         else:
-            earlier, _ = load_model(weights, inputs.objects.get("backbone"))
+            earlier, _ = open_saved(weights, inputs.objects.get("backbone"))
     except InputError as error:
-        raise InputError(
-            f"--weights takes pretrained, none or an earlier model. {error}"
-        ) from error
+        raise InputError(f"{_WEIGHTS_HINT} {error}") from error
     old = earlier.spec
     neck = "linear" if old.neck == "none" else old.neck  # a bare backbone has none
     is_linear = request.resolve("neck", neck) == "linear"

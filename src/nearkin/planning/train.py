@@ -6,22 +6,30 @@ from typing import Any
 import torch
 
 from nearkin.data.catalog import Catalog
+from nearkin.data.holdout import Split
 from nearkin.distributed.collectives import failing_together
 from nearkin.errors import InputError, require_choice
 from nearkin.methods import METHODS
 from nearkin.models.embedder import Embedder
 from nearkin.planning import shared
-from nearkin.planning.data import describe_split, read_data, split_data, usable_images
+from nearkin.planning.data import (
+    describe_split,
+    judge_novelty,
+    read_data,
+    split_data,
+    usable_images,
+)
 from nearkin.planning.plan import EarlierStart, Inputs, Plan, ValidationPlan
 from nearkin.planning.sampling import resolve_sampler
 from nearkin.planning.starting_model import (
     create_starting_model,
+    inherited_classes,
     needs_typical_size,
     rebuild_model,
 )
 from nearkin.progress import log
 from nearkin.seeds import derive_seed
-from nearkin.settings.groups import Batches, Optimization, Tuning
+from nearkin.settings.groups import Batches, Length, Optimization, Tuning
 from nearkin.settings.request import Options, Request
 from nearkin.settings.train import TRAIN_OPTIONS
 from nearkin.settings.values import AUTO
@@ -52,7 +60,11 @@ def plan_training(
     name = _resolve_method(request, sets.training)
     method = METHODS[name]
     labels = method.resolve_labels(request, is_automatic="method" not in request)
-    split = split_data(request, sets, usable_images(sets.training, labels, inputs))
+    with failing_together():
+        inherited = inherited_classes(request, inputs) if earlier is None else earlier.inherited
+    usable = usable_images(sets.training, labels, inputs)
+    split = split_data(request, sets, usable, inherited, earlier)
+    trained = inherited.including(split.training.labels.names)
 
     statistics = shared.lazy_statistics(split.training)
     preset = shared.resolve_preset(request, statistics)
@@ -76,15 +88,36 @@ def plan_training(
         tuning=request.resolve_group(Tuning, **defaults),
         cache_bytes=training_bytes,
     )
-    every = math.ceil(max(setup.length.steps_per_epoch, setup.length.steps / _MOST_VALIDATIONS))
-    validation = ValidationPlan(
-        request.resolve("validate_every") or every,
-        request.resolve("false_accept_rate"),
-        validation_bytes,
+    return Plan(
+        method_name=name,
+        method_class=method,
+        setup=setup,
+        settings=method.resolve(request, setup),
+        sets=sets,
+        split=split,
+        validation=_resolve_validation(
+            request, setup.length, split, judge_novelty(split, trained), validation_bytes
+        ),
+        runtime=runtime,
+        notes=describe_split(sets, split, labels),
+        inherited=inherited,
+        trained=trained,
     )
-    notes = describe_split(sets.training, split, labels)
-    settings = method.resolve(request, setup)
-    return Plan(name, method, setup, settings, sets, split, validation, runtime, notes)
+
+
+def _resolve_validation(
+    request: Request, length: Length, split: Split, novelty: str | None, cache_bytes: float
+) -> ValidationPlan:
+    every = math.ceil(max(length.steps_per_epoch, length.steps / _MOST_VALIDATIONS))
+    is_held_out = split.kind not in ("nothing", "another set")
+    return ValidationPlan(
+        every=request.resolve("validate_every") or every,
+        keep=request.resolve("keep"),
+        refit=is_held_out and request.resolve("refit"),
+        novelty=novelty,
+        false_accept_rate=request.resolve("false_accept_rate"),
+        cache_bytes=cache_bytes,
+    )
 
 
 def _resolve_method(request: Request, catalog: Catalog) -> str:

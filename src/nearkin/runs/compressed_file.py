@@ -9,11 +9,11 @@ from nearkin.exporting.int8_weights import IntegerLayer
 from nearkin.exporting.onnx_file import OnnxModel, as_bytes, save_onnx
 from nearkin.exporting.tracing import trace
 from nearkin.files import write_json
-from nearkin.inference.embedding import embed_catalog
-from nearkin.inference.scoring import calibrate, compare, score_retrieval
+from nearkin.inference.validating import Measurement, ValidationImages
 from nearkin.methods.compress import Compress, Settings
 from nearkin.models.metadata import ModelMetadata
 from nearkin.planning.plan import Plan
+from nearkin.progress import log
 from nearkin.training.run_folder import RunFolder
 
 
@@ -22,17 +22,18 @@ def write_compressed_file(run: RunFolder, plan: Plan[Settings], method: Compress
     assert plan.original is not None
     spec = method.embedder.spec
     images = method.calibration_pixels
-    metadata = ModelMetadata(plan.original.space_id, plan.setup.length.steps)
+    metadata = ModelMetadata(
+        plan.original.space_id, plan.setup.length.steps, trained_classes=plan.trained
+    )
     layers = IntegerLayer.all_of(method.embedder)
     graph = on_leader(lambda: int8_model(method.finished_model(), layers, images))
     exported = OnnxModel(as_bytes(graph, spec, metadata), spec)
     if plan.split.validation is not None:
-        comparison = compare(embed_catalog(exported, plan.split.validation))
-        calibration = None
-        if _validates_on_new_classes(plan, plan.original, method):
-            calibration = calibrate(comparison, plan.validation.false_accept_rate, warn=True)
-        validation = score_retrieval(comparison)
-        metadata = dataclasses.replace(metadata, validation=validation, calibration=calibration)
+        measured = ValidationImages(plan.split, spec).measure(exported)
+        calibration = _calibrate(plan, plan.original, method, measured)
+        metadata = dataclasses.replace(
+            metadata, validation=measured.metrics, calibration=calibration
+        )
     agreement = method.agreement_of(exported)
 
     def write() -> None:
@@ -55,13 +56,25 @@ def write_compressed_file(run: RunFolder, plan: Plan[Settings], method: Compress
     on_leader(write)
 
 
-def _validates_on_new_classes(
-    plan: Plan[Settings], original: ModelMetadata, method: Compress
-) -> bool:
-    """Classes held out here are new to the original if it scores on them what it stored."""
+def _calibrate(
+    plan: Plan[Settings], original: ModelMetadata, method: Compress, measured: Measurement
+) -> dict[str, float] | None:
+    calibration = None
+    if plan.trained.is_complete or _holds_out_as_original(plan, original, method):
+        calibration = measured.calibrate(plan.validation.false_accept_rate, plan.trained, warn=True)
+    if calibration is None and original.calibration:
+        log.warning(
+            "The compressed model has no match threshold: setting one takes classes that the "
+            "original never trained on. Give some as --validate."
+        )
+    return calibration
+
+
+def _holds_out_as_original(plan: Plan[Settings], original: ModelMetadata, method: Compress) -> bool:
+    """An original that does not list its classes held these out if it scores what it stored."""
     if plan.split.kind == "another set":
         return True
-    if plan.split.validation is None or original.validation is None or not original.calibration:
+    if original.validation is None or not original.calibration:
         return False
-    here = score_retrieval(compare(embed_catalog(method.original, plan.split.validation)))
+    here = ValidationImages(plan.split, method.original.spec).measure(method.original).metrics
     return all(abs(here[name] - original.validation[name]) < 1e-3 for name in ("queries", "map"))

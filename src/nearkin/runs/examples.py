@@ -11,12 +11,13 @@ from nearkin.data.catalog import Catalog
 from nearkin.distributed.collectives import on_leader
 from nearkin.files import write_text
 from nearkin.inference.embedding import embed_catalog
-from nearkin.inference.scoring import compare
+from nearkin.inference.scoring import Embedded, compare
+from nearkin.inference.validating import Measurement
 from nearkin.metrics.comparison import Comparison
 from nearkin.metrics.verification import pair_histograms
 from nearkin.models.embedder import ImageModel
 from nearkin.pages.cards import Card, card
-from nearkin.training.events import Ended, ModelKept, RunEvent, Validated
+from nearkin.training.events import Ended, ModelKept, RunEvent
 from nearkin.training.run_folder import RunFolder
 
 _TRIED_QUERIES = 500
@@ -43,27 +44,28 @@ class Examples:
 
     def __call__(self, event: RunEvent) -> None:
         match event:
-            case ModelKept(validation=Validated() as validation):
-                self._save(validation.catalog, validation.vectors)
+            case ModelKept(measured=Measurement() as measured):
+                self._save(measured.queries, measured.gallery)
             case ModelKept():
                 self._unvalidated = event.model
             case Ended() if self._unvalidated is not None:
                 few = self._training.take(_whole_classes(self._training, _IMAGES, _CLASSES))
-                self._save(*embed_catalog(self._unvalidated, few))
+                self._save(embed_catalog(self._unvalidated, few), None)
 
-    def _save(self, catalog: Catalog, vectors: Tensor) -> None:
+    def _save(self, queries: Embedded, gallery: Embedded | None) -> None:
         def write() -> None:
-            examples = _find_examples(catalog, vectors, self._shows_clusters)
+            examples = _find_examples(queries, gallery, self._shows_clusters)
             write_text(self._run.examples, json.dumps(examples))
 
         on_leader(write)
 
 
-def _find_examples(catalog: Catalog, vectors: Tensor, clusters: bool) -> dict[str, Any]:
+def _find_examples(queries: Embedded, gallery: Embedded | None, clusters: bool) -> dict[str, Any]:
     """Searches, scores and a map; with `clusters`, groups that use no label."""
-    examples: dict[str, Any] = _searches(catalog, vectors)
+    catalog, vectors = queries
+    examples: dict[str, Any] = _searches(queries, gallery)
     few = _whole_classes(catalog, _MOST_PAIRED, catalog.num_classes)
-    counts = pair_histograms(compare((catalog.take(few), vectors[few])), range(len(few)))
+    counts = pair_histograms(compare((catalog.take(few), vectors[few]), gallery), range(len(few)))
     if counts.any(1).all():
         starts = np.arange(_BINS) * (counts.shape[1] // _BINS)
         examples["scores"] = np.add.reduceat(counts, starts, axis=1).tolist()
@@ -85,9 +87,11 @@ def _whole_classes(catalog: Catalog, images: int, classes: int) -> Any:
     return rows[np.linspace(0, len(rows) - 1, min(images, len(rows))).round().astype(int)]
 
 
-def _searches(catalog: Catalog, vectors: Tensor) -> dict[str, list[list[Card]]]:
+def _searches(queries: Embedded, gallery: Embedded | None) -> dict[str, list[list[Card]]]:
     """Evenly spaced successes and the worst failures, under the same rules as the metrics."""
-    comparison = compare((catalog, vectors))
+    catalog = queries[0]
+    searched = (gallery or queries)[0]
+    comparison = compare(queries, gallery)
     misses = {}
     tried = catalog.spread(_TRIED_QUERIES)
     for query in tried:
@@ -103,7 +107,7 @@ def _searches(catalog: Catalog, vectors: Tensor) -> dict[str, list[list[Card]]]:
         otherwise = "wrong" if misses else ""
         marks = ["right" if row in matches else otherwise for row in ranked]
         found = (
-            card(catalog, r, f"{scores[r]:.3f} {m}", m) for r, m in zip(ranked, marks, strict=True)
+            card(searched, r, f"{scores[r]:.3f} {m}", m) for r, m in zip(ranked, marks, strict=True)
         )
         title = f"Match at rank {misses[query] + 1:,}" if misses.get(query) else "Query"
         return [card(catalog, query, title, "query"), *found]
@@ -119,7 +123,9 @@ def _searches(catalog: Catalog, vectors: Tensor) -> dict[str, list[list[Card]]]:
 def _scores(comparison: Comparison, query: int) -> tuple[Any, Any]:
     scores = comparison.cosines(slice(query, query + 1))[0]
     matches, related = comparison.same_label(query)
-    scores[np.setdiff1d(np.append(related, query), matches)] = -np.inf
+    if comparison.gallery is comparison.queries:
+        related = np.append(related, query)
+    scores[np.setdiff1d(related, matches)] = -np.inf
     return scores, matches
 
 

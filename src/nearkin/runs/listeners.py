@@ -5,13 +5,15 @@ from contextlib import ExitStack, closing, contextmanager
 from typing import Any
 
 from nearkin.distributed.ranks import is_leader
+from nearkin.inference.validating import ValidationImages
 from nearkin.planning.plan import Plan
 from nearkin.runs.examples import Examples
+from nearkin.runs.verdict import Verdict
 from nearkin.training.events import Listener
 from nearkin.training.listeners.callbacks import Callback, Callbacks
 from nearkin.training.listeners.metrics_file import MetricsFile
 from nearkin.training.listeners.reviews import HealthCheck, ReviewSchedule
-from nearkin.training.listeners.selection import KeepBest, KeepLast
+from nearkin.training.listeners.selection import CheckpointModel, KeepLast, KeepValidated, Lineage
 from nearkin.training.listeners.tensorboard import TensorBoard
 from nearkin.training.listeners.validation import Validation, ValidationProbe
 from nearkin.training.loop import Trainer
@@ -50,19 +52,20 @@ def _reviewers(
     if method.stages:
         steps = set(method.round_ends)
     shows_clusters = plan.setup.labels is not LabelUse.REQUIRED and not method.stages
+    lineage = Lineage(plan.original.space_id if plan.original else None, plan.trained)
     listeners: list[Listener] = [
         ReviewSchedule(events, method, steps, held_out is None, trainer.clock),
         HealthCheck(events, method),
+        CheckpointModel(method, lineage),
         Examples(run, plan.split.training, shows_clusters),
     ]
-    space_id = plan.original.space_id if plan.original else None
     if held_out is None:
-        return [*listeners, KeepLast(events, run, space_id)]
-    spec = method.embedder.spec
-    listeners.append(Validation(events, held_out, spec, plan.validation.cache_bytes))
+        return [*listeners, KeepLast(events, run, lineage)]
+    images = ValidationImages(plan.split, method.embedder.spec, plan.validation.cache_bytes)
+    listeners.append(Validation(events, images))
     if method.probes:
         listeners.append(ValidationProbe(events))
-    # Classes that were trained on would flatter a threshold, and a staged run's may be.
-    calibrates = plan.split.kind != "images" and not method.stages
-    rate = plan.validation.false_accept_rate if calibrates else None
-    return [*listeners, KeepBest(events, run, space_id, bool(method.stages), rate)]
+    # A staged run sets its threshold at the end, on the file that it exports.
+    rate = None if method.stages else plan.validation.false_accept_rate
+    listeners.append(KeepValidated(run, lineage, plan.validation.keep, rate))
+    return [*listeners, Verdict(events, run, plan, images)]

@@ -22,13 +22,17 @@ _BAR_WIDTH = 40
 def new_record(
     command: str, inputs: Inputs, plan: Plan[Any], method: Method[Any]
 ) -> dict[str, Any]:
-    record = {
+    validation = plan.split.validation
+    record: dict[str, Any] = {
         "command": command,
         "method": plan.method_name,
         "labels": plan.setup.labels,
         "data": list(map(name_of_data, inputs.data)),
         "fingerprint": plan.sets.snapshot.fingerprint,
         "held_out": plan.split.kind,
+        "novelty": plan.validation.novelty,
+        "groups": None if validation is None else validation.group_column,
+        "inherited_classes": plan.inherited.as_json(),
         "notes": plan.notes,
         "class_sizes": _class_sizes(plan.sets.training),
         "spec": dataclasses.asdict(method.embedder.spec),
@@ -39,6 +43,8 @@ def new_record(
     }
     if plan.original is not None:
         record["space_id"] = plan.original.space_id
+    if plan.validation.refit:
+        record["refit"] = "pending"
     if method.stages:
         record["stages"] = method.stages
     return record

@@ -1,8 +1,9 @@
 """Starting or resuming a run: all that `train` and `compress` have in common."""
 
+import math
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import torch
@@ -17,12 +18,14 @@ from nearkin.files import write_text
 from nearkin.kernels.hardware import if_out_of_memory
 from nearkin.models.metadata import spec_from_json
 from nearkin.models.model_file import read_description
+from nearkin.models.trained_classes import UNKNOWN, TrainedClasses
 from nearkin.planning.plan import EarlierStart, Inputs, Plan
 from nearkin.progress import log
 from nearkin.runs.listeners import add_listeners
 from nearkin.runs.record import announce_plan, new_record
 from nearkin.runs.report import write_report
 from nearkin.runs.summary import summarise_run
+from nearkin.runs.warnings import recording_warnings
 from nearkin.settings.config import config_text, read_config, without_auto
 from nearkin.settings.request import Request, check_same_settings, resumed_request
 from nearkin.settings.values import flag
@@ -45,7 +48,9 @@ _MEMORY_ADVICE = (
 class Session:
     """One launch of a command that trains. Every rank calls it, and gets the run's summary.
 
-    `finish` is called with the plan and the method after the run's last step.
+    Attributes:
+        finish: called with the plan and the method after the run's last step.
+        share: how much of its schedule the run goes through.
     """
 
     command: str
@@ -55,6 +60,7 @@ class Session:
     planner: Planner
     callbacks: Sequence[Callback] = ()
     finish: Callable[[RunFolder, Plan[Any], Any], None] | None = None
+    share: float = 1.0
 
     def __call__(self) -> dict[str, Any]:
         run = self.run
@@ -63,6 +69,7 @@ class Session:
         with ExitStack() as stack:
             stack.enter_context(torch.random.fork_rng([device] if device.type == "cuda" else []))
             stack.enter_context(if_out_of_memory(_MEMORY_ADVICE))
+            warnings = stack.enter_context(recording_warnings())
             record = self._open_existing(stack)
             is_finished = on_leader(lambda: _is_finished(run, record))
             resumes = is_finished or on_leader(lambda: bool(list_checkpoints(run.checkpoints)))
@@ -82,6 +89,7 @@ class Session:
                 on_leader(lambda: _protect_earlier_model(run, record, plan))
                 record = new_record(self.command, self.inputs, plan, stepper.method)
                 on_leader(lambda: self._start_folder(record, request, plan))
+            warnings.save_to(run)
             stack.enter_context(run.logging(device))
             announce_plan(plan, request)
             trainer = self._create_trainer(plan, stepper, record)
@@ -109,9 +117,11 @@ class Session:
         earlier = None
         if record is not None:
             saved = without_auto(read_config(self.run.config, request.options))
+            if record["format_version"] == 1 and "keep" in request.options:
+                saved["keep"] = "best"
             request = resumed_request(saved, request)
             snapshot = Snapshot.load(self.run.path, record["fingerprint"])
-            earlier = EarlierStart(snapshot, spec_from_json(record["spec"]))
+            earlier = EarlierStart(snapshot, spec_from_json(record["spec"]), _inherited(record))
         plan = self.planner(request, self.inputs, device, earlier)
         if record is not None:
             check_same_settings(request, self.request)
@@ -129,7 +139,9 @@ class Session:
     def _start_folder(self, record: dict[str, Any], request: Request, plan: Plan[Any]) -> None:
         run = self.run
         run.write_record(record)  # first, as it marks the folder as a run
-        for left_by_a_killed_run in (run.model, run.metrics, run.examples, run.report):
+        models = (run.model, run.last_model, run.best_model)
+        results = (run.metrics, run.examples, run.verdict, run.warnings, run.report)
+        for left_by_a_killed_run in (*models, *results):
             left_by_a_killed_run.unlink(missing_ok=True)
         plan.sets.snapshot.save(run.path)
         write_skipped(run.path, plan.sets.skipped)
@@ -138,7 +150,9 @@ class Session:
     def _create_trainer(self, plan: Plan[Any], stepper: Stepper, record: dict[str, Any]) -> Trainer:
         keep = plan.runtime.keep_checkpoints
         checkpointer = Checkpointer(stepper, self.run.checkpoints, record["fingerprint"], keep)
-        return Trainer(stepper, checkpointer, self.run, plan.runtime, plan.sets.skipped)
+        last_step = math.ceil(self.share * stepper.total_steps)
+        runtime = replace(plan.runtime, stop_after=plan.runtime.stop_after or last_step)
+        return Trainer(stepper, checkpointer, self.run, runtime, plan.sets.skipped)
 
     def _close(self, plan: Plan[Any], stepper: Stepper, record: dict[str, Any]) -> dict[str, Any]:
         run = self.run
@@ -155,6 +169,12 @@ class Session:
         return on_leader(write)
 
 
+def _inherited(record: dict[str, Any]) -> TrainedClasses:
+    """Version 1 chose its holdout without regard to the starting model's classes."""
+    stored = record.get("inherited_classes")
+    return UNKNOWN if stored is None else TrainedClasses.from_json(stored)
+
+
 def _is_finished(run: RunFolder, record: dict[str, Any]) -> bool:
     """A compression that has lost its ONNX file is not, as its last checkpoint gives it again."""
     if not record.get("finished"):
@@ -166,7 +186,7 @@ def _is_finished(run: RunFolder, record: dict[str, Any]) -> bool:
     require(
         missing.exists(),
         f"{run.path} is finished, but {missing.name} is gone. Restore it from a backup, or give a "
-        "new --out to run again.",
+        "new --out to run again. Its other models and checkpoints still work as MODEL.",
     )
     return True
 

@@ -13,7 +13,7 @@ Group = TypeVar("Group")
 # Two ways to say one thing. A request has at most one of each pair.
 RIVALS = {"epochs": "steps", "steps": "epochs", "lr": "base_lr", "base_lr": "lr"}
 # Where data is. The fingerprint guards that data, so a resumed run may name another place.
-PLACES = ("validate",)
+PLACES = ("validate", "validate_gallery")
 
 
 class Request:
@@ -47,7 +47,7 @@ def resumed_request(saved: Mapping[str, Any], asked: Request) -> Request:
     """The saved settings, with those of `asked` that a resume may change."""
     options = asked.options
     kept = {name: value for name, value in saved.items() if options[name].defines_result}
-    places = {name: value for name, value in saved.items() if name in PLACES}
+    places = {name: value for name, value in saved.items() if name in (*PLACES, "images")}
     changeable = {k: v for k, v in asked.given.items() if not options[k].defines_result}
     return Request(kept | places | changeable, options)
 

@@ -6,13 +6,17 @@ from nearkin.settings.values import (
     AUTO,
     COLUMNS_HELP,
     COUNT,
+    ENCODING_HELP,
+    IMAGES_HELP,
     NOT_NEGATIVE,
     POSITIVE,
     SHARE,
+    UNKNOWN_LABELS_HELP,
     Option,
     choice,
     parse_columns,
     parse_counts,
+    parse_names,
     parse_size,
     parse_widths,
     section,
@@ -32,10 +36,16 @@ METHOD = section(
 DATA = section(
     "data",
     columns=Option(parse_columns, COLUMNS_HELP, ()),
+    images=Option(str, IMAGES_HELP, defines_result=False),
+    unknown_labels=Option(parse_names, UNKNOWN_LABELS_HELP),
+    encoding=Option(str, ENCODING_HELP),
     holdout=Option(
-        float, "Share of classes kept for validation; 0 trains on all. Default: a tenth, up to "
-        "about 20,000 images.", limits="[0, 1)"),
+        float, "Share kept for validation; 0 trains on all. Default: as many classes as a useful "
+        "interval needs, from a tenth to 40%.", limits="[0, 1)"),
+    holdout_by=choice(("classes", "time"), "Hold out whole classes, or the last days.", "classes"),
     validate=Option(str, "A separate labelled set to validate on.", defines_result=False),
+    validate_gallery=Option(
+        str, "What the validation images search. Default: each other.", defines_result=False),
     false_accept_rate=Option(
         float, "Share of wrong pairs that the stored match threshold accepts.", 0.01, "(0, 1)"),
 )
@@ -44,6 +54,10 @@ SELECTION = section(
     "choosing the model",
     validate_every=Option(
         int, "Steps between validations. Default: an epoch, at most ten times.", limits=COUNT),
+    keep=choice(
+        (AUTO, "best", "last"),
+        "auto keeps the last model, unless an earlier one is better beyond noise.", AUTO),
+    refit=Option(bool, "Then train once more, with the held-out images included.", False),
 )
 
 AUGMENTATION = section(

@@ -12,6 +12,9 @@ from nearkin.errors import InputError, require, require_choice
 
 AUTO = "auto"
 COLUMNS_HELP = "The data's own column names, like label=sku,group=date. NAME may be none."
+IMAGES_HELP = "Where a table's images are, if nearkin cannot tell."
+UNKNOWN_LABELS_HELP = 'Labels that mean "not identified", like unknown,new; or none.'
+ENCODING_HELP = "A table's encoding, like cp1251."
 
 # Limits that many settings share.
 COUNT = "[1, inf)"

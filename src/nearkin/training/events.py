@@ -5,9 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from torch import Tensor
-
-from nearkin.data.catalog import Catalog
+from nearkin.inference.validating import Measurement
 from nearkin.models.embedder import Embedder
 
 
@@ -59,17 +57,15 @@ class Measured(RunEvent):
 @dataclass(frozen=True)
 class Validated(RunEvent):
     model: Embedder
-    catalog: Catalog
-    vectors: Tensor
-    metrics: dict[str, Any]
+    measured: Measurement
 
 
 @dataclass(frozen=True)
 class ModelKept(RunEvent):
-    """The run's model file now holds `model`. `validation` is None if nothing is held out."""
+    """The run's model file now holds `model`. `measured` is None if nothing is held out."""
 
     model: Embedder
-    validation: Validated | None
+    measured: Measurement | None = None
 
 
 @dataclass(frozen=True)

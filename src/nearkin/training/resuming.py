@@ -1,6 +1,6 @@
 """Saving where a run stands, and going on from there."""
 
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +15,7 @@ from nearkin.training.checkpoints import (
     save_checkpoint,
     set_aside,
 )
+from nearkin.training.method import Method
 from nearkin.training.stepping import Stepper
 
 
@@ -34,6 +35,7 @@ class Checkpointer:
             "sampling_version": SAMPLING_VERSION,
             "fingerprint": self.fingerprint,
             "scaler": stepper.scaler.state_dict(),
+            "model": _describe_model(stepper.method),
         }
         return save_checkpoint(
             self.root,
@@ -77,3 +79,9 @@ class Checkpointer:
         self.stepper.state.restore(checkpoint, self.stepper.method.before_restore)
         self.stepper.scaler.load_state_dict(manifest["scaler"])
         self.stepper.step = manifest["step"]
+
+
+def _describe_model(method: Method[Any]) -> dict[str, Any]:
+    """What it takes to open a checkpoint as a model: its spec, and where its weights are."""
+    name = next(name for name, module in method.named_modules() if module is method.embedder)
+    return {"spec": asdict(method.embedder.spec), "prefix": f"{name}."}

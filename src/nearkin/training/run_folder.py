@@ -30,7 +30,7 @@ from nearkin.outputs import FolderKind, locked
 from nearkin.progress import log
 from nearkin.version import __version__
 
-FORMAT, FORMAT_VERSION = "nearkin-run", 1
+FORMAT, FORMAT_VERSION = "nearkin-run", 2
 
 _FOLDER = FolderKind("a nearkin run", FORMAT, "run.json")
 
@@ -48,6 +48,31 @@ class RunFolder:
     @property
     def model(self) -> Path:
         return self.path / MODEL_FILE
+
+    @property
+    def last_model(self) -> Path:
+        return self.path / "last.safetensors"
+
+    @property
+    def best_model(self) -> Path:
+        return self.path / "best.safetensors"
+
+    @property
+    def validated_model(self) -> Path:
+        """With `--refit`: the first run's model, which the verdict is about."""
+        return self.path / "validated.safetensors"
+
+    @property
+    def refit(self) -> "RunFolder":
+        return RunFolder(self.path / "refit")
+
+    @property
+    def verdict(self) -> Path:
+        return self.path / "verdict.json"
+
+    @property
+    def warnings(self) -> Path:
+        return self.path / "warnings.jsonl"
 
     @property
     def metrics(self) -> Path:
@@ -104,6 +129,14 @@ class RunFolder:
     def append_metrics(self, line: dict[str, Any]) -> None:
         with self.metrics.open("a", encoding="utf-8") as file:
             file.write(json.dumps(line) + "\n")
+
+    def read_warnings(self) -> list[str]:
+        """Each once, though a resumed run repeats them."""
+        return list(dict.fromkeys(line["warning"] for line in _read_lines(self.warnings)))
+
+    def append_warning(self, text: str) -> None:
+        with self.warnings.open("a", encoding="utf-8") as file:
+            file.write(json.dumps({"warning": text}) + "\n")
 
     def rewind_metrics(self, step: int) -> None:
         """Drop the lines of later steps, which will be taken again."""

@@ -1,6 +1,6 @@
 """Look for what is wrong with a data set."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -9,6 +9,7 @@ from torch import Tensor
 
 from nearkin.auditing.copies import CANDIDATES, find_duplicates, find_leaks, thumbnails
 from nearkin.auditing.findings import Findings
+from nearkin.auditing.groups import find_shared_groups
 from nearkin.auditing.labels import find_mislabelled, find_same_identity
 from nearkin.data.catalog import Catalog
 from nearkin.data.columns import MISSING
@@ -17,9 +18,11 @@ from nearkin.data.images.resizing import Size
 from nearkin.data.readers import Data, is_same_data, name_of_data, read_catalog
 from nearkin.data.readers.options import ReadOptions
 from nearkin.data.skipped import SKIPPED_FILE, skipped_rows, write_skipped
+from nearkin.distributed.ranks import alone
 from nearkin.errors import require
 from nearkin.files import PathLike, as_path, write_json
 from nearkin.inference.embedding import embed_batches, inference_images
+from nearkin.inference.grouping import with_capture_days
 from nearkin.inference.model import Model, ModelLike, load
 from nearkin.metrics.health import nearest_others
 from nearkin.outputs import FolderKind, building
@@ -37,6 +40,7 @@ _NOUNS = {
     "same_identity": ("possibly split identity", "possibly split identities"),
     "duplicate": ("duplicate", "duplicates"),
     "leak": ("leak", "leaks"),
+    "shared_group": ("group on both sides", "groups on both sides"),
 }
 
 
@@ -55,6 +59,9 @@ def audit(
     *,
     against: Data | None = None,
     columns: ColumnNames = None,
+    images: PathLike | None = None,
+    unknown_labels: str | Sequence[str] | None = None,
+    encoding: str | None = None,
     size: int | str | Size | None = None,
     device: str = "auto",
 ) -> dict[str, Any]:
@@ -67,10 +74,12 @@ def audit(
         not is_same_data(data, against),
         "--against names DATA itself. Leave it out: copies within a set are found anyway.",
     )
-    options = ReadOptions.parse(columns)
+    options = ReadOptions.parse(columns, images, unknown_labels, encoding)
     catalogs = [read_catalog(data, "all", options)]
     if against is not None:
         catalogs.append(read_catalog(against, "all", options, "against"))
+        with alone():
+            catalogs = with_capture_days(catalogs)
     loaded = load(model, size=size, device=device)
     with building(folder, _FOLDER) as new:
         summary = _audit(loaded, catalogs, name_of_data(data), new)
@@ -82,6 +91,12 @@ def _audit(loaded: Model, catalogs: list[Catalog], title: str, folder: Path) -> 
     found = _find_within(ours, loaded.module.device)
     if theirs:
         found["leak"] = find_leaks(ours.vectors, ours.small, theirs[0].vectors, theirs[0].small)
+        here, there = ours.catalog, theirs[0].catalog
+        if here.group_column and there.group_column:
+            groups = here.groups.codes_beside(there.groups)
+            found["shared_group"] = find_shared_groups(
+                groups, here.labels.codes_beside(there.labels)
+            )
 
     other = theirs[0].catalog if theirs else ours.catalog
     lists = [catalog.skipped for catalog in catalogs]
@@ -157,7 +172,10 @@ def _rows(
     }
     for kind, findings in found.items():
         for first, second, score in zip(*(part.tolist() for part in findings), strict=True):
-            yield kind, names[kind][0][first], names[kind][1][second], round(score, 4)
+            if kind == "shared_group":
+                yield kind, catalog.groups[first], catalog.paths[first], round(score, 4)
+            else:
+                yield kind, names[kind][0][first], names[kind][1][second], round(score, 4)
 
 
 def _verdict(counts: dict[str, int], catalog: Catalog) -> str:

@@ -1,5 +1,6 @@
 """Store the embeddings of a data set."""
 
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -24,6 +25,9 @@ def embed(
     *,
     dim: int | None = None,
     columns: ColumnNames = None,
+    images: PathLike | None = None,
+    unknown_labels: str | Sequence[str] | None = None,
+    encoding: str | None = None,
     size: int | str | Size | None = None,
     device: str = "auto",
     processes: int = 1,
@@ -40,7 +44,7 @@ def embed(
         The manifest.
     """
     folder = as_path("out", out)
-    options = ReadOptions.parse(columns)
+    options = ReadOptions.parse(columns, images, unknown_labels, encoding)
     return run_on_processes(processes, _embed, model, data, folder, dim, options, size, device)
 
 

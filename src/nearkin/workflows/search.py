@@ -1,6 +1,7 @@
 """Find the gallery images that are nearest to some queries."""
 
 import warnings
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -15,12 +16,13 @@ from nearkin.data.skipped import skipped_rows
 from nearkin.errors import require, require_count
 from nearkin.files import PathLike, as_path
 from nearkin.inference.embedding import embed_catalog_alone
-from nearkin.inference.model import Model, ModelLike, load, prefix
+from nearkin.inference.model import Model, ModelLike, check_threshold, load, prefix
 from nearkin.inference.store import is_store, read_store
+from nearkin.inference.thresholds import expect_strangers
 from nearkin.kernels.neighbors import top_k
 from nearkin.metrics.comparison import unit_vectors
 from nearkin.pages.search_page import write_search_page
-from nearkin.progress import progress
+from nearkin.progress import log, progress
 from nearkin.settings.values import ColumnNames
 
 
@@ -33,6 +35,9 @@ def search(
     html: PathLike | None = None,
     threshold: float | None = None,
     columns: ColumnNames = None,
+    images: PathLike | None = None,
+    unknown_labels: str | Sequence[str] | None = None,
+    encoding: str | None = None,
     size: int | str | Size | None = None,
     device: str = "auto",
 ) -> dict[str, Any]:
@@ -48,15 +53,16 @@ def search(
 
     Returns:
         `queries`, each with its `results`. A result has a `path`, a `label`, a `score` (the
-        cosine) and `match`, which is None if there is no threshold.
+        cosine) and `match`, which is None if there is no threshold. The threshold is for one
+        pair: `expected_strangers_accepted` is the share of strangers that would match something.
     """
     require_count("k", k)
-    require(threshold is None or -1 <= threshold <= 1, f"--threshold is a cosine; got {threshold}.")
+    check_threshold(threshold)
     require(
         html is None or as_path("html", html).suffix.lower() in (".html", ".htm"),
         f"--html must name an .html file; got {html}.",
     )
-    options = ReadOptions.parse(columns)
+    options = ReadOptions.parse(columns, images, unknown_labels, encoding)
     asked = read_catalog(query, "query", options, "query")
     loaded = load(model, size=size, device=device)
     searched, vectors = _read_gallery(gallery, loaded, options)
@@ -67,8 +73,12 @@ def search(
     with progress("Searching", len(asked)) as advance:
         found = top_k(queries.to(loaded.module.device), vectors, k, advance)
     scores, rows = (part.tolist() for part in found)
+    stranger_rate = caution = None
+    if threshold is not None:
+        stranger_rate, caution = expect_strangers(loaded, searched, vectors, threshold)
+        log.warning(caution)
     if html is not None:
-        write_search_page(Path(html), asked, searched, rows, scores, threshold)
+        write_search_page(Path(html), asked, searched, rows, scores, threshold, caution)
 
     def result(row: int, score: float) -> dict[str, Any]:
         match = None if threshold is None else score >= threshold
@@ -79,6 +89,7 @@ def search(
     return {
         **({"skipped_images": skipped} if skipped else {}),
         "threshold": threshold,
+        "expected_strangers_accepted": stranger_rate,
         "queries": [
             {"path": path, "results": list(map(result, its_rows, its_scores))}
             for path, its_rows, its_scores in zip(asked.paths, rows, scores, strict=True)

@@ -8,6 +8,7 @@ from nearkin.distributed.launch import run_on_processes
 from nearkin.files import PathLike, as_path
 from nearkin.planning.requests import read_request
 from nearkin.planning.train import plan_training, training_options
+from nearkin.runs.refit import train_and_refit
 from nearkin.runs.session import Session
 from nearkin.training.listeners.callbacks import Callback, check_callbacks
 from nearkin.training.run_folder import RunFolder
@@ -32,12 +33,13 @@ def train(
         config: a TOML file of settings. It overrides the recipe, and keywords override it.
         callbacks: functions that are called with each `Event`, on the first process.
         **settings: the flags of `nearkin train`, as keywords. `backbone` may also be your own
-            `torch.nn.Module`, `weights` a `Model`, and `validate` a data set.
+            `torch.nn.Module`, `weights` a `Model`, and `validate` or `validate_gallery` a data set.
 
     Returns:
-        A summary with `step`, `finished`, the metrics `before` and `after`, and a `verdict`.
+        A summary. It has the `verdict` in words, `expected_recall_at_1` and its interval, the
+        validation metrics `before` and `after`, `step` and `finished`.
     """
     request, inputs = read_request(data, settings, training_options(), recipe, config)
     run = RunFolder(as_path("out", out))
     session = Session("train", run, request, inputs, plan_training, check_callbacks(callbacks))
-    return run_on_processes(request.given.get("processes", 1), session)
+    return run_on_processes(request.given.get("processes", 1), train_and_refit, session)

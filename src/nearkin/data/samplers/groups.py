@@ -21,6 +21,7 @@ class IdentityGroups:
         remainder: "drop" an identity's last incomplete group, or "complete" it with its other
             images. An identity with fewer than K images always has one group, with repeats.
         cameras: if given, a round has one group of each identity, from as many cameras as it has.
+        occasions: if given, each image's day or sighting. A group spans as many as it can.
     """
 
     def __init__(
@@ -31,10 +32,14 @@ class IdentityGroups:
         group_size: int,
         remainder: str,
         cameras: NDArray[np.int32] | None = None,
+        occasions: NDArray[np.int32] | None = None,
     ) -> None:
         require_choice("remainder", remainder, ("drop", "complete"))
-        self._images, self._identities, self._cameras = images, identities, cameras
-        self._per_batch, self._group_size = per_batch, group_size
+        self._images = images
+        self._identities = identities
+        self._varied = [column for column in (occasions, cameras) if column is not None]
+        self._per_batch = per_batch
+        self._group_size = group_size
         self._counts = np.bincount(identities)
         self._starts = np.cumsum(self._counts) - self._counts
         spare = group_size - 1 if remainder == "complete" else 0
@@ -60,14 +65,17 @@ class IdentityGroups:
     def _shuffled_members(self, random: np.random.Generator) -> Indices:
         """Positions in order of identity, and in random order within each."""
         order = _sorted_by(self._identities, random.permutation(len(self._identities)))
-        if self._cameras is None:
-            return order
-        # Take cameras in turn: first each camera's first image, then each one's second, and so on.
-        pairs = self._identities[order].astype(np.int64) << 32 | self._cameras[order]
-        by_camera = np.argsort(pairs, kind="stable")
-        pairs = pairs[by_camera]
+        for column in self._varied:
+            order = self._in_turn(order, column)
+        return order
+
+    def _in_turn(self, order: Indices, column: NDArray[np.int32]) -> Indices:
+        """First each value's first image, then each one's second, and so on."""
+        pairs = self._identities[order].astype(np.int64) << 32 | column[order]
+        by_value = np.argsort(pairs, kind="stable")
+        pairs = pairs[by_value]
         turns = np.empty(len(order), np.int64)
-        turns[by_camera] = np.arange(len(order)) - np.searchsorted(pairs, pairs)
+        turns[by_value] = np.arange(len(order)) - np.searchsorted(pairs, pairs)
         return order[_sorted_by(self._identities[order], _sorted_by(turns, np.arange(len(order))))]
 
 

@@ -15,7 +15,9 @@ from nearkin.errors import require
 class IdentitySampler(PlannedSampler):
     """Distinct identities in each batch, and about every image once an epoch.
 
-    `remainder` is "complete" to fill an identity's last group from its other images, or "drop".
+    `remainder` is "complete" to fill an identity's last K from its other images, or "drop".
+    `groups` gives each image's day, sighting or video, and the K images then come from different
+    ones as far as they can. The other P × K samplers take it too.
     """
 
     def __init__(
@@ -25,11 +27,14 @@ class IdentitySampler(PlannedSampler):
         images_per_identity: int = 4,
         *,
         remainder: str = "complete",
+        groups: ArrayLike | None = None,
         **options: Any,
     ) -> None:
         ids = as_ids("labels", labels)
         (per_batch,) = _quotas(batch_size, images_per_identity, {"the data": (1, ids)})
-        stream = IdentityGroups(None, ids, per_batch, images_per_identity, remainder)
+        stream = IdentityGroups(
+            None, ids, per_batch, images_per_identity, remainder, occasions=_occasions(groups, ids)
+        )
         super().__init__([stream], **options)
 
 
@@ -44,12 +49,15 @@ class CameraSampler(PlannedSampler):
         images_per_identity: int = 4,
         *,
         draws_per_epoch: int | None = None,
+        groups: ArrayLike | None = None,
         **options: Any,
     ) -> None:
         ids = as_ids("labels", labels)
         camera_ids = as_ids("cameras", cameras, len(ids))
         (per_batch,) = _quotas(batch_size, images_per_identity, {"the data": (1, ids)})
-        stream = IdentityGroups(None, ids, per_batch, images_per_identity, "drop", camera_ids)
+        stream = IdentityGroups(
+            None, ids, per_batch, images_per_identity, "drop", camera_ids, _occasions(groups, ids)
+        )
         draws = len(ids) if draws_per_epoch is None else draws_per_epoch
         super().__init__([stream], draws_per_epoch=draws, **options)
 
@@ -70,6 +78,7 @@ class WeightedSetSampler(PlannedSampler):
         images_per_identity: int = 4,
         *,
         remainder: str = "complete",
+        groups: ArrayLike | None = None,
         **options: Any,
     ) -> None:
         ids = as_ids("labels", labels)
@@ -85,8 +94,16 @@ class WeightedSetSampler(PlannedSampler):
             repr(name): (int(weights[name]), m) for name, m in zip(names, members, strict=True)
         }
         quotas = _quotas(batch_size, images_per_identity, parts)
+        occasions = _occasions(groups, ids)
         streams = [
-            IdentityGroups(images, identities, quota, images_per_identity, remainder)
+            IdentityGroups(
+                images,
+                identities,
+                quota,
+                images_per_identity,
+                remainder,
+                occasions=None if occasions is None else occasions[images],
+            )
             for images, identities, quota in zip(by_set, members, quotas, strict=True)
         ]
         super().__init__(streams, **options)
@@ -105,6 +122,10 @@ class DomainSampler(WeightedSetSampler):
     ) -> None:
         weights = dict.fromkeys(np.asarray(domains).ravel().tolist(), 1)
         super().__init__(labels, domains, weights, batch_size, images_per_identity, **options)
+
+
+def _occasions(groups: ArrayLike | None, ids: NDArray[np.int32]) -> NDArray[np.int32] | None:
+    return None if groups is None else as_ids("groups", groups, len(ids))
 
 
 def _quotas(

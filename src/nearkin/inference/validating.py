@@ -1,0 +1,81 @@
+"""Measuring a model on a run's validation images."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from nearkin.data.catalog import Catalog
+from nearkin.data.holdout import Split
+from nearkin.inference.embedding import embed_catalog, inference_images
+from nearkin.inference.scoring import Embedded, calibrate, compare, rank_all
+from nearkin.metrics.comparison import Comparison
+from nearkin.metrics.rankings import Rankings
+from nearkin.metrics.retrieval import summarise
+from nearkin.models.embedder import ImageModel, ModelSpec
+from nearkin.models.trained_classes import TrainedClasses
+
+_FEWEST_TO_CALIBRATE = 2  # classes
+
+
+@dataclass(frozen=True)
+class Measurement:
+    """`gallery` is None if the queries searched each other."""
+
+    queries: Embedded
+    gallery: Embedded | None
+    comparison: Comparison
+    rankings: Rankings
+    metrics: dict[str, Any]
+
+    def calibrate(
+        self, false_accept_rate: float, trained: TrainedClasses, warn: bool
+    ) -> dict[str, float] | None:
+        """On the classes that were never trained on, as others would flatter it. Collective."""
+        queries = _untrained(self.queries, trained)
+        gallery = self.gallery and _untrained(self.gallery, trained)
+        if any(
+            side[0].num_classes < _FEWEST_TO_CALIBRATE for side in (queries, gallery or queries)
+        ):
+            return None
+        return calibrate(compare(queries, gallery), false_accept_rate, warn)
+
+
+class ValidationImages:
+    """The held-out queries and any gallery, decoded once for as many as fit `cache_bytes`."""
+
+    def __init__(self, split: Split, spec: ModelSpec, cache_bytes: float = 0) -> None:
+        catalogs = [side for side in (split.validation, split.gallery) if side is not None]
+        bytes_per_image = cache_bytes / sum(map(len, catalogs))
+        self._sides = [
+            (side, inference_images(side, spec, bytes_per_image * len(side))) for side in catalogs
+        ]
+
+    def embed(self, model: ImageModel) -> list[Embedded]:
+        """Collective."""
+        return [embed_catalog(model, catalog, images) for catalog, images in self._sides]
+
+    def measure(self, model: ImageModel) -> Measurement:
+        """Collective."""
+        return measure(*self.embed(model))
+
+
+def measure(queries: Embedded, gallery: Embedded | None = None) -> Measurement:
+    """Collective."""
+    comparison = compare(queries, gallery)
+    rankings = rank_all(comparison)
+    return Measurement(queries, gallery, comparison, rankings, summarise(comparison, rankings))
+
+
+def count_trained(catalog: Catalog, trained: TrainedClasses) -> int:
+    """How many of a catalog's classes a model has trained on, going by their names."""
+    return int(trained.among(catalog.labels.names).sum())
+
+
+def _untrained(side: Embedded, trained: TrainedClasses) -> Embedded:
+    catalog, vectors = side
+    is_trained = trained.among(catalog.labels.names)
+    if not is_trained.any():
+        return side
+    rows = np.flatnonzero(~np.append(is_trained, False)[catalog.labels.codes])
+    return catalog.take(rows), vectors[rows]

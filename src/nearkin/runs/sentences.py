@@ -1,0 +1,115 @@
+"""A run's verdict, in plain words."""
+
+from typing import Any
+
+from nearkin.data.holdout import FEWEST_TO_JUDGE
+from nearkin.methods import METHODS
+from nearkin.training.setup import LabelUse
+from nearkin.wording import span, with_interval
+
+Values = dict[str, Any]
+
+_WIDEST_USEFUL_INTERVAL = 0.4
+_MEASURED_ON = {
+    "new": "classes that it never trained on",
+    "trained": "other images of classes that it trained on",
+    "mixed": "validation classes, some of which it trained on",
+    "unknown": "classes that this run never trained on (its starting model may have)",
+}
+_VERSION_1_NOVELTY = {"classes": "new", "images": "trained", "another set": "unknown"}
+
+
+def verdict_of(summary: Values, record: Values) -> str:
+    sentences = []
+    if summary["step"] < summary["total_steps"]:
+        sentences.append(f"At step {summary['step']:,} of {summary['total_steps']:,}.")
+    if record["command"] == "compress":
+        sentences.append(_of_compression(summary))
+    elif summary["held_out"] == "nothing":
+        sentences.append(_of_unmeasured(summary, record))
+    elif summary["before"] and summary["after"]:
+        sentences += _of_training(summary, record)
+    else:
+        sentences.append("The starting model has not been measured yet.")
+    return " ".join(sentences)
+
+
+def _of_unmeasured(summary: Values, record: Values) -> str:
+    # Version 1 of the record left the use of labels to the method's name.
+    labels = record.get("labels") or METHODS[record["method"]].labels_used
+    if labels == LabelUse.REQUIRED:
+        return "Nothing was held out, so quality was not measured. The last model is kept."
+    alarm = "Training collapsed, so do not use this model. " if summary["collapsed"] else ""
+    return (
+        f"{alarm}With no labels to validate on, quality was not measured, and training may have "
+        "made the model worse. About 200 labelled images, five each of 40 things, would measure "
+        "it: give them as --validate."
+    )
+
+
+def _of_training(summary: Values, record: Values) -> list[str]:
+    before = summary["before"]
+    novelty = record.get("novelty") or _VERSION_1_NOVELTY[summary["held_out"]]
+    sentences = _of_expectation(summary["expected"], record, novelty) if summary["expected"] else []
+    where = _MEASURED_ON[novelty]
+    if summary["kept_step"] == 0:
+        sentences.append(
+            f"Training has not improved mAP on {where}, so the run keeps the starting model: "
+            f"Recall@1 {with_interval(before, 'recall_at_1')}, mAP {with_interval(before, 'map')}."
+        )
+    else:
+        sentences.append(f"In validation, on {where}, {_change(before, summary['after'])}.")
+    if summary["refitted"]:
+        sentences.append(
+            "These figures come from a first run. The saved model then trained on the held-out "
+            "images too, and has not been measured."
+        )
+    elif record.get("refit") == "pending":
+        sentences.append("The second run, for --refit, is still to finish.")
+    return sentences
+
+
+def _of_expectation(expected: Values, record: Values, novelty: str) -> list[str]:
+    low, high = expected["recall_at_1_interval"]
+    who = "a new identity" if novelty == "new" else "an identity"
+    when = f" from another {record['groups']}" if record.get("groups") else ""
+    sentences = [
+        f"Among {expected['identities']:,} identities, expect the first result for a photo of "
+        f"{who}{when} to be right {expected['recall_at_1']:.0%} of the time (95% interval "
+        f"{span([low, high])}; chance {expected['chance_recall_at_1']:.1%})."
+    ]
+    count = expected["measured_identities"]
+    if count < FEWEST_TO_JUDGE or high - low > _WIDEST_USEFUL_INTERVAL:
+        sentences.insert(0, f"The data is too small to judge: only {count} classes were measured.")
+    if novelty in ("trained", "mixed"):
+        sentences.append("Identities that it never trained on will score lower.")
+    if expected["has_bursts"]:
+        sentences.append("That is probably too high, as the photos seem to come in bursts.")
+    return sentences
+
+
+def _of_compression(summary: Values) -> str:
+    if "compression" not in summary:
+        return "The ONNX file is written after the last step."
+    metrics = summary["compression"]
+    old = metrics["original"]
+    new = metrics["compressed"]
+    gain = (
+        f"The file is {old['bytes'] / new['bytes']:.1f}× smaller than float32 ONNX, and runs "
+        f"{new['images_per_second'] / old['images_per_second']:.1f}× as fast here."
+    )
+    if summary["after"] and summary["before"]:
+        return f"{gain} On the validation images, {_change(summary['before'], summary['after'])}."
+    return (
+        f"{gain} With no labels to validate on, retrieval was not measured; it finds "
+        f"{metrics['agreement']['neighbors_kept']:.0%} of the original's nearest neighbours."
+    )
+
+
+def _change(before: Values, after: Values) -> str:
+    chance = after.get("chance_recall_at_1")
+    return (
+        f"Recall@1 went from {before['recall_at_1']:.1%} to {with_interval(after, 'recall_at_1')}"
+        f"{'' if chance is None else f', where chance is {chance:.1%},'} and mAP from "
+        f"{before['map']:.1%} to {with_interval(after, 'map')}"
+    )

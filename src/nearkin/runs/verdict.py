@@ -1,0 +1,59 @@
+"""Judging the kept model when training ends: what it will score in use."""
+
+import copy
+from dataclasses import dataclass
+from typing import Any
+
+from nearkin.distributed.collectives import failing_together, on_leader
+from nearkin.files import write_json
+from nearkin.inference.estimating import estimate
+from nearkin.inference.grouping import warn_of_bursts
+from nearkin.inference.validating import Measurement, ValidationImages
+from nearkin.models.embedder import Embedder
+from nearkin.models.model_file import read_description, read_weights
+from nearkin.planning.plan import Plan
+from nearkin.training.events import Ended, Events, ModelKept, RunEvent, Validated
+from nearkin.training.run_folder import RunFolder
+
+
+@dataclass
+class Verdict:
+    """A listener that writes `verdict.json`, and announces the kept model for the report."""
+
+    events: Events
+    run: RunFolder
+    plan: Plan[Any]
+    images: ValidationImages
+    _latest: Validated | None = None
+
+    def __call__(self, event: RunEvent) -> None:
+        if isinstance(event, Validated):
+            self._latest = event
+            if event.step == on_leader(self._kept_step):
+                self.events.announce(ModelKept(event.step, event.model, event.measured))
+        elif isinstance(event, Ended) and self.plan.original is None:
+            self._judge(event.step)
+
+    def _kept_step(self) -> int:
+        return read_description(self.run.model)[1].step
+
+    def _judge(self, step: int) -> None:
+        kept_step = on_leader(self._kept_step)
+        model, measured = self._kept_model(kept_step, step)
+        split = self.plan.split
+        verdict = {
+            **estimate(model, measured, split.training),
+            "step": kept_step,
+            "has_bursts": measured.gallery is None and warn_of_bursts(*measured.queries),
+        }
+        on_leader(lambda: write_json(self.run.verdict, verdict))
+
+    def _kept_model(self, kept_step: int, step: int) -> tuple[Embedder, Measurement]:
+        if self._latest is not None and self._latest.step == kept_step == step:
+            return self._latest.model, self._latest.measured
+        model = copy.deepcopy(self.plan.setup.embedder)
+        with failing_together():
+            model.load_state_dict(read_weights(self.run.model))
+        measured = self.images.measure(model)
+        self.events.announce(ModelKept(kept_step, model, measured))
+        return model, measured
