@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint bench
+.PHONY: demo test lint docs bench
 
 demo: .venv/installed
 	$(BIN)/nearkin demo
@@ -15,7 +15,10 @@ lint: .venv/installed-dev
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-# DATA holds omniglot/ and grocery/; see docs/performance.md. Runs are kept, so it resumes.
+docs: .venv/installed-dev
+	$(BIN)/mkdocs build --strict
+
+# DATA holds omniglot/, grocery/, cattle/ and nyala/; see docs/performance.md. Runs are kept, so it resumes.
 BENCH := cd benchmarks && ../$(BIN)/python
 SETS = $(abspath $(DATA))
 KEPT := $(abspath runs/bench)
@@ -24,6 +27,7 @@ FREE := start auto cluster deepcluster vicregl
 bench: .venv/installed-bench
 	@test -d "$(DATA)/omniglot" || { echo "Give DATA=FOLDER; see docs/performance.md."; exit 2; }
 	$(BENCH) quality.py $(SETS)
+	$(BENCH) verdict.py $(SETS) halves folders harm alarms --keep $(KEPT)/verdict
 	$(BENCH) throughput.py $(SETS)/omniglot/train 64
 	$(BENCH) head_step.py
 	$(BENCH) whole_job.py

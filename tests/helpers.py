@@ -85,3 +85,11 @@ def relative_error(actual, expected):
 def plan_run(data, **settings):
     """The plan that `nearkin.train` would make."""
     return plan_training(*read_request(data, settings, training_options()), torch.device("cpu"))
+
+
+def flat(values, prefix=""):
+    """Nested lists and dictionaries as one dictionary, which `pytest.approx` can compare."""
+    if not isinstance(values, dict | list):
+        return {prefix: values}
+    items = values.items() if isinstance(values, dict) else enumerate(values)
+    return {k: v for name, each in items for k, v in flat(each, f"{prefix}/{name}").items()}

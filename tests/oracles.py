@@ -105,9 +105,10 @@ def retrieval(scores, labels, gallery_labels, left_out):
             precisions = [found / rank for found, rank in enumerate(ranks, start=1)]
             early = [p for p, rank in zip(precisions, ranks, strict=True) if rank <= count]
             recalls = [ranks[0] <= k for k in (1, 5, 10)]
-            rows.append([*recalls, sum(precisions) / count, sum(early) / count, count / ranks[-1]])
+            averages = [sum(precisions) / count, sum(early) / count, count / ranks[-1]]
+            rows.append([*recalls, *averages, count / len(items)])
     names = "recall_at_1", "recall_at_5", "recall_at_10", "map", "map_at_r", "minp"
-    means = dict(zip(names, np.mean(rows, axis=0), strict=True))
+    means = dict(zip((*names, "chance_recall_at_1"), np.mean(rows, axis=0), strict=True))
     return {**means, "queries": len(rows), "skipped_queries": len(scores) - len(rows)}
 
 

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import nearkin
-from helpers import TINY
+from helpers import TINY, flat
 from nearkin import InputError
 from nearkin.cli import main
 from oracles import unit
@@ -80,10 +80,12 @@ def test_embed_and_eval_agree(trained, beetles, tmp_path, run_json):
     )
     labels, cameras = ([item[key] for item in items] for key in ("label", "camera"))
     expected = nearkin.retrieval_metrics(vectors, labels, query_cameras=cameras)
-    assert run_json("eval", trained, table) == pytest.approx(expected)
-    assert run_json("eval", trained, table, "--gallery", table) == pytest.approx(expected)
+    assert flat(run_json("eval", trained, table)) == pytest.approx(flat(expected))
+    assert flat(run_json("eval", trained, table, "--gallery", table)) == pytest.approx(
+        flat(expected)
+    )
     reranked = nearkin.retrieval_metrics(vectors, labels, query_cameras=cameras, rerank=True)
-    assert run_json("eval", trained, table, "--rerank") == pytest.approx(reranked)
+    assert flat(run_json("eval", trained, table, "--rerank")) == pytest.approx(flat(reranked))
     verified = run_json("eval", trained, table, "--verify")["verification"]
     assert verified.pop("at_model_threshold")["threshold"] == nearkin.load(trained).threshold
     assert verified == nearkin.verification_metrics(vectors, labels, query_cameras=cameras)
@@ -107,8 +109,8 @@ def test_embed_and_eval_on_more_processes_than_batches(trained, beetles, tmp_pat
     alone, spread = read_store(tmp_path / "1"), read_store(tmp_path / "3")
     np.testing.assert_allclose(spread[0], alone[0], atol=1e-5)
     assert spread[1] == alone[1]
-    assert run_json("eval", trained, beetles, "--processes", 2) == pytest.approx(
-        run_json("eval", trained, beetles), abs=1e-4
+    assert flat(run_json("eval", trained, beetles, "--processes", 2)) == pytest.approx(
+        flat(run_json("eval", trained, beetles)), abs=1e-4
     )
 
 

@@ -44,9 +44,25 @@ def test_the_readme_works_as_written(beetles, trained, tmp_path, monkeypatch):
     assert scope["vectors"].shape == (2, 16)
 
 
-def test_the_reference_lists_every_public_name():
-    text = (ROOT / "docs/reference.md").read_text("utf-8")
-    assert [name for name in nearkin.__all__ if f"`{name}`" not in text] == []
+def test_the_example_with_a_data_set_a_module_a_callback_and_tensorboard(
+    beetles, tmp_path, monkeypatch
+):
+    monkeypatch.chdir(tmp_path)
+    Path("photos").symlink_to(beetles)
+    example = re.search(r"```python\n(.*?)```", (ROOT / "docs/python.md").read_text("utf-8"), re.S)[
+        1
+    ]
+    assert len(example.splitlines()) < 25
+    exec(example, scope := {})
+    assert 0 < scope["stopped"]["step"] < scope["finished"]["step"]
+    assert scope["finished"]["finished"]
+    assert scope["vectors"].shape == (2, 512)
+    assert any(Path("run/tensorboard").iterdir())
+
+
+def test_the_api_pages_have_every_public_name():
+    text = "".join(page.read_text("utf-8") for page in ROOT.glob("docs/api/*.md"))
+    assert sorted(re.findall(r"^::: nearkin\.(\w+)", text, re.M)) == sorted(nearkin.__all__)
 
 
 @pytest.mark.parametrize(

@@ -14,7 +14,7 @@ import pytest
 from PIL import Image
 
 import nearkin
-from helpers import TINY, on_ranks
+from helpers import TINY, flat, on_ranks
 from nearkin import InputError
 from nearkin.data.images.decoding import open_image
 from nearkin.data.images.resizing import load_pixels
@@ -136,7 +136,7 @@ def test_every_command_skips_unreadable_images(damaged, beetles, trained, tmp_pa
 
     metrics = nearkin.evaluate(trained, damaged)
     assert list(metrics.pop("skipped_images")) == [path for path, _ in skipped]
-    assert metrics == pytest.approx(nearkin.evaluate(trained, beetles))
+    assert flat(metrics) == pytest.approx(flat(nearkin.evaluate(trained, beetles)))
     assert len(nearkin.search(trained, damaged, damaged / "beetle-0030")["queries"]) == 6
     assert nearkin.audit(trained, damaged, tmp_path / "audit")["images"] == 240
     for name, data in (("run", damaged), ("clean-run", beetles)):

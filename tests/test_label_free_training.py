@@ -1,16 +1,26 @@
 import json
 
+import numpy as np
 import pytest
 import safetensors.torch
 import torch
+from PIL import Image, ImageEnhance
 
 import nearkin
-from helpers import LABEL_FREE, TINY, losses, on_ranks, plan_run, relative_error, training_lines
+from helpers import (
+    LABEL_FREE,
+    TINY,
+    flat,
+    losses,
+    on_ranks,
+    plan_run,
+    relative_error,
+    training_lines,
+)
 from nearkin import InputError
 from nearkin.clustering.points import gathered
 from nearkin.data.readers import read_catalog
 from nearkin.data.readers.tables import write_table
-from nearkin.data.synthetic import write_beetles
 from nearkin.training.checkpoints import Checkpoint, list_checkpoints, save_checkpoint
 from nearkin.training.stepping import Stepper
 
@@ -112,16 +122,25 @@ def test_a_named_method_never_trains_on_labels(method, beetles, unlabelled, tmp_
     assert (tmp_path / "without/metrics.jsonl").read_text().count('"probe": {"top1"') == 2
 
 
-def test_training_without_labels_improves_retrieval_of_new_individuals(tmp_path):
-    """Nothing is held out, so the run keeps its last model, whatever that scores."""
-    table = write_beetles(tmp_path / "seen", range(100), 6, size=32)
-    unseen = write_beetles(tmp_path / "unseen", range(100, 130), 6, size=32).parent
-    options = {**TINY, "method": "vicreg", "projector": "128-128", "holdout": 0, "dim": 32}
-    options |= {"jitter": 0.4, "lr": 5e-3, "epochs": 8}
-    nearkin.train(table, tmp_path / "start", **options | {"lr": 1e-9, "epochs": 1})
-    nearkin.train(table, tmp_path / "run", **options)
-    before, after = (nearkin.evaluate(tmp_path / run, unseen)["map"] for run in ("start", "run"))
-    assert after > before + 0.05
+def patterns(identities):
+    """Coloured patterns, each photographed five times at some angle and in some light."""
+    random = np.random.default_rng(identities.start)
+    for identity in identities:
+        pattern = Image.fromarray(random.integers(60, 196, (3, 3, 3), dtype=np.uint8))
+        for _ in range(5):
+            turned = pattern.resize((48, 48)).rotate(random.uniform(-20, 20)).crop((8, 8, 40, 40))
+            lit = ImageEnhance.Brightness(turned).enhance(random.uniform(0.5, 1.3))
+            yield ImageEnhance.Contrast(lit).enhance(random.uniform(0.5, 1.5)), identity
+
+
+def test_training_without_labels_improves_retrieval_of_new_identities(tmp_path):
+    """The last model is kept, whatever it scores."""
+    images = [image for image, _ in patterns(range(100))]
+    options = {**TINY, "dim": 32, "projector": "64-64", "jitter": 0.6, "lr": 5e-3, "steps": 100}
+    options |= {"validate": list(patterns(range(100, 130))), "validate_every": 100, "keep": "last"}
+    summary = nearkin.train(images, tmp_path, **options)
+    assert summary["method"] == "vicreg"
+    assert summary["after"]["map"] > summary["before"]["map"] + 0.15, summary["verdict"]
 
 
 def test_partly_labelled_data(beetles, tmp_path, messages):
@@ -171,7 +190,7 @@ def test_an_earlier_model_is_the_one_to_beat(trained, beetles, unlabelled, tmp_p
     summary = nearkin.train(
         unlabelled, tmp_path, weights=trained, validate=beetles, steps=1, projector=16
     )
-    assert summary["before"] == pytest.approx(nearkin.evaluate(trained, beetles))
+    assert flat(summary["before"]) == pytest.approx(flat(nearkin.evaluate(trained, beetles)))
 
 
 def test_a_forced_collapse_is_reported(trained, unlabelled, tmp_path, messages):

@@ -37,7 +37,8 @@ def test_matches_a_full_sort(seed, classes, split, with_cameras, noise):
     expected = oracles.retrieval(oracles.unit(x[q]) @ oracles.unit(x[g]).T, y[q], y[g], left_out)
     gallery = (x[g], y[g]) if split else (None, None)
     cameras = (c[q], c[g] if split else None) if with_cameras else ()
-    assert retrieval_metrics(x[q], y[q], *gallery, *cameras) == pytest.approx(expected, abs=1e-4)
+    found = retrieval_metrics(x[q], y[q], *gallery, *cameras)
+    assert {name: found[name] for name in expected} == pytest.approx(expected, abs=1e-4)
 
 
 def test_map_matches_scikit_learn():

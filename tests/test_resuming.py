@@ -135,7 +135,7 @@ def test_accumulation_updates_a_row_once(beetles, tmp_path):
     nearkin.train(beetles, tmp_path, **OPTIONS | {"steps": 1, "accumulate": 6})
     folder = tmp_path / "checkpoints" / "step-00000001"
     steps = safetensors.torch.load_file(folder / "optimizer.head.centers.row_steps-0.safetensors")
-    assert steps["rows"].tolist() == [1] * 36
+    assert steps["rows"].tolist() == [1] * 24
     assert json.loads((folder / "manifest.json").read_text())["position"] == 6
     shared = safetensors.torch.load_file(folder / "shared.safetensors")
     assert shared["head.draws"] == shared["network.embedder.neck.0.num_batches_tracked"] == 6

@@ -39,7 +39,7 @@ def test_a_run_learns_and_records_itself(trained, beetles):
     validations = [
         json.loads(line) for line in (trained / "metrics.jsonl").open() if "validation" in line
     ]
-    assert summary["after"] == max((v["validation"] for v in validations), key=lambda m: m["map"])
+    assert summary["after"] == validations[-1]["validation"]
     assert 0.005 < summary["calibration"]["false_accept_rate"] <= 0.01
 
 
@@ -207,7 +207,7 @@ def test_frozen_norms_keep_their_statistics_and_still_train(method, trained, bee
         ("one/a", ["--method=supervised"], "no labels"),
         ("one/a/00.jpg", [], "only 1 of the 4 images"),
         (None, ["--method=vicreg", "--batch-size=1"], "--batch-size must be in"),
-        (None, ["--method=cluster", "--clusters=999"], "Cannot make 999 clusters of 216"),
+        (None, ["--method=cluster", "--clusters=999"], "Cannot make 999 clusters of 144"),
         (None, ["--method=vicreg", "--projector=12x"], "widths joined by hyphens"),
         (None, ["--method=magic"], "must be one of auto, supervised"),
         ("one/a", ["--probe", "--batch-size=4"], "--probe needs"),
@@ -215,7 +215,7 @@ def test_frozen_norms_keep_their_statistics_and_still_train(method, trained, bee
         (None, ["--backbone=resnet19"], "Did you mean resnet1"),
         (None, ["--backbone=resnet18.b9"], "Known ones: resnet18"),
         (None, ["--weights=nowhere"], "pretrained, none or an earlier model"),
-        (None, ["--batch-size=999"], "at most 216"),
+        (None, ["--batch-size=999"], "at most 144"),
         (None, ["--sampler=camera"], "needs a camera"),
         (None, ["--sampler=identity", "--batch-size=30"], "28 or 32"),
         (None, ["--neck=bn"], "cannot give --dim"),

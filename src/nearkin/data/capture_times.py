@@ -46,7 +46,8 @@ def day_numbers(groups: Category) -> NDArray[np.float64]:
 
 def _capture_day(catalog: Catalog, row: int) -> str:
     """Not the plain DateTime tag: that is when the file was last edited."""
-    with suppress(Unreadable), open_image(catalog.image(row)) as image:
+    whole = catalog.image(row)._replace(box=None)
+    with suppress(Unreadable), open_image(whole) as image:
         if image.format == "PNG" and "exif" not in image.info:  # asking would decode all of it
             return ""
         tags = image.getexif().get_ifd(ExifTags.IFD.Exif)
