@@ -33,6 +33,8 @@ OBJECTS = [{"file_name": path, "label": int(label)} for path, label in PAIRS]
         ("t.csv", "path,label\nmy photos/a 1.png,7.0\nb.png,8.0", None),
         ("t.csv", "file, 7, 8\nmy photos/a 1.png, 1, 0\nb.png, 0, 1", None),
         ("t.jsonl", "\n\n".join(map(json.dumps, OBJECTS)), None),
+        ("t.jsonl", "\n".join(["// spring", *map(json.dumps, OBJECTS)]), None),
+        ("t.csv", "path,label\n,(id)\nmy photos/a 1.png,7\nb.png,8\nTotal,15", None),
         ("t.json", json.dumps(OBJECTS, indent=1), None),
     ],
 )

@@ -5,6 +5,7 @@ and its roles, such as "val query".
 """
 
 import re
+import unicodedata
 from functools import lru_cache
 from typing import NamedTuple
 
@@ -32,7 +33,7 @@ class PartName(NamedTuple):
 
 def read_part_name(name: str) -> PartName:
     """The part is empty for a name that marks none."""
-    words = [word.lower() for word in _WORD.findall(name)]
+    words = [word.lower() for word in _WORD.findall(unicodedata.normalize("NFKC", name))]
     marks = {_PART_OF_WORD[word] for word in words if word in _PART_OF_WORD}
     if len(marks.intersection(STAGES)) > 1:  # such as train_test_split
         return PartName("", name)

@@ -97,7 +97,7 @@ def _objects_in_lines(text: TextIO, table: str) -> Iterator[tuple[int, Mapping[s
 
 
 def _is_blank(line: str) -> bool:
-    return not line.strip() or line.startswith("```")  # left by pasting
+    return not line.strip() or line.startswith(("#", "//", "```"))  # comments, or pasting
 
 
 def _parse(text: str, table: str, lines_above: int) -> Any:

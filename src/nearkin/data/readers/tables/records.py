@@ -1,5 +1,6 @@
 """The records in a table's rows."""
 
+import re
 import unicodedata
 from collections.abc import Iterable, Iterator
 from itertools import chain, islice
@@ -12,6 +13,9 @@ from nearkin.data.readers.tables.column_names import DAYS, OTHER_NAMES, plain
 from nearkin.data.readers.tables.headers import CORE_FIELDS, Header, Rows
 from nearkin.data.readers.tables.review import REVIEWED_ROWS, review_columns
 from nearkin.errors import InputError, require
+
+_TOTALS = ("total", "totals", "total:", "grand total", "sum")
+_UNIT = re.compile(r"\(.*\)|\[\D*\]")
 
 
 def records_in(header: Header, rows: Iterable[tuple[int, list[str]]]) -> Iterator[Record]:
@@ -49,7 +53,9 @@ def _filled_rows(header: Header, rows: Iterable[tuple[int, list[str]]]) -> Rows:
             )
             row = row[:width] + [""] * (width - len(row))
         image = row[header.places["path"]].strip()
-        if not image:
+        if image.lower() in _TOTALS or (not image and _has_only_units(row)):
+            header.remarks.ignored.append(f"line {line} of {header.table}, which names no image")
+        elif not image:
             core = (header.places[field] for field in CORE_FIELDS if field in header.places)
             places = range(width) if header.is_numbered else core
             require(
@@ -58,6 +64,11 @@ def _filled_rows(header: Header, rows: Iterable[tuple[int, list[str]]]) -> Rows:
             )
         elif row != header.cells and image != "```":  # left by joining tables, or by pasting one
             yield line, row
+
+
+def _has_only_units(row: list[str]) -> bool:
+    filled = list(filter(None, map(str.strip, row)))
+    return bool(filled) and all(map(_UNIT.fullmatch, filled))
 
 
 def _one_spelling(name: str) -> str:
