@@ -14,19 +14,26 @@ from nearkin.errors import InputError
 
 
 def find_by_name(
-    folder: Location, root: Location, paths: TextColumn, parts: Category, remarks: Remarks
+    folder: Location,
+    root: Location,
+    paths: TextColumn,
+    parts: Category,
+    remarks: Remarks,
+    some_are_right: bool,
 ) -> TextColumn | None:
     """Paths from `root`, or None if nothing was found. Those right from `folder` are kept."""
     index = _Index(root)
     found = []
     claims: dict[str, str] = {}
+    is_own_folder = folder == root
     for row, path in enumerate(paths):
-        if (file := index.unique.get(path)) is not None and folder == root:
-            found.append(file)  # the usual row: a bare name that one file has
-            continue
-        if names_a_file(folder, path):
-            file = path if folder == root else str(join(folder.resolve(), path))
-        else:
+        # Asking the disk about each row is slow, so that comes last unless it is likely to work.
+        file = index.unique.get(path) if is_own_folder or not some_are_right else None
+        if file is None and not some_are_right:
+            file = index.find(path, parts[row])
+        if file is None and names_a_file(folder, path):
+            file = path if is_own_folder else str(join(folder.resolve(), path))
+        elif file is None:
             file = index.find(path, parts[row])
         if "/" in path and file is not None and claims.setdefault(file, path) != path:
             raise InputError(
@@ -35,7 +42,7 @@ def find_by_name(
             )
         found.append(file or path)
     column = TextColumn.of(found)
-    if folder == root and column.buffer == paths.buffer:
+    if is_own_folder and column.buffer == paths.buffer:
         return None
     remarks.notes.append(f"The images were found by their names, below {root}.")
     return column

@@ -45,7 +45,7 @@ def find_images(
     root = folder if images is None else images
     if not some_are_right and (found := _below_a_folder(root, paths, parts, remarks)):
         return found
-    by_name = find_by_name(folder, root, paths, parts, remarks)
+    by_name = find_by_name(folder, root, paths, parts, remarks, some_are_right)
     return Found(root, paths if by_name is None else by_name)
 
 

@@ -15,7 +15,7 @@ from nearkin.data.readers.tables.review import REVIEWED_ROWS, review_columns
 from nearkin.errors import InputError, require
 
 _TOTALS = ("total", "totals", "total:", "grand total", "sum")
-_UNIT = re.compile(r"\(.*\)|\[\D*\]")
+_UNIT = re.compile(r"\(.*\)|\[\D*\]|-+")
 
 
 def records_in(header: Header, rows: Iterable[tuple[int, list[str]]]) -> Iterator[Record]:
