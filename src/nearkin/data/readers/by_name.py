@@ -3,7 +3,7 @@
 import unicodedata
 from collections import defaultdict
 
-from nearkin.data.columns import Category, TextColumn
+from nearkin.data.columns import Category, TextColumn, TextColumnBuilder
 from nearkin.data.readers.named_files import names_a_file
 from nearkin.data.readers.part_names import has_role, read_part_name, stage_of
 from nearkin.data.readers.remarks import Remarks
@@ -23,7 +23,9 @@ def find_by_name(
 ) -> TextColumn | None:
     """Paths from `root`, or None if nothing was found. Those right from `folder` are kept."""
     index = _Index(root)
-    found = []
+    if index.is_empty and not some_are_right:
+        return None
+    found = TextColumnBuilder()
     claims: dict[str, str] = {}
     is_own_folder = folder == root
     for row, path in enumerate(paths):
@@ -41,7 +43,7 @@ def find_by_name(
                 "missing image, or correct the paths."
             )
         found.append(file or path)
-    column = TextColumn.of(found)
+    column = found.build()
     if is_own_folder and column.buffer == paths.buffer:
         return None
     remarks.notes.append(f"The images were found by their names, below {root}.")
@@ -74,6 +76,10 @@ class _Index:
             for name in names:
                 if name.lower().endswith(IMAGE_SUFFIXES):
                     self._add(name, folder + name)
+
+    @property
+    def is_empty(self) -> bool:
+        return not self.unique and not self._shared
 
     def find(self, path: str, part: str) -> str | None:
         name = _composed(path.rpartition("/")[2])

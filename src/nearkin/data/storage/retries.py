@@ -2,6 +2,7 @@
 
 import errno
 from collections.abc import Callable
+from functools import wraps
 from typing import NoReturn, ParamSpec, TypeVar
 
 import tenacity
@@ -31,12 +32,24 @@ def is_passing(error: BaseException) -> bool:
 
 def retried(read: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
     """Repeat a call after passing errors, and raise `StorageError` if they last."""
-    return tenacity.retry(
+    again = tenacity.retry(
         retry=tenacity.retry_if_exception(is_passing),
-        stop=tenacity.stop_after_attempt(_ATTEMPTS),
-        wait=tenacity.wait_exponential(multiplier=0.25),
+        stop=tenacity.stop_after_attempt(_ATTEMPTS - 1),
+        wait=tenacity.wait_exponential(multiplier=0.5),
         retry_error_callback=_give_up,
     )(read)
+
+    # The first attempt is a plain call: tenacity's own takes longer than opening a file.
+    @wraps(read)
+    def attempt(*args: Arguments.args, **kwargs: Arguments.kwargs) -> Result:
+        try:
+            return read(*args, **kwargs)
+        except OSError as error:
+            if not is_passing(error):
+                raise
+        return again(*args, **kwargs)
+
+    return attempt
 
 
 def _give_up(state: tenacity.RetryCallState) -> NoReturn:
