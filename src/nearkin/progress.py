@@ -21,6 +21,7 @@ log = logging.Logger("nearkin")
 
 _users_logger = logging.getLogger("nearkin")
 _owns_console = ContextVar("owns_console", default=False)
+_is_quiet = ContextVar("is_quiet", default=False)
 
 # Markup is off so that a label such as "[red]" prints as typed.
 _console = Console(stderr=True, markup=False, highlight=False, emoji=False, soft_wrap=True)
@@ -57,12 +58,24 @@ def owning_console() -> Iterator[None]:
         _owns_console.reset(token)
 
 
+@contextmanager
+def quietly() -> Iterator[None]:
+    """Within the block the user sees progress, and no messages. A run's log still gets them."""
+    token = _is_quiet.set(True)
+    try:
+        yield
+    finally:
+        _is_quiet.reset(token)
+
+
 class _UsersHandler(logging.Handler):
     """Passes a message to the user's handlers, or prints it if there are none."""
 
     def emit(self, record: logging.LogRecord) -> None:
         is_disabled = _users_logger.disabled or record.levelno <= logging.root.manager.disable
         if is_disabled or record.levelno < shown_level() or record.exc_info:
+            return
+        if _is_quiet.get() and not hasattr(record, "is_progress"):
             return
         if _owns_console.get():
             for handler in _users_logger.handlers:
@@ -124,4 +137,5 @@ class _ProgressLines:
         self._spoke = now
         seconds_each = (now - self._first[0]) / max(1, self._done - self._first[1])
         left = timedelta(seconds=round(seconds_each * (self._total - self._done)))
-        log.info(f"{self._title}: {self._done:,}/{self._total:,}, {left} left. {note}".rstrip())
+        line = f"{self._title}: {self._done:,}/{self._total:,}, {left} left. {note}"
+        log.info(line.rstrip(), extra={"is_progress": True})

@@ -37,16 +37,21 @@ def mean_of_queries(sums: Floats) -> Floats:
     return sums[..., 1] / sums[..., 0]
 
 
+def identity_draws(count: int) -> NDArray[np.int64]:
+    """(resamples, identities): how often each is drawn. The same count gives the same draws."""
+    return generator("bootstrap").multinomial(count, np.full(count, 1 / count), _RESAMPLES)
+
+
 def resampled_interval(sums: Floats, statistic: Statistic = mean_of_queries) -> list[float]:
     """The 95% interval of a statistic of `sums_by_identity`. One identity gives no bounds."""
     count = len(sums)
     if count < 2:
         return [-math.inf, math.inf]
-    draws = generator("bootstrap").multinomial(count, np.full(count, 1 / count), _RESAMPLES)
     # Plain percentiles are too narrow with few identities; Student's t widens them (Hesterberg).
     spread = math.sqrt(count / (count - 1)) * special.stdtrit(count - 1, _UPPER)
     tail = special.ndtr(-spread)
-    return [float(end) for end in np.quantile(statistic(draws @ sums), [tail, 1 - tail])]
+    figures = statistic(identity_draws(count) @ sums)
+    return [float(end) for end in np.quantile(figures, [tail, 1 - tail])]
 
 
 def share_interval(sums: Floats, statistic: Statistic = mean_of_queries) -> list[float]:

@@ -1,6 +1,6 @@
 """Which listeners a plan calls for."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager
 from typing import Any
 
@@ -9,7 +9,7 @@ from nearkin.inference.validating import ValidationImages
 from nearkin.planning.plan import Plan
 from nearkin.runs.examples import Examples
 from nearkin.runs.verdict import Verdict
-from nearkin.training.events import Listener
+from nearkin.training.events import Events, Listener
 from nearkin.training.listeners.callbacks import Callback, Callbacks
 from nearkin.training.listeners.metrics_file import MetricsFile
 from nearkin.training.listeners.reviews import HealthCheck, ReviewSchedule
@@ -42,15 +42,36 @@ def add_listeners(
         yield
 
 
+def add_trial_listeners(
+    trainer: Trainer,
+    run: RunFolder,
+    plan: Plan[Any],
+    method: Method[Any],
+    scorer: Callable[[Events], Listener],
+) -> None:
+    events = trainer.events
+    images = ValidationImages(plan.split, method.embedder.spec, plan.validation.cache_bytes)
+    events.listeners += [
+        MetricsFile(run),
+        ReviewSchedule(events, method, _review_steps(plan, method) - {0}, False, trainer.clock),
+        Validation(events, images),
+        scorer(events),
+    ]
+
+
+def _review_steps(plan: Plan[Any], method: Method[Any]) -> set[int]:
+    if method.stages:
+        return {0, *method.round_ends}
+    total = plan.setup.length.steps
+    return {*range(0, total, plan.validation.every), total}
+
+
 def _reviewers(
     trainer: Trainer, run: RunFolder, plan: Plan[Any], method: Method[Any]
 ) -> list[Listener]:
     events = trainer.events
     held_out = plan.split.validation
-    total = plan.setup.length.steps
-    steps = {*range(0, total, plan.validation.every), total}
-    if method.stages:
-        steps = set(method.round_ends)
+    steps = _review_steps(plan, method)
     shows_clusters = plan.setup.labels is not LabelUse.REQUIRED and not method.stages
     lineage = Lineage(plan.original.space_id if plan.original else None, plan.trained)
     listeners: list[Listener] = [

@@ -19,6 +19,7 @@ _OF_THE_FIRST_RUN = (
     "holdout",
     "holdout_by",
     "refit",
+    "trials",
     "keep",
     "validate_every",
     "false_accept_rate",

@@ -83,6 +83,9 @@ def _of_expectation(expected: Values, record: Values, novelty: str) -> list[str]
         sentences.insert(0, f"The data is too small to judge: only {count} classes were measured.")
     if novelty in ("trained", "mixed"):
         sentences.append("Identities that it never trained on will score lower.")
+    if "optimism" in expected:
+        points = 100 * expected["optimism"]
+        sentences.append(f"That is after taking off {points:.1f} points for picking among trials.")
     if expected["has_bursts"]:
         sentences.append("That is probably too high, as the photos seem to come in bursts.")
     return sentences

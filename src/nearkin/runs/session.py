@@ -21,7 +21,7 @@ from nearkin.models.model_file import read_description
 from nearkin.models.trained_classes import UNKNOWN, TrainedClasses
 from nearkin.planning.plan import EarlierStart, Inputs, Plan
 from nearkin.progress import log
-from nearkin.runs.listeners import add_listeners
+from nearkin.runs.listeners import add_listeners, add_trial_listeners
 from nearkin.runs.record import announce_plan, new_record
 from nearkin.runs.report import write_report
 from nearkin.runs.summary import summarise_run
@@ -30,6 +30,7 @@ from nearkin.settings.config import config_text, read_config, without_auto
 from nearkin.settings.request import Request, check_same_settings, resumed_request
 from nearkin.settings.values import flag
 from nearkin.training.checkpoints import list_checkpoints
+from nearkin.training.events import Events, Listener
 from nearkin.training.listeners.callbacks import Callback
 from nearkin.training.loop import Trainer
 from nearkin.training.resuming import Checkpointer
@@ -51,6 +52,7 @@ class Session:
     Attributes:
         finish: called with the plan and the method after the run's last step.
         share: how much of its schedule the run goes through.
+        scorer: makes it a trial, which only validates for this listener, and leaves no model.
     """
 
     command: str
@@ -61,6 +63,7 @@ class Session:
     callbacks: Sequence[Callback] = ()
     finish: Callable[[RunFolder, Plan[Any], Any], None] | None = None
     share: float = 1.0
+    scorer: Callable[[Events], Listener] | None = None
 
     def __call__(self) -> dict[str, Any]:
         run = self.run
@@ -93,10 +96,15 @@ class Session:
             stack.enter_context(run.logging(device))
             announce_plan(plan, request)
             trainer = self._create_trainer(plan, stepper, record)
-            stack.enter_context(add_listeners(trainer, run, plan, stepper.method, self.callbacks))
+            if self.scorer is None:
+                stack.enter_context(
+                    add_listeners(trainer, run, plan, stepper.method, self.callbacks)
+                )
+            else:
+                add_trial_listeners(trainer, run, plan, stepper.method, self.scorer)
             trainer.start(resumes)
             trainer.train(stop)
-            return self._close(plan, stepper, record)
+            return {} if self.scorer else self._close(plan, stepper, record)
 
     def _open_existing(self, stack: ExitStack) -> dict[str, Any]:
         """Lock a run that is there already, and return its record. A new run has none."""

@@ -6,6 +6,7 @@ from nearkin.files import read_json
 from nearkin.models.model_file import read_description
 from nearkin.pages.run_report import metrics_after
 from nearkin.runs.sentences import verdict_of
+from nearkin.runs.trial_log import TrialLog
 from nearkin.training.run_folder import RunFolder
 
 
@@ -39,6 +40,8 @@ def summarise_run(run: RunFolder) -> dict[str, Any]:
         "collapsed": any(metrics.get("collapsed") for metrics in latest.values()),
         "warnings": run.read_warnings(),
     }
+    if trials := TrialLog.read(run):
+        summary["trials"] = [trial.describe() for trial in trials.done]
     if run.compression.exists():
         metrics = summary["compression"] = read_json(run.compression)
         summary |= {"after": metrics["validation"], "calibration": metrics["calibration"]}

@@ -9,9 +9,11 @@ from nearkin.files import write_json
 from nearkin.inference.estimating import estimate
 from nearkin.inference.grouping import warn_of_bursts
 from nearkin.inference.validating import Measurement, ValidationImages
+from nearkin.metrics.intervals import within_shares
 from nearkin.models.embedder import Embedder
 from nearkin.models.model_file import read_description, read_weights
 from nearkin.planning.plan import Plan
+from nearkin.runs.trial_log import TrialLog
 from nearkin.training.events import Ended, Events, ModelKept, RunEvent, Validated
 from nearkin.training.run_folder import RunFolder
 
@@ -46,7 +48,7 @@ class Verdict:
             "step": kept_step,
             "has_bursts": measured.gallery is None and warn_of_bursts(*measured.queries),
         }
-        on_leader(lambda: write_json(self.run.verdict, verdict))
+        on_leader(lambda: write_json(self.run.verdict, _allowing_for_trials(verdict, self.run)))
 
     def _kept_model(self, kept_step: int, step: int) -> tuple[Embedder, Measurement]:
         if self._latest is not None and self._latest.step == kept_step == step:
@@ -57,3 +59,14 @@ class Verdict:
         measured = self.images.measure(model)
         self.events.announce(ModelKept(kept_step, model, measured))
         return model, measured
+
+
+def _allowing_for_trials(verdict: dict[str, Any], run: RunFolder) -> dict[str, Any]:
+    """The same images chose the settings, which flatters them."""
+    trials = TrialLog.read(run)
+    if trials is None:
+        return verdict
+    optimism = trials.optimism()
+    figures = [verdict["recall_at_1"], *verdict["recall_at_1_interval"]]
+    recall, *interval = within_shares([figure - optimism for figure in figures])
+    return verdict | {"recall_at_1": recall, "recall_at_1_interval": interval, "optimism": optimism}

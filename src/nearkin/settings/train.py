@@ -57,6 +57,9 @@ SELECTION = section(
     keep=choice(
         (AUTO, "best", "last"),
         "auto keeps the last model, unless an earlier one is better beyond noise.", AUTO),
+    trials=Option(
+        int, "First make this many short runs, to choose what was left open.", limits="[2, inf)",
+        defines_result=False, is_saved=False),
     refit=Option(bool, "Then train once more, with the held-out images included.", False),
 )
 

@@ -26,7 +26,7 @@ from nearkin.files import (
     write_text,
 )
 from nearkin.models.model_file import COMPRESSION_FILE, MODEL_FILE, ONNX_FILE
-from nearkin.outputs import FolderKind, locked
+from nearkin.outputs import LOCK_FILE, FolderKind, locked
 from nearkin.progress import log
 from nearkin.version import __version__
 
@@ -65,6 +65,14 @@ class RunFolder:
     @property
     def refit(self) -> "RunFolder":
         return RunFolder(self.path / "refit")
+
+    @property
+    def trials(self) -> Path:
+        return self.path / "trials"
+
+    @property
+    def trials_file(self) -> Path:
+        return self.trials / "trials.json"
 
     @property
     def verdict(self) -> Path:
@@ -110,8 +118,9 @@ class RunFolder:
         return _FOLDER.is_at(self.path)
 
     def check_usable(self) -> None:
-        """Refuse a folder that holds anything but a run."""
-        _FOLDER.check_usable(self.path)
+        """Refuse a folder that holds anything but a run, or the trials that come before one."""
+        if not (self.trials / LOCK_FILE).exists() and not self.trials_file.exists():
+            _FOLDER.check_usable(self.path)
 
     def read_record(self) -> dict[str, Any]:
         """What the run trains on, and whether it is finished."""

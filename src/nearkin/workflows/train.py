@@ -10,6 +10,7 @@ from nearkin.planning.requests import read_request
 from nearkin.planning.train import plan_training, training_options
 from nearkin.runs.refit import train_and_refit
 from nearkin.runs.session import Session
+from nearkin.runs.trials import with_winning_settings
 from nearkin.training.listeners.callbacks import Callback, check_callbacks
 from nearkin.training.run_folder import RunFolder
 
@@ -42,4 +43,8 @@ def train(
     request, inputs = read_request(data, settings, training_options(), recipe, config)
     run = RunFolder(as_path("out", out))
     session = Session("train", run, request, inputs, plan_training, check_callbacks(callbacks))
-    return run_on_processes(request.given.get("processes", 1), train_and_refit, session)
+    return run_on_processes(request.given.get("processes", 1), _train, session)
+
+
+def _train(session: Session) -> dict[str, Any]:
+    return train_and_refit(with_winning_settings(session))

@@ -22,7 +22,7 @@ from nearkin.training.stopwatch import Stopwatch
 
 
 class ReviewSchedule:
-    """Announces the model before step 1, after each of `steps`, and at an early stop.
+    """Announces the model after each of `steps`, 0 being the start, and at an early stop.
 
     A run that does not validate keeps its last model, so `at_checkpoints` keeps that one fresh.
     """
@@ -54,7 +54,7 @@ class ReviewSchedule:
     def _is_due(self, event: RunEvent) -> bool:
         match event:
             case Started():
-                return not event.is_resumed
+                return not event.is_resumed and 0 in self._steps
             case StepTaken():
                 return event.step in self._steps
             case CheckpointSaved():  # after the checkpoint, as a signal leaves little time
