@@ -10,7 +10,7 @@ import pytest
 import nearkin
 from helpers import TINY, flat
 from nearkin import InputError
-from nearkin.cli import main
+from nearkin.cli import build_parser, main
 from oracles import unit
 
 
@@ -35,9 +35,14 @@ def test_help_does_not_import_torch():
     assert "torch" not in result.stderr
 
 
+def test_every_command_has_help():
+    commands = build_parser()._subparsers._group_actions[0].choices
+    assert all("--json" in parser.format_help() for parser in commands.values())
+
+
 def test_a_command_leaves_the_garbage_collector_running(tmp_path):
     program = (
-        "import gc; from nearkin.cli import main\n"
+        "import gc; from nearkin.cli import build_parser, main\n"
         "status = main(['cluster', 'absent.npy', '--clusters=2', '--out=clusters'])\n"
         "print(status, gc.isenabled(), gc.get_freeze_count() > 0)"
     )

@@ -23,7 +23,7 @@ def known_moves(monkeypatch):
     moves = [
         Move("another size", lambda now: {"size": (48, 48)}, ("size",)),
         Move("a useful rate", lambda now: {"lr": 1e-2}, ("lr",)),
-        Move("a harmful rate", lambda now: {"lr": now["lr"] * 100}, ("lr",)),
+        Move("no learning", lambda now: {"lr": now["lr"] * 1e-7}, ("lr",)),
         Move("something impossible", lambda now: {"neck": "bn"}, ("neck",)),
         Move("one too many", lambda now: {"jitter": 0.1}, ("jitter",)),
     ]
@@ -51,7 +51,7 @@ def test_trials_choose_resume_and_are_allowed_for(beetles, tmp_path, monkeypatch
     assert outcomes == [
         ("the defaults", "adopted"),
         ("a useful rate", "adopted"),
-        ("a harmful rate", "dropped early"),
+        ("no learning", "dropped early"),
         ("something impossible", "failed"),
     ]
     assert sum(message.startswith("Trial 1,") for message in messages) == 1

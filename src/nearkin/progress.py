@@ -8,9 +8,11 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from datetime import timedelta
+from functools import cache
+from typing import TYPE_CHECKING
 
-from rich.console import Console
-from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeRemainingColumn
+if TYPE_CHECKING:
+    from rich.console import Console
 
 _SECONDS_BETWEEN_LINES = 15
 _CONTROLS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff]")
@@ -23,8 +25,13 @@ _users_logger = logging.getLogger("nearkin")
 _owns_console = ContextVar("owns_console", default=False)
 _is_quiet = ContextVar("is_quiet", default=False)
 
-# Markup is off so that a label such as "[red]" prints as typed.
-_console = Console(stderr=True, markup=False, highlight=False, emoji=False, soft_wrap=True)
+
+@cache
+def _console() -> "Console":
+    from rich.console import Console  # half the time of `--help` if imported with this module
+
+    # Markup is off so that a label such as "[red]" prints as typed.
+    return Console(stderr=True, markup=False, highlight=False, emoji=False, soft_wrap=True)
 
 
 def printable(text: str) -> str:
@@ -92,9 +99,9 @@ def _print(record: logging.LogRecord) -> None:
         return
     message = printable(record.getMessage())
     if record.levelno >= logging.WARNING:
-        _console.print(f"Warning: {message}", style="yellow")
+        _console().print(f"Warning: {message}", style="yellow")
     else:
-        _console.print(message)
+        _console().print(message)
 
 
 log.addHandler(_UsersHandler())
@@ -103,9 +110,17 @@ log.addHandler(_UsersHandler())
 @contextmanager
 def progress(title: str, total: int, done: int = 0) -> Iterator[Callable[..., None]]:
     """Yield `advance(amount=1, note="")`, which drives a bar, or occasional lines in a log."""
-    if not (speaks() and _console.is_terminal and shown_level() <= logging.INFO):
+    if not (speaks() and _console().is_terminal and shown_level() <= logging.INFO):
         yield _ProgressLines(title, total, done).advance
         return
+    from rich.progress import (
+        BarColumn,
+        MofNCompleteColumn,
+        Progress,
+        TextColumn,
+        TimeRemainingColumn,
+    )
+
     columns = (
         TextColumn("{task.description}", markup=False),
         BarColumn(),
@@ -113,7 +128,7 @@ def progress(title: str, total: int, done: int = 0) -> Iterator[Callable[..., No
         TimeRemainingColumn(),
         TextColumn("{task.fields[note]}", markup=False),
     )
-    with Progress(*columns, console=_console, transient=True, redirect_stdout=False) as bar:
+    with Progress(*columns, console=_console(), transient=True, redirect_stdout=False) as bar:
         task = bar.add_task(title, total=total, completed=done, note="")
         yield lambda amount=1, note="": bar.update(task, advance=amount, note=note)
 

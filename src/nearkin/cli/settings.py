@@ -29,7 +29,8 @@ def add_run_arguments(parser: argparse.ArgumentParser, options: Options) -> None
 def _help(option: Option) -> str:
     default = option.default
     shown = ",".join(map(str, default)) if isinstance(default, tuple) else default
-    return option.help if shown in (None, AUTO, "") else f"{option.help} Default: {shown}."
+    text = option.help if shown in (None, AUTO, "") else f"{option.help} Default: {shown}."
+    return text.replace("%", "%%")  # argparse formats it
 
 
 def describe_run(summary: dict[str, Any]) -> str:

@@ -48,6 +48,8 @@ class TrainedClasses:
 
     def among(self, names: Sequence[str] | NDArray[Any]) -> NDArray[np.bool_]:
         """`contains`, except that so few finds as mistakes would explain count as none."""
+        if not self.filters:  # hashing millions of names takes seconds
+            return np.zeros(len(names), bool)
         found = self.contains(names)
         expected = self.mistake_rate * len(names)
         return found if found.sum() > expected + 5 * math.sqrt(expected) else np.zeros_like(found)
