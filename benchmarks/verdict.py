@@ -20,6 +20,7 @@ import nearkin
 from harness import add_keep, print_hardware, print_row, runs_folder
 
 QUICK = {"size": 64, "epochs": 4}
+SEEDS = range(10, 20)  # the estimate was designed on the halves of seeds 0 to 9
 
 
 def write_halves(root: Path, seed: int, folder: Path) -> list[Path]:
@@ -53,19 +54,19 @@ def check(run: Path, summary: dict[str, Any], other: Path) -> tuple[bool, float,
 
 def halves(root: Path, folder: Path) -> None:
     results = []
-    for seed in range(10):
+    for seed in SEEDS:
         own, other = write_halves(root, seed, folder)
         run = folder / f"half-{seed}"
         results.append(check(run, nearkin.train(own, run, **QUICK), other))
     covers, widths, errors, leads = zip(*results, strict=True)
     print(
         f"Covers in {sum(covers)} of 10. Median width {median(widths):.1f}, median error "
-        f"{median(errors):.1f}. At worst the kept model is {-min(leads):.1f} below the last."
+        f"{median(errors):.1f}. At worst the kept model is {abs(min(0, *leads)):.1f} below the last."
     )
 
 
 def folders(root: Path, folder: Path) -> None:
-    own, other = write_halves(root, 0, folder)
+    own, other = write_halves(root, SEEDS[0], folder)
     (bare := folder / "bare").mkdir(exist_ok=True)
     with own.open() as file:
         for cow in {Path(row["path"]).parent for row in csv.DictReader(file)}:
@@ -75,7 +76,7 @@ def folders(root: Path, folder: Path) -> None:
 
 
 def harm(root: Path, folder: Path) -> None:
-    own, other = write_halves(root, 0, folder)
+    own, other = write_halves(root, SEEDS[0], folder)
     summary = nearkin.train(own, folder / "harm", **QUICK, lr=1.0)
     check(folder / "harm", summary, other)
     print(f"Kept step {summary['kept_step']} of {summary['total_steps']}.")

@@ -29,9 +29,9 @@ _PHOTO_BINS = {"1": 1, "2–3": 2, "4–9": 4, "10–29": 10, "30 or more": 30}
 def estimate(model: ImageModel, measured: Measurement, training: Catalog) -> dict[str, Any]:
     """Collective. A gallery that the user gave is taken as it is.
 
-    Otherwise the training classes join the gallery as distractors. A model keeps those further
-    from a query than new classes would be, so the validation classes' own trend is followed up to
-    the same number too, and the lower figure counts.
+    Otherwise the training classes join the gallery as distractors. A well-trained model keeps
+    those further from a query than new classes would be, so the validation classes' own trend is
+    followed up to the same number too, and can pull the figure down.
     """
     comparison = measured.comparison
     scored = measured.rankings.is_scored
@@ -50,7 +50,9 @@ def estimate(model: ImageModel, measured: Measurement, training: Catalog) -> dic
         total = identities + others.num_classes
         chance *= identities / total
         identities = total
-    recall, interval = expected_recall(labels, contests, identities)
+    recall, interval = expected_recall(
+        labels, contests, identities, is_forecast=measured.gallery is None
+    )
     return {
         "recall_at_1": recall,
         "recall_at_1_interval": interval,

@@ -13,7 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import special
 
-from nearkin.metrics.intervals import Floats, share_interval, sums_by_identity
+from nearkin.metrics.intervals import Floats, share_interval, sums_by_identity, within_shares
 
 _PRIOR_MISTAKES = 0.5  # so that a gallery without mistakes still gives odds
 
@@ -26,9 +26,16 @@ class Contest(NamedTuple):
 
 
 def expected_recall(
-    labels: NDArray[Any], contests: Sequence[Contest], identities: int
+    labels: NDArray[Any], contests: Sequence[Contest], identities: int, *, is_forecast: bool = True
 ) -> tuple[float, list[float]]:
-    """Recall@1 among `identities`, and its interval. Of several contests, the lowest counts."""
+    """Recall@1 among `identities`, and its 95% interval.
+
+    Args:
+        contests: the last has the most identities, and counts. If the others give less, as when its
+            added identities are too easy, the result is the mean of all.
+        is_forecast: whether the figure is for other identities than these. Their own luck then
+            widens the interval.
+    """
     columns = [part for contest in contests for part in _mistakes(contest)]
     sums = sums_by_identity(labels, np.stack(columns, axis=1))
 
@@ -38,10 +45,15 @@ def expected_recall(
             _extrapolate(queries, whole, half, contest.others, identities - 1)
             for contest, whole, half in zip(contests, mistakes[::2], mistakes[1::2], strict=True)
         ]
-        lowest: Floats = np.min(recalls, axis=0)
-        return lowest
+        cautious: Floats = np.minimum(recalls[-1], np.mean(recalls, axis=0))
+        return cautious
 
-    return float(statistic(sums.sum(0))), share_interval(sums, statistic)
+    recall = float(statistic(sums.sum(0)))
+    low, high = share_interval(sums, statistic)
+    if not is_forecast:
+        return recall, [low, high]
+    reach = (high - low) / 2 * math.sqrt(1 + len(np.unique(labels)) / identities)
+    return recall, within_shares([min(low, recall - reach), max(high, recall + reach)])
 
 
 def _half_of(others: int) -> int:
