@@ -63,3 +63,12 @@ def add_processes(parser: argparse.ArgumentParser) -> None:
 
 def add_dim(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--dim", type=int, metavar="N", help="Keep the first N features.")
+
+
+def add_details(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--match-details", action="store_true", help="Also compare local details, such as stripes."
+    )
+    parser.add_argument(
+        "--details-weight", type=float, metavar="W", help="How much they count. Default: fitted."
+    )

@@ -12,6 +12,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("data", metavar="DATA", help=DATA_HELP)
     parser.add_argument("--out", metavar="DIR", required=True, help="The folder to write.")
     add_dim(parser)
+    parser.add_argument(
+        "--match-details", action="store_true", help="Also store local details, for searches."
+    )
     add_embedding_options(parser)
     add_processes(parser)
 
@@ -21,4 +24,7 @@ def run(**arguments: Any) -> dict[str, Any]:
 
 
 def describe(manifest: dict[str, Any]) -> str:
-    return f"Wrote {manifest['count']:,} vectors of width {manifest['dim']} to {manifest['out']}."
+    wrote = f"Wrote {manifest['count']:,} vectors of width {manifest['dim']} to {manifest['out']}."
+    if details := manifest.get("details"):
+        return f"{wrote} Details are stored too, with a weight of {details['weight']:.3g}."
+    return wrote

@@ -4,15 +4,27 @@ import argparse
 from typing import Any
 
 import nearkin
-from nearkin.cli.common import DATA_HELP, add_dim, add_embedding_options, add_model, add_processes
+from nearkin.cli.common import (
+    DATA_HELP,
+    add_details,
+    add_dim,
+    add_embedding_options,
+    add_model,
+    add_processes,
+)
 from nearkin.wording import span, with_interval
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_model(parser)
     parser.add_argument("data", metavar="DATA", help=DATA_HELP)
-    parser.add_argument("--gallery", metavar="DATA", help="Default: each image queries the others.")
+    parser.add_argument(
+        "--gallery",
+        metavar="DATA",
+        help="Images, or a folder that `embed` wrote. Default: each image queries the others.",
+    )
     parser.add_argument("--rerank", action="store_true", help="Rank by k-reciprocal distance.")
+    add_details(parser)
     parser.add_argument("--verify", action="store_true", help="Add same-or-different error rates.")
     parser.add_argument(
         "--false-accept-rates",
@@ -69,6 +81,11 @@ def _describe_retrieval(metrics: dict[str, Any]) -> list[str]:
         if chance := metrics.get(f"chance_{key}"):
             line += f", chance {chance:.1%}"
         lines.append(line)
+    if details := metrics.get("details"):
+        lines.append(
+            f"Without details: Recall@1 {details['recall_at_1_without']:.1%}, "
+            f"mAP {details['map_without']:.1%}."
+        )
     return lines
 
 

@@ -4,7 +4,7 @@ import argparse
 from typing import Any
 
 import nearkin
-from nearkin.cli.common import add_embedding_options, add_model
+from nearkin.cli.common import add_details, add_embedding_options, add_model
 
 _MARKS = {True: "match  ", False: "unknown", None: ""}
 
@@ -20,6 +20,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--threshold", type=float, help="The cosine from which it is a match. Default: the model's."
     )
+    add_details(parser)
     add_embedding_options(parser)
 
 
@@ -34,6 +35,7 @@ def describe(found: dict[str, Any]) -> str:
         for result in query["results"]:
             cells = (
                 f"{result['score']:8.3f}",
+                f"{result['matched_points']:3} points" if "details" in found else "",
                 _MARKS[result["match"]],
                 result["label"],
                 result["path"],

@@ -1,12 +1,14 @@
 """The folder that `embed` writes: vectors, their records, and a manifest."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from contextlib import ExitStack
 from pathlib import Path
 from typing import IO, Any, NamedTuple
 
 import numpy as np
+import torch
 from numpy.typing import NDArray
+from torch import Tensor
 
 from nearkin.data.catalog import Catalog
 from nearkin.data.readers.stored import read_items, root_text
@@ -16,7 +18,9 @@ from nearkin.distributed.collectives import failing_together, on_leader
 from nearkin.distributed.ranks import own_rows
 from nearkin.errors import InputError, require
 from nearkin.files import check_format_version, read_json, replacing, write_json
+from nearkin.inference.detail_weights import GalleryDetails, Weight
 from nearkin.kernels.tiles import spans
+from nearkin.matching.index_file import load_index, save_index
 from nearkin.outputs import FolderKind, building
 from nearkin.progress import log
 
@@ -24,9 +28,9 @@ FORMAT, FORMAT_VERSION = "nearkin-embeddings", 1
 
 _VECTORS_FILE = "embeddings.npy"
 _ITEMS_FILE = "items.csv"
-_FOLDER = FolderKind(
-    "an embed folder", FORMAT, "manifest.json", (_VECTORS_FILE, _ITEMS_FILE, SKIPPED_FILE)
-)
+_DETAILS_FILE = "details.safetensors"
+_FILES = (_VECTORS_FILE, _ITEMS_FILE, _DETAILS_FILE, SKIPPED_FILE)
+_FOLDER = FolderKind("an embed folder", FORMAT, "manifest.json", _FILES)
 _ROWS_AT_A_TIME = 1 << 14
 _UNIT_TOLERANCE = 0.02  # of the squared length; enough for rows that were saved in half precision
 _AGAIN = "Run `nearkin embed` again."
@@ -44,9 +48,17 @@ def is_store(folder: Path) -> bool:
 
 
 def write_store(
-    folder: Path, catalog: Catalog, batches: Iterable[NDArray[np.float32]], dim: int, space_id: str
+    folder: Path,
+    catalog: Catalog,
+    batches: Iterable[NDArray[np.float32]],
+    dim: int,
+    space_id: str,
+    find_details: Callable[[Catalog, Tensor], GalleryDetails] | None = None,
 ) -> dict[str, Any]:
-    """Write on all ranks together, each giving its own rows' vectors. Returns the manifest."""
+    """Write on all ranks together, each giving its own rows' vectors. Returns the manifest.
+
+    All ranks call `find_details` with the readable images and their vectors.
+    """
 
     def begin() -> tuple[Path, int]:
         new = held.enter_context(building(folder, _FOLDER))
@@ -83,6 +95,11 @@ def write_store(
             "count": len(readable),
             "skipped": len(catalog) - len(readable),
         }
+        if find_details is not None:
+            vectors = np.load(new / _VECTORS_FILE, mmap_mode="r")[readable]
+            details = find_details(catalog.take(readable), torch.from_numpy(vectors))
+            manifest["details"] = details.weight.as_json()
+            on_leader(lambda: save_index(new / _DETAILS_FILE, details.index))
         on_leader(finish)
     return manifest
 
@@ -143,3 +160,19 @@ def read_store(folder: Path) -> Store:
         f"{folder} has {len(vectors)} vectors but {len(catalog)} items. {_AGAIN}",
     )
     return Store(vectors, catalog, manifest["space_id"])
+
+
+def read_details(folder: Path) -> GalleryDetails | None:
+    """What `embed --match-details` added to a folder that `read_store` accepts; or None."""
+    manifest = read_json(folder / _FOLDER.marker)
+    if "details" not in manifest:
+        return None
+    again = "Run `nearkin embed --match-details` again."
+    try:
+        index = load_index(folder / _DETAILS_FILE)
+    except InputError as error:
+        raise InputError(f"{error} {again}") from error
+    weight = Weight.from_json(manifest["details"])
+    if weight is None or index.images != manifest.get("count"):
+        raise InputError(f"{folder / _FOLDER.marker} does not describe {_DETAILS_FILE}. {again}")
+    return GalleryDetails(index, weight)

@@ -99,6 +99,11 @@ class Comparison:
             matches = matches[self.groups[1][matches] != group]
         return matches, related
 
+    def left_out(self, query: int) -> Indices:
+        """The gallery items that count neither for a query nor against it."""
+        matches, related = self.same_label(query)
+        return np.setdiff1d(related, matches)
+
     @cached_property
     def gallery_identities(self) -> Indices:
         """The gallery's labels, with one more identity for all items that have none."""

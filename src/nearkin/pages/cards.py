@@ -1,7 +1,7 @@
 """One image as the templates show it."""
 
 import io
-from typing import Any
+from typing import Any, NamedTuple
 
 from nearkin.data.catalog import Catalog
 from nearkin.data.images.decoding import Unreadable
@@ -16,25 +16,32 @@ MOST_CARDS = 400  # on a page, which with the limits below stays under 5 MB
 _SIDE, _MOST_BYTES, _LONGEST_TEXT = 112, 6500, 160
 
 
+class Picture(NamedTuple):
+    url: str
+    width: int
+    height: int
+
+
 def card(catalog: Catalog, index: int, title: str = "", mark: str = "") -> Card:
     """`mark` is "query", "right", "wrong", "match", "unknown" or ""."""
     path, label = (shortened(column[index]) for column in (catalog.paths, catalog.labels))
-    picture = _thumbnail(catalog.image(index))
-    return {"path": path, "label": label, "picture": picture, "title": title, "mark": mark}
+    picture = picture_of(catalog.image(index), _SIDE, _MOST_BYTES)
+    url = picture and picture.url
+    return {"path": path, "label": label, "picture": url, "title": title, "mark": mark}
 
 
 def shortened(text: str) -> str:
     return text if len(text) <= _LONGEST_TEXT else f"…{text[-_LONGEST_TEXT:]}"
 
 
-def _thumbnail(stored: StoredImage) -> str | None:
-    """A data URL, or None if the image has gone since it was embedded."""
+def picture_of(stored: StoredImage, side: int, most_bytes: int) -> Picture | None:
+    """None if the image has gone since it was embedded."""
     try:
-        small = load_thumbnail(stored, _SIDE)
+        small = load_thumbnail(stored, side)
     except Unreadable:
         return None
     for quality in (80, 55, 25):
         small.save(buffer := io.BytesIO(), "JPEG", quality=quality)
-        if buffer.tell() <= _MOST_BYTES:
+        if buffer.tell() <= most_bytes:
             break
-    return data_url("image/jpeg", buffer.getvalue())
+    return Picture(data_url("image/jpeg", buffer.getvalue()), *small.size)

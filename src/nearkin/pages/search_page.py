@@ -2,9 +2,13 @@
 
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 from nearkin.data.catalog import Catalog
+from nearkin.inference.detail_weights import Weight
+from nearkin.inference.searching import Result
 from nearkin.pages.cards import MOST_CARDS, Card, card
+from nearkin.pages.match_drawings import CARDS_PER_DRAWING, DRAWN_RESULTS, draw_matches
 from nearkin.pages.rendering import write_page
 
 _MOST_RESULTS = 50
@@ -14,27 +18,35 @@ def write_search_page(
     path: Path,
     queries: Catalog,
     gallery: Catalog,
-    rows: Sequence[Sequence[int]],
-    scores: Sequence[Sequence[float]],
+    found: Sequence[Sequence[Result]],
     threshold: float | None,
     caution: str | None,
+    weight: Weight | None = None,
 ) -> None:
-    def result(row: int, score: float) -> Card:
-        mark = "" if threshold is None else "match" if score >= threshold else "unknown"
-        return card(gallery, row, f"{score:.3f} {mark}", mark)
+    """`weight` is that of the details, if they were matched."""
 
-    shown = min(len(queries), MOST_CARDS // (min(len(rows[0]), _MOST_RESULTS) + 1))
-    searches = [
-        [card(queries, n, "Query", "query"), *map(result, rows[n][:_MOST_RESULTS], scores[n])]
-        for n in range(shown)
-    ]
-    matched = None if threshold is None else sum(found[0] >= threshold for found in scores)
+    def result_card(result: Result) -> Card:
+        mark = "" if threshold is None else "match" if result.cosine >= threshold else "unknown"
+        points = "" if weight is None else f"({len(result.pairs)} points)"
+        return card(gallery, result.row, f"{result.cosine:.3f} {mark} {points}".strip(), mark)
+
+    def section(query: int) -> tuple[list[Card], list[dict[str, Any]]]:
+        results = found[query][:_MOST_RESULTS]
+        cards = [card(queries, query, "Query", "query"), *map(result_card, results)]
+        return cards, [] if weight is None else draw_matches(queries.image(query), gallery, results)
+
+    cards_per_query = 1 + min(len(found[0]), _MOST_RESULTS)
+    if weight is not None:
+        cards_per_query += DRAWN_RESULTS * CARDS_PER_DRAWING
+    shown = min(len(queries), MOST_CARDS // cards_per_query)
+    matched = None if threshold is None else sum(each[0].cosine >= threshold for each in found)
     write_page(
         path,
         "search.html",
-        searches=searches,
+        searches=list(map(section, range(shown))),
         total=len(queries),
         threshold=threshold,
         matched=matched,
         caution=caution,
+        weight=weight,
     )

@@ -1,6 +1,7 @@
 """Store the embeddings of a data set."""
 
 from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +13,7 @@ from nearkin.distributed.group import join
 from nearkin.distributed.launch import run_on_processes
 from nearkin.distributed.ranks import own_rows
 from nearkin.files import PathLike, as_path
+from nearkin.inference.detail_weights import prepare_gallery
 from nearkin.inference.embedding import embed_batches, inference_images
 from nearkin.inference.model import ModelLike, load, prefix, prefix_width
 from nearkin.inference.store import write_store
@@ -24,6 +26,7 @@ def embed(
     out: PathLike,
     *,
     dim: int | None = None,
+    match_details: bool = False,
     columns: ColumnNames = None,
     images: PathLike | None = None,
     unknown_labels: str | Sequence[str] | None = None,
@@ -39,13 +42,15 @@ def embed(
         data: a path, a map-style torch data set or a Hugging Face data set.
         out: the folder to write.
         dim: keep only this many first features, as unit rows.
+        match_details: also store the images' local details, and the weight that they should get.
 
     Returns:
         The manifest.
     """
     folder = as_path("out", out)
     options = ReadOptions.parse(columns, images, unknown_labels, encoding)
-    return run_on_processes(processes, _embed, model, data, folder, dim, options, size, device)
+    arguments = (model, data, folder, dim, match_details, options, size, device)
+    return run_on_processes(processes, _embed, *arguments)
 
 
 def _embed(
@@ -53,6 +58,7 @@ def _embed(
     data: Data,
     out: Path,
     dim: int | None,
+    match_details: bool,
     options: ReadOptions,
     size: int | str | Size | None,
     device: str,
@@ -65,4 +71,5 @@ def _embed(
     images = inference_images(catalog, loaded.module.spec)
     batches = embed_batches(loaded.module, images, own_rows(len(catalog)))
     vectors = (prefix(batch, width).numpy() for batch in batches)
-    return write_store(out, catalog, vectors, width, loaded.space_id)
+    find_details = partial(prepare_gallery, loaded.metadata) if match_details else None
+    return write_store(out, catalog, vectors, width, loaded.space_id, find_details)

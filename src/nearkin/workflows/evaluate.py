@@ -2,27 +2,37 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from nearkin.data.catalog import Catalog
 from nearkin.data.images.resizing import Size
-from nearkin.data.readers import Data, name_of_data, read_evaluation
+from nearkin.data.readers import Data, name_of_data, read_catalog, read_evaluation
 from nearkin.data.readers.options import ReadOptions
+from nearkin.data.readers.stored import root_text
 from nearkin.data.skipped import skipped_rows
 from nearkin.distributed.collectives import failing_together
 from nearkin.distributed.group import join
 from nearkin.distributed.launch import run_on_processes
 from nearkin.errors import require
 from nearkin.files import PathLike
+from nearkin.inference.detail_scoring import (
+    DetailRankings,
+    rank_against_gallery,
+    rank_among_themselves,
+)
+from nearkin.inference.detail_weights import check_weight
 from nearkin.inference.embedding import embed_catalog
 from nearkin.inference.grouping import warn_of_bursts, with_groups
 from nearkin.inference.model import Model, ModelLike, check_threshold, load, prefix, prefix_width
 from nearkin.inference.scoring import compare, count_pairs, has_matches, rank_all
+from nearkin.inference.searching import embed_folder, gallery_details, read_embedded
+from nearkin.inference.store import read_store
 from nearkin.inference.validating import count_trained
 from nearkin.metrics.comparison import Comparison
-from nearkin.metrics.rankings import METRIC_NAMES
+from nearkin.metrics.rankings import METRIC_NAMES, Rankings
 from nearkin.metrics.reranking import Reranker
 from nearkin.metrics.retrieval import summarise
 from nearkin.metrics.strangers import find_strangers, stranger_metrics
@@ -39,6 +49,8 @@ def evaluate(
     *,
     gallery: Data | None = None,
     rerank: bool = False,
+    match_details: bool = False,
+    details_weight: float | None = None,
     verify: bool = False,
     false_accept_rates: Sequence[float] | None = None,
     threshold: float | None = None,
@@ -56,8 +68,11 @@ def evaluate(
     Args:
         model: a `Model`, or anything that `load` opens.
         data: the queries. If it has query and gallery parts, those are used.
-        gallery: what the queries search. Without one, each image queries the others.
+        gallery: what the queries search: images, or a folder that `embed` wrote. Without one,
+            each image queries the others.
         rerank: rank by k-reciprocal distance.
+        match_details: also match the images' local details, and rank by both.
+        details_weight: how much those count beside the cosine. By default it is fitted.
         verify: add `verification`: the error rates of telling pairs apart.
         false_accept_rates: verify at these rates, instead of 0.01 and 0.001.
         threshold: the cosine from which a query is given a name. By default, the model's.
@@ -65,9 +80,15 @@ def evaluate(
 
     Returns:
         What `retrieval_metrics` gives. If some queries' labels are not in the gallery, also
-        `strangers`, `strangers_accepted`, `named_right` and `stranger_curve`.
+        `strangers`, `strangers_accepted`, `named_right` and `stranger_curve`. With details, also
+        `details`: their `weight` and its `basis`, `recall_at_1_without` and `map_without`.
     """
     check_threshold(threshold)
+    check_weight(match_details, details_weight)
+    require(
+        not (rerank and match_details),
+        "--rerank and --match-details each replace the ranking by cosine. Give only one of them.",
+    )
     rates = false_accept_rates or (FALSE_ACCEPT_RATES if verify else ())
     evaluation = _Evaluation(
         model=model,
@@ -75,6 +96,8 @@ def evaluate(
         gallery=gallery,
         options=ReadOptions.parse(columns, images, unknown_labels, encoding),
         rerank=rerank,
+        match_details=match_details,
+        details_weight=details_weight,
         rates=list(map(check_rate, rates)),
         threshold=threshold,
         size=size,
@@ -91,6 +114,8 @@ class _Evaluation:
     gallery: Data | None
     options: ReadOptions
     rerank: bool
+    match_details: bool
+    details_weight: float | None
     rates: list[float]
     threshold: float | None
     size: int | str | Size | None
@@ -99,15 +124,29 @@ class _Evaluation:
 
     def __call__(self) -> dict[str, Any]:
         join(self.device)
-        catalogs = self._read()
+        folder = embed_folder(self.gallery)
+        with failing_together():
+            queries, gallery = self._read(folder)
+        catalogs = self._grouped(queries, gallery)
         with failing_together():
             model = load(self.model, size=self.size, device=self.device)
-        dim = prefix_width(self.dim, model.dim)
-        embedded = [embed_catalog(model.module, catalog) for catalog in catalogs]
+            stored = None if folder is None else read_embedded(folder, model)[1]
+        dim = prefix_width(self.dim, model.dim if stored is None else stored.shape[1])
+        embedded = [embed_catalog(model.module, catalogs[0])]
+        if stored is not None:
+            embedded.append((catalogs[1], stored))
+        elif gallery is not None:
+            embedded.append(embed_catalog(model.module, catalogs[1]))
         sides = [(readable, prefix(vectors, dim)) for readable, vectors in embedded]
         comparison = compare(*sides)
         models_threshold = model.threshold if dim == model.dim else None  # a prefix has others
-        metrics = self._score(comparison, models_threshold)
+        if self.match_details:
+            rankings, weight = self._rank_with_details(model, comparison, sides[0][0], gallery)
+            metrics = self._score(comparison, rankings, models_threshold)
+            metrics["details"] = weight.as_json() | _without_details(comparison)
+        else:
+            rankings = _rerank(comparison) if self.rerank else rank_all(comparison)
+            metrics = self._score(comparison, rankings, models_threshold)
         _warn_of_trained_classes(model, catalogs[0])
         if len(sides) == 1:
             warn_of_bursts(*sides[0])
@@ -120,9 +159,15 @@ class _Evaluation:
                 metrics["verification"]["at_model_threshold"] = pairs.rates_at(models_threshold)
         return metrics
 
-    def _read(self) -> list[Catalog]:
-        with failing_together():
-            queries, gallery = read_evaluation(self.data, self.gallery, self.options)
+    def _read(self, folder: Path | None) -> tuple[Catalog, Catalog | None]:
+        if folder is None:
+            return read_evaluation(self.data, self.gallery, self.options)
+        queries = read_catalog(self.data, "query", self.options)
+        gallery = read_store(folder).catalog
+        _warn_of_stored_queries(queries, gallery, folder)
+        return queries, gallery
+
+    def _grouped(self, queries: Catalog, gallery: Catalog | None) -> list[Catalog]:
         catalogs = with_groups(queries, gallery)
         require(
             has_matches(*catalogs) or _has_strangers(queries, gallery),
@@ -132,11 +177,20 @@ class _Evaluation:
         )
         return catalogs
 
-    def _score(self, comparison: Comparison, models_threshold: float | None) -> dict[str, Any]:
-        by_cosine = None if self.rerank else rank_all(comparison)
-        rankings = by_cosine or rank_all(
-            comparison, Reranker(comparison.queries, comparison.gallery).similarities
-        )
+    def _rank_with_details(
+        self, model: Model, comparison: Comparison, queries: Catalog, gallery: Catalog | None
+    ) -> DetailRankings:
+        """`gallery` is as it was read: its groups guard the weight even if queries have none."""
+        if gallery is None:
+            return rank_among_themselves(comparison, queries, self.details_weight)
+        readable = gallery.take(gallery.readable_rows())
+        folder = embed_folder(self.gallery)
+        details = gallery_details(model, readable, comparison.gallery, folder, self.details_weight)
+        return rank_against_gallery(comparison, queries, details)
+
+    def _score(
+        self, comparison: Comparison, rankings: Rankings, models_threshold: float | None
+    ) -> dict[str, Any]:
         has_strangers = find_strangers(comparison).any()
         if not has_strangers and self.threshold is not None:
             log.warning("Every query's label is in the gallery, so --threshold is not used.")
@@ -149,9 +203,34 @@ class _Evaluation:
             count = len(comparison.queries)
             metrics = dict.fromkeys(_UNSCORED) | {"queries": 0, "skipped_queries": count}
         threshold = models_threshold if self.threshold is None else self.threshold
-        metrics |= stranger_metrics(comparison, by_cosine or rank_all(comparison), threshold)
+        with_cosines = rank_all(comparison) if self.rerank else rankings
+        metrics |= stranger_metrics(comparison, with_cosines, threshold)
         metrics["skipped_queries"] -= metrics["strangers"]
         return metrics
+
+
+def _rerank(comparison: Comparison) -> Rankings:
+    return rank_all(comparison, Reranker(comparison.queries, comparison.gallery).similarities)
+
+
+def _without_details(comparison: Comparison) -> dict[str, float | None]:
+    rankings = rank_all(comparison)
+    scored = rankings.is_scored
+    return {
+        f"{name}_without": float(rankings[name][scored].mean()) if scored.any() else None
+        for name in ("recall_at_1", "map")
+    }
+
+
+def _warn_of_stored_queries(queries: Catalog, gallery: Catalog, folder: Path) -> None:
+    if queries.root is None or root_text(queries) != root_text(gallery):
+        return
+    asked = {(record.path, record.box) for record in queries}
+    if count := sum((record.path, record.box) in asked for record in gallery):
+        log.warning(
+            f"{count:,} of the queries are also in {folder}, where they can find themselves. "
+            "Leave out --gallery to have each image query the others."
+        )
 
 
 def _has_strangers(queries: Catalog, gallery: Catalog | None) -> bool:

@@ -1,0 +1,63 @@
+"""Ranking an evaluation's queries by cosine and details together."""
+
+from typing import NamedTuple
+
+import numpy as np
+import torch
+
+from nearkin.data.catalog import Catalog
+from nearkin.distributed.collectives import all_sum
+from nearkin.inference.detail_weights import GalleryDetails, Weight, fit_across_halves
+from nearkin.inference.details import index_catalog, match_all
+from nearkin.inference.scoring import rank_all
+from nearkin.matching.fusion import with_evidence
+from nearkin.metrics.comparison import Comparison, Scores
+from nearkin.metrics.rankings import Rankings, Scorer
+
+
+class DetailRankings(NamedTuple):
+    rankings: Rankings
+    weight: Weight
+
+
+def rank_against_gallery(
+    comparison: Comparison, queries: Catalog, details: GalleryDetails
+) -> DetailRankings:
+    """Collective."""
+    details.weight.announce()
+    if details.weight.value == 0:
+        return DetailRankings(rank_all(comparison), details.weight)
+    evidence = match_all(details.index, queries, comparison)
+    score = with_evidence(comparison.cosines, evidence, details.weight.value)
+    return DetailRankings(_rank_keeping_cosines(comparison, score), details.weight)
+
+
+def rank_among_themselves(
+    comparison: Comparison, images: Catalog, weight: float | None
+) -> DetailRankings:
+    """For images that query each other. A fitted weight is reported as its mean. Collective."""
+    evidence = match_all(*index_catalog(images), comparison)
+    if weight is None:
+        weights, basis = fit_across_halves(comparison, evidence)
+    else:
+        weights, basis = [weight], "given"
+    mean = Weight(round(float(np.mean(weights)), 6), basis)
+    mean.announce()
+    rankings = rank_all(comparison, with_evidence(comparison.cosines, evidence, weights))
+    return DetailRankings(rankings, mean)
+
+
+def _rank_keeping_cosines(comparison: Comparison, score: Scorer) -> Rankings:
+    """`best_score` is the first result's cosine, which is what `search` holds to the threshold."""
+    cosines = torch.zeros(len(comparison.queries))
+
+    def noting(block: slice) -> Scores:
+        scores = score(block)
+        for query, row in enumerate(scores, block.start):
+            row[comparison.left_out(query)] = -np.inf
+            cosines[query] = comparison.queries[query] @ comparison.gallery[row.argmax()]
+        return scores
+
+    rankings = rank_all(comparison, noting)
+    rankings["best_score"][:] = all_sum(cosines).numpy()
+    return rankings

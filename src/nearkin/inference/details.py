@@ -1,0 +1,67 @@
+"""The details of a catalog's images, found and matched with the work split among the ranks."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import closing
+from itertools import chain
+
+from nearkin.data.catalog import Catalog
+from nearkin.data.images.loading import default_workers, prefetched
+from nearkin.data.images.resizing import load_thumbnail
+from nearkin.distributed.collectives import all_objects, failing_together, on_leader
+from nearkin.distributed.ranks import own_rows
+from nearkin.kernels.memory import let_malloc_keep_tiles
+from nearkin.matching.features import Features, find_features
+from nearkin.matching.fusion import Evidence, evidence_of
+from nearkin.matching.index import DetailIndex, Match
+from nearkin.metrics.comparison import Comparison
+from nearkin.progress import progress
+
+_DECODED_SIDE = 800  # enough for the features' finest level, in shapes up to 4 to 1
+
+
+def features_of(catalog: Catalog, rows: Iterable[int]) -> Iterator[Features]:
+    """Of some images, upright and cropped to their boxes. Threads run ahead of the reader."""
+    let_malloc_keep_tiles()
+
+    def find(row: int) -> Features:
+        return find_features(load_thumbnail(catalog.image(row), _DECODED_SIDE))
+
+    with closing(prefetched(find, rows, default_workers())) as found:
+        yield from found
+
+
+def index_catalog(catalog: Catalog) -> tuple[DetailIndex, list[Features]]:
+    """The index of all images, and their features, on every rank. Collective."""
+    rows = own_rows(len(catalog))
+    own = []
+    with failing_together(), progress("Finding details", len(rows)) as advance:
+        for features in features_of(catalog, rows):
+            own.append(features)
+            advance()
+    gallery = list(chain.from_iterable(all_objects(own)))
+    return on_leader(lambda: DetailIndex.build(gallery)), gallery
+
+
+def match_all(
+    index: DetailIndex, queries: Catalog | Sequence[Features], comparison: Comparison
+) -> list[Evidence]:
+    """Every query's evidence, on every rank. Collective.
+
+    A query does not see the images that the comparison leaves out for it, such as itself.
+    """
+    rows = own_rows(len(queries))
+    if isinstance(queries, Catalog):
+        features: Iterable[Features] = features_of(queries, rows)
+    else:
+        features = queries[rows.start : rows.stop]
+    with failing_together():
+        found = index.search(features, map(comparison.left_out, rows))
+        own = list(map(evidence_of, with_progress(found, len(rows))))
+    return list(chain.from_iterable(all_objects(own)))
+
+
+def with_progress(found: Iterable[list[Match]], queries: int) -> Iterator[list[Match]]:
+    with progress("Matching details", queries) as advance:
+        for matches in found:
+            advance()
+            yield matches

@@ -1,0 +1,1 @@
+"""Local details: finding them, matching them against a gallery, and weighing what matches."""

@@ -1,0 +1,102 @@
+"""Adding the evidence of details to cosines, and fitting how much it should count."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from nearkin.data.columns import MISSING, Indices
+from nearkin.matching.features import Floats
+from nearkin.matching.index import Match
+from nearkin.metrics.comparison import Comparison, Scores
+from nearkin.metrics.intervals import is_clearly_better
+from nearkin.metrics.rankings import Rankings, Scorer, rank_queries
+from nearkin.metrics.retrieval import identity_sums
+
+DEFAULT_WEIGHT = 0.15  # for a gallery on which none can be fitted
+
+_WEIGHTS = [2 ** (step / 2) / 10 for step in range(-6, 9)]  # 0.0125 to 1.6
+_UNIT_STRENGTH = 0.1  # about what a wrong image near the top of a shortlist gets
+
+
+class Evidence(NamedTuple):
+    """How much a query's details speak for some gallery rows. For all others it is 0."""
+
+    rows: Indices
+    amounts: Floats
+
+
+def evidence_of(matches: Sequence[Match]) -> Evidence:
+    """It grows with the logarithm of the strength, which a near-copy multiplies by hundreds."""
+    rows = np.array([match.row for match in matches], np.int64)
+    strengths = np.array([match.strength for match in matches], np.float32)
+    return Evidence(rows, np.log1p(strengths / _UNIT_STRENGTH))
+
+
+def with_evidence(cosines: Scorer, evidence: Sequence[Evidence], weight: ArrayLike) -> Scorer:
+    """Scores of cosine + weight × evidence. The weight is one number, or one for each query."""
+    weights = np.broadcast_to(np.asarray(weight, np.float32), len(evidence))
+
+    def score(block: slice) -> Scores:
+        scores = cosines(block)
+        for row, found, its_weight in zip(scores, evidence[block], weights[block], strict=True):
+            row[found.rows] += its_weight * found.amounts
+        return scores
+
+    return score
+
+
+def probing(comparison: Comparison, rows: Indices) -> Comparison:
+    """Of images that query each other, only these rows as queries. None of them finds itself."""
+    groups = comparison.groups[1]
+    own_groups = np.arange(len(groups), dtype=np.int32) + groups.max(initial=0) + 1
+    groups = np.where(groups == MISSING, own_groups, groups)
+    labels, cameras = comparison.labels[1], comparison.cameras[1]
+    return Comparison(
+        comparison.gallery[rows],
+        comparison.gallery,
+        labels=(labels[rows], labels),
+        cameras=(cameras[rows], cameras),
+        groups=(groups[rows], groups),
+    )
+
+
+def fit_weight(
+    probes: Comparison, evidence: Sequence[Evidence], expected_recall: float | None = None
+) -> float:
+    """The weight that ranks the probes best, or 0 unless that is clearly better than cosines.
+
+    Args:
+        probes: queries that each have a match. All their cosines are held at once.
+        expected_recall: for a model that has trained on the probes, its Recall@1 on new photos.
+            The cosines of true matches are lowered until it does no better here.
+    """
+    everyone = range(len(probes.queries))
+    cosines = np.concatenate([probes.cosines(block).copy() for block in probes.blocks(everyone)])
+    if expected_recall is not None:
+        _lower_matches(probes, cosines, expected_recall)
+
+    def rank(weight: float) -> Rankings:
+        score = with_evidence(lambda block: cosines[block].copy(), evidence, weight)
+        return rank_queries(probes, everyone, score)
+
+    plain = rank(0)
+    tried = [rank(weight) for weight in _WEIGHTS]
+    merits = [each["recall_at_1"].mean() + each["map"].mean() for each in tried]
+    # Neighbouring weights differ mostly by noise, so each is judged together with them.
+    best = int(np.convolve(np.pad(merits, 1, mode="edge"), [1, 2, 1], mode="valid").argmax())
+    precisions = [identity_sums(probes, each, "map") for each in (tried[best], plain)]
+    loses_recall = tried[best]["recall_at_1"].sum() < plain["recall_at_1"].sum()
+    return round(_WEIGHTS[best], 4) if is_clearly_better(*precisions) and not loses_recall else 0.0
+
+
+def _lower_matches(probes: Comparison, cosines: Scores, recall: float) -> None:
+    sides = [probes.same_label(probe) for probe in range(len(cosines))]
+    leads = [
+        row[matches].max() - np.delete(row, related).max(initial=-1)
+        for row, (matches, related) in zip(cosines, sides, strict=True)
+    ]
+    excess = max(0.0, float(np.quantile(leads, 1 - recall)))
+    for row, (matches, _) in zip(cosines, sides, strict=True):
+        row[matches] -= excess
