@@ -11,7 +11,7 @@ from test_matching import pattern
 from test_pages import browser  # noqa: F401
 
 import nearkin
-from helpers import TINY
+from helpers import TINY, on_ranks
 from nearkin.cli import main
 
 IDENTITIES = 16
@@ -128,10 +128,14 @@ def test_eval_takes_an_embed_folder_as_its_gallery(trained, data, stored, tmp_pa
     assert any("64 of the queries are also in" in message for message in messages)
 
 
-def test_two_processes_give_what_one_does(trained, data, measured):
-    found = nearkin.evaluate(
-        trained, data / "queries.csv", gallery=data / "gallery.csv", match_details=True, processes=2
-    )
+def embed_and_evaluate(trained, data, out):
+    nearkin.embed(trained, data / "gallery.csv", out, match_details=True)
+    return nearkin.evaluate(trained, data / "queries.csv", gallery=out, match_details=True)
+
+
+def test_two_processes_give_what_one_does(trained, data, measured, tmp_path):
+    found, on_second_rank = on_ranks(2, embed_and_evaluate, trained, data, tmp_path / "out")
+    assert found == on_second_rank
     for name in ("recall_at_1", "map", "named_right", "strangers_accepted", "details"):
         assert found[name] == pytest.approx(measured[name], abs=0.01)
 

@@ -3,6 +3,7 @@
 import math
 import numbers
 from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
@@ -47,6 +48,10 @@ class Weight(NamedTuple):
     value: float
     basis: Basis
 
+    @staticmethod
+    def given(value: float) -> "Weight":
+        return Weight(float(value), "given")
+
     def announce(self) -> None:
         is_useless = self.value == 0 and self.basis != "given"
         effect = " They did not clearly help, so the cosine alone ranks." if is_useless else ""
@@ -64,7 +69,8 @@ class Weight(NamedTuple):
         return Weight(values["weight"], values["basis"]) if _is_weight(value) else None
 
 
-class GalleryDetails(NamedTuple):
+@dataclass(frozen=True)
+class GalleryDetails:
     index: DetailIndex
     weight: Weight
 
@@ -87,7 +93,7 @@ def prepare_gallery(
     """Index a gallery's details, and fit their weight on it unless one is given. Collective."""
     index, features = index_catalog(gallery)
     if weight is not None:
-        return GalleryDetails(index, Weight(float(weight), "given"))
+        return GalleryDetails(index, Weight.given(weight))
     return GalleryDetails(index, _fit_on_gallery(metadata, gallery, vectors, index, features))
 
 

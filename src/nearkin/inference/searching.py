@@ -59,7 +59,7 @@ def gallery_details(
     if folder is None:
         return prepare_gallery(model.metadata, gallery, vectors, weight)
     if stored := read_details(folder):
-        return stored if weight is None else stored._replace(weight=Weight(float(weight), "given"))
+        return stored if weight is None else GalleryDetails(stored.index, Weight.given(weight))
     advice = "Run `nearkin embed --match-details` to store them."
     log.warning(f"{folder} holds no details, so they are found in its images now. {advice}")
     try:

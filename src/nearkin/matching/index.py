@@ -150,6 +150,9 @@ def _owners(images: Sequence[Features]) -> Tensor:
 def _sample(images: Sequence[Features]) -> Tensor:
     random = generator("detail sample")
     share = _SAMPLE_PER_CELL / _POINTS_PER_CELL
-    drawn = [each.descriptors[random.random(len(each.points)) < share] for each in images]
+    drawn = []
+    for image in images:
+        is_drawn = torch.from_numpy(random.random(len(image.points)) < share)
+        drawn.append(image.descriptors[is_drawn])
     sample = torch.cat(drawn)
     return sample[random.permutation(len(sample))]
