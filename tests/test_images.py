@@ -110,6 +110,15 @@ def test_auto_looks_at_the_images(kind, tmp_path):
     assert image_statistics(read_catalog(tmp_path)).augment == kind
 
 
+def test_thin_stripes_on_a_mottled_ground_are_not_a_drawing(tmp_path):
+    random = np.random.default_rng(0)
+    for index in range(20):
+        bush = Image.fromarray(random.integers(90, 150, (96, 96, 3), np.uint8))
+        ImageDraw.Draw(bush).line(random.integers(10, 86, 8).tolist(), "white", 3)
+        bush.save(tmp_path / f"{index}.png")
+    assert image_statistics(read_catalog(tmp_path)).augment == "photos"
+
+
 def test_auto_on_real_photos(public_data):
     assert (
         image_statistics(read_catalog(public_data("grocery.tar") / "grocery", "train")).augment

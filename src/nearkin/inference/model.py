@@ -22,7 +22,8 @@ from nearkin.files import PathLike
 from nearkin.inference.embedding import embed_batches
 from nearkin.inference.opening import open_saved
 from nearkin.kernels.tiles import unit_rows
-from nearkin.models.backbones import find_backbone
+from nearkin.models.backbones import find_backbone, names_published_backbone
+from nearkin.models.backbones.base import description_of, fit_to_patches
 from nearkin.models.embedder import Embedder, ImageModel, ModelSpec
 from nearkin.models.metadata import ModelMetadata
 from nearkin.models.model_file import COMPRESSION_FILE, ONNX_FILE, space_id_of
@@ -111,8 +112,9 @@ def load(
 
     Args:
         model: a run or checkpoint folder, a `.safetensors` or `.onnx` file that nearkin wrote,
-            "timm:NAME" for a pretrained backbone as it is, or a `Model`.
-        size: the input size of "timm:NAME": N, or (height, width).
+            a `Model`, or a pretrained backbone as it is: "timm:NAME", "hf-hub:OWNER/NAME",
+            "local-dir:PATH", or a transformers model's "OWNER/NAME" or folder.
+        size: the input size of a pretrained backbone: N, or (height, width).
         device: "auto", "cpu" or "cuda". With "auto", a `Model` stays where it is.
         backbone: for a model that was trained with your own module, a module of the same shape.
             The saved weights go into a copy of it.
@@ -150,6 +152,8 @@ def load_embedder(
     with torch.random.fork_rng(devices=[]):  # building a backbone draws random numbers
         if isinstance(model, str) and model.startswith(_TIMM):
             return _bare_backbone(model.removeprefix(_TIMM), size)
+        if names_published_backbone(str(model)):
+            return _bare_backbone(str(model), size)
         embedder, metadata = open_saved(model, backbone)
     _check_size(model, embedder.spec, size)
     return embedder, metadata
@@ -159,7 +163,12 @@ def _bare_backbone(name: str, size: int | str | Size | None) -> tuple[Embedder, 
     adapter = find_backbone(name)
     preprocessing = adapter.preprocessing
     sides = parse_size(preprocessing.size if size is None else size)
-    spec = ModelSpec(name, sides, "stretch", preprocessing.mean, preprocessing.std)
+    description = description_of(adapter)
+    if description is not None:  # stored embeddings of timm:NAME were made at the size as given
+        sides = fit_to_patches(sides, adapter.patch_size)
+    spec = ModelSpec(
+        name, sides, "stretch", preprocessing.mean, preprocessing.std, description=description
+    )
     embedder = Embedder(spec, pretrained=True, adapter=adapter).eval()
     return embedder, ModelMetadata(space_id_of(embedder))
 
@@ -176,5 +185,5 @@ def _check_size(name: object, spec: ModelSpec, size: int | str | Size | None) ->
     require(
         size is None or parse_size(size) == spec.size,
         f"{name} was trained at {spec.size[0]}x{spec.size[1]}. Leave out --size: it is for "
-        "timm:NAME.",
+        "a pretrained backbone, such as timm:NAME.",
     )

@@ -190,7 +190,8 @@ def blend_weights(module: nn.Module, start: nn.Module, share: float) -> None:
     """Move a module's weights and statistics `share` of the way back to those of `start`."""
     starting = start.state_dict()
     for name, values in module.state_dict().items():
-        if values.is_floating_point():
+        # LoRA's update is a product whose other factor starts at zero, and so scales it exactly.
+        if values.is_floating_point() and ".lora_A." not in name:
             values.lerp_(starting[name], share)
 
 

@@ -1,10 +1,10 @@
 """Training on labels: the margin softmax, with an optional pair loss beside it."""
 
+import copy
 from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
 
-import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.optim import Optimizer
@@ -13,8 +13,7 @@ from nearkin.data.catalog import Catalog
 from nearkin.inference.embedding import embed_on_all_ranks, inference_images
 from nearkin.kernels.tiles import sums_by_label, unit_rows
 from nearkin.models.embedder import Embedder
-from nearkin.models.whitening import fit_neck
-from nearkin.seeds import generator
+from nearkin.models.whitening import fit_neck, reset_norms
 from nearkin.settings.groups import Head
 from nearkin.settings.request import Request
 from nearkin.training.heads import (
@@ -23,19 +22,21 @@ from nearkin.training.heads import (
     start_centers,
 )
 from nearkin.training.method import Batch, Forward, Method
+from nearkin.training.neck_samples import class_deviations, sample_by_class
 from nearkin.training.optimizers import create_row_optimizer
 from nearkin.training.pair_losses import Pairs, create_pair_loss, resolve_pairs
 from nearkin.training.setup import LabelUse, Setup, Situation
 
 _MOSTLY_LABELLED = 0.8
-_STARTING_IMAGES = 2048  # embedded to start the neck and the centres from
-_FEWEST_PER_CENTER = 4
+_SAMPLED_IMAGES = 2048  # embedded to fit the neck and start the centres
 
 
 @dataclass(frozen=True)
 class Settings:
     head: Head
     pairs: Pairs | None
+    shrinkage: float
+    solve_neck: bool
 
 
 class _Network(nn.Module):
@@ -66,7 +67,8 @@ class Supervised(Method[Settings]):
     @classmethod
     def resolve(cls, request: Request, setup: Setup) -> Settings:
         head = resolve_head(request, setup, setup.catalog.num_classes)
-        return Settings(head, resolve_pairs(request))
+        pairs = resolve_pairs(request)
+        return Settings(head, pairs, request.resolve("shrinkage"), request.resolve("solve_neck"))
 
     def __init__(self, setup: Setup, settings: Settings) -> None:
         super().__init__(setup, settings)
@@ -75,6 +77,7 @@ class Supervised(Method[Settings]):
             self.pair_loss = create_pair_loss(settings.pairs, self.seed)
         self.head = create_head(setup, settings.head, setup.catalog.num_classes)
         self.tables["head.centers"] = self.head.rows
+        self._finished: list[Embedder] = []  # this step's; a list keeps it out of `state_dict`
 
     @property
     def class_names(self) -> Iterable[str]:
@@ -88,26 +91,48 @@ class Supervised(Method[Settings]):
     @torch.no_grad()
     def initialize(self) -> None:
         """Start the neck and the centres from what the backbone already knows."""
+        self._finished.append(self.embedder)
         if not self.setup.is_pretrained:
             return
-        sample = self._starting_sample()
-        images = inference_images(sample, self.embedder.spec)
-        features = embed_on_all_ranks(self.embedder, images, self.embedder.features)
+        sample, features = self._embed_sample()
         if not self.embedder.neck_has_trained:
-            fit_neck(self.embedder.neck, features, self.seed, standardise=True)
+            self._fit_neck(self.embedder.neck, sample, features, standardise=True)
         if sample.num_classes == self.head.num_classes:
             units = unit_rows(self.embedder.project(features.to(self.embedder.device))).cpu()
             sums = sums_by_label(units, torch.from_numpy(sample.labels.codes), sample.num_classes)
             start_centers(self.head, unit_rows(sums))
 
-    def _starting_sample(self) -> Catalog:
-        """A few images of every class if that is affordable, and otherwise of any."""
-        catalog = self.setup.catalog
-        random = generator(self.seed, "starting sample")
-        if catalog.num_classes > _STARTING_IMAGES:
-            return catalog.take(random.choice(len(catalog), _STARTING_IMAGES, replace=False))
-        per_class = max(_FEWEST_PER_CENTER, _STARTING_IMAGES // catalog.num_classes)
-        return catalog.take(np.flatnonzero(catalog.labels.shuffled_places(random) < per_class))
+    def before_step(self, step: int) -> None:
+        super().before_step(step)
+        self._finished.clear()
+
+    def finished_model(self) -> Embedder:
+        """A trained neck keeps what tells the training classes apart, and little else."""
+        if not self.settings.solve_neck:
+            return self.embedder
+        if not self._finished:
+            model = copy.deepcopy(self.embedder).eval()
+            reset_norms(model.neck)
+            self._fit_neck(model.neck, *self._embed_sample(), standardise=False)
+            self._finished.append(model)
+        return self._finished[0]
+
+    def _embed_sample(self) -> tuple[Catalog, Tensor]:
+        sample = sample_by_class(self.setup.catalog, _SAMPLED_IMAGES, self.seed)
+        images = inference_images(sample, self.embedder.spec)
+        return sample, embed_on_all_ranks(self.embedder, images, self.embedder.features)
+
+    def _fit_neck(
+        self, neck: nn.Sequential, sample: Catalog, features: Tensor, standardise: bool
+    ) -> None:
+        fit_neck(
+            neck,
+            features,
+            self.seed,
+            standardise=standardise,
+            deviations=class_deviations(features, sample.labels.codes),
+            shrinkage=self.settings.shrinkage,
+        )
 
     def loss(self, batch: Batch, forward: Forward) -> tuple[Tensor, dict[str, Tensor]]:
         codes = self.setup.catalog.labels.codes[batch.indices]

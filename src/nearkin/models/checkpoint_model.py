@@ -3,20 +3,29 @@
 import json
 import zlib
 from pathlib import Path
+from typing import Any
 
 import safetensors.torch
-from torch import nn
+from torch import Tensor, nn
 
 from nearkin.errors import InputError, require
 from nearkin.files import has_format, read_json
 from nearkin.models.embedder import Embedder
 from nearkin.models.metadata import ModelMetadata, spec_from_json
-from nearkin.models.model_file import MODEL_FILE, embedder_with, space_id_of
+from nearkin.models.model_file import (
+    MODEL_FILE,
+    embedder_with,
+    packed,
+    read_weights,
+    space_id_of,
+    write_model_file,
+)
 from nearkin.models.trained_classes import TrainedClasses
 
 FORMAT = "nearkin-checkpoint"
 
 _VERSION_1_PREFIX = "network.embedder."
+_FINISHED_FILE = "finished.safetensors"
 
 
 def is_bare_checkpoint(folder: Path) -> bool:
@@ -31,19 +40,36 @@ def load_checkpoint_model(
     manifest = read_json(folder / "manifest.json")
     try:
         model = manifest.get("model") or read_json(folder.resolve().parent.parent / "run.json")
-        content = (folder / manifest["shared"]["file"]).read_bytes()
+        tensors = _read_checked(folder, manifest["shared"])
+        if "frozen" in manifest:
+            tensors |= _read_checked(folder, manifest["frozen"])
         trained = TrainedClasses.of_checkpoint(folder)
     except (OSError, KeyError, json.JSONDecodeError) as error:
         raise InputError(f"Cannot read a model from the checkpoint {folder}: {error}.") from error
-    require(
-        zlib.crc32(content) == manifest["shared"]["crc32"],
-        f"{folder} is damaged: it fails its checksum. Use another checkpoint.",
-    )
     prefix = model.get("prefix", _VERSION_1_PREFIX)
     weights = {
         name.removeprefix(prefix): tensor
-        for name, tensor in safetensors.torch.load(content).items()
+        for name, tensor in tensors.items()
         if name.startswith(prefix)
     }
-    embedder = embedder_with(spec_from_json(model["spec"]), weights, module, folder)
+    if (folder / _FINISHED_FILE).exists():
+        weights |= read_weights(folder / _FINISHED_FILE)
+    spec = spec_from_json(model["spec"])
+    embedder = embedder_with(spec, weights, module, folder, model.get("lora_rank"))
     return embedder, ModelMetadata(space_id_of(embedder), manifest["step"], trained_classes=trained)
+
+
+def save_finished_weights(folder: Path, finished: Embedder) -> None:
+    """Add what a method would save, without the frozen weights that the checkpoint has already."""
+    frozen = {name for name, weight in finished.named_parameters() if not weight.requires_grad}
+    weights = {name: value for name, value in finished.state_dict().items() if name not in frozen}
+    write_model_file(folder / _FINISHED_FILE, packed(weights), finished.spec, ModelMetadata(""))
+
+
+def _read_checked(folder: Path, entry: dict[str, Any]) -> dict[str, Tensor]:
+    content = (folder / entry["file"]).read_bytes()
+    require(
+        zlib.crc32(content) == entry["crc32"],
+        f"{folder} is damaged: it fails its checksum. Use another checkpoint.",
+    )
+    return safetensors.torch.load(content)

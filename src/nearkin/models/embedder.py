@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor, nn
 
 from nearkin.data.images.resizing import Size
@@ -10,6 +11,7 @@ from nearkin.errors import InputError, require
 from nearkin.kernels.tiles import unit_rows
 from nearkin.models.backbones import find_backbone
 from nearkin.models.backbones.base import Backbone
+from nearkin.models.feature_cache import FeatureCache
 from nearkin.models.pooling import GeM
 
 
@@ -19,10 +21,13 @@ class ModelSpec:
 
     Attributes:
         resize: the rule that brings an image to `size`.
-        pooling: "backbone" for the backbone's own, "avg" or "gem".
+        pooling: "backbone" for the backbone's own, "avg", "gem", or "tokens" for a vision
+            transformer's class token and mean patch.
         stages: how many of the backbone's last stages are pooled and joined.
         neck: "linear" (batch norm, projection to `dim`, batch norm), "bn" (BNNeck) or "none".
         dim: None for the width of the pooled features.
+        description: of a published backbone, as JSON, so that it is built without its repository.
+        mirror: whether an embedding joins those of the image and of its mirror image.
     """
 
     backbone: str
@@ -35,6 +40,8 @@ class ModelSpec:
     last_stride: int = 2
     neck: str = "none"
     dim: int | None = None
+    description: str | None = None
+    mirror: bool = False
 
 
 class ImageModel(nn.Module):
@@ -55,6 +62,8 @@ class Embedder(ImageModel):
         backbone: the network whose features are pooled.
         adapter: the `Backbone` that built that network, and knows how to run it.
         width: of the pooled features.
+        lora_rank: set while the backbone has low-rank updates that are not yet merged.
+        feature_cache: may be set if the backbone never changes.
     """
 
     mean: Tensor
@@ -65,8 +74,10 @@ class Embedder(ImageModel):
     ) -> None:
         super().__init__()
         self.spec = spec
-        self.adapter = adapter or find_backbone(spec.backbone)
+        self.adapter = adapter or find_backbone(spec.backbone, None, spec.description)
         self.backbone = self.adapter.build(spec.size, pretrained)
+        self.lora_rank: int | None = None
+        self.feature_cache: FeatureCache | None = None
         self._backbone_trains = True
         if spec.last_stride == 1:
             self.adapter.remove_last_stride(self.backbone)
@@ -116,10 +127,23 @@ class Embedder(ImageModel):
         return torch.set_grad_enabled(self._backbone_trains and torch.is_grad_enabled())
 
     def forward(self, images: Tensor) -> Tensor:
-        return unit_rows(self.project(self.features(images)))
+        if not self.spec.mirror:
+            return unit_rows(self.project(self.features(images)))
+        both = self.project(self.features(torch.cat([images, images.flip(3)])))
+        plain, mirrored = both.unflatten(0, (2, -1))
+        # Sums average out noise. A few differences keep a marking apart from its mirror image.
+        summed = self.dim - self.dim // 4
+        sums = (plain + mirrored)[:, :summed]
+        differences = (plain - mirrored)[:, summed:]
+        return unit_rows(torch.cat([sums, differences], dim=1))
 
     def features(self, images: Tensor) -> Tensor:
         """The pooled features that the neck takes, (batch, width)."""
+        if self.feature_cache is not None:
+            return self.feature_cache(images, self._pooled)
+        return self._pooled(images)
+
+    def _pooled(self, images: Tensor) -> Tensor:
         if self.spec.pooling == "backbone" and self.spec.stages == 1:
             return self.adapter.pooled(self.backbone, self._normalised(images)).float()
         return self.features_and_cells(images)[0]
@@ -127,12 +151,21 @@ class Embedder(ImageModel):
     def features_and_cells(self, images: Tensor) -> tuple[Tensor, Tensor]:
         """The pooled features, and the finest of the maps that they pool (batch, c, h, w)."""
         images = self._normalised(images)
+        if self.spec.pooling == "tokens":
+            return self._joined_tokens(images)
         maps, last = self.adapter.feature_maps(self.backbone, images, self.spec.stages)
         own_pooling = self.spec.pooling == "backbone"
         pooled = [self.pool(cells).flatten(1) for cells in (maps[:-1] if own_pooling else maps)]
         if own_pooling:
             pooled.append(self.adapter.pool(self.backbone, last))
         return torch.cat([part.float() for part in pooled], dim=1), maps[0]
+
+    def _joined_tokens(self, images: Tensor) -> tuple[Tensor, Tensor]:
+        """Their lengths differ by block and by kind, so each is scaled to a mean square of 1."""
+        states = self.adapter.tokens(self.backbone, images, self.spec.stages)
+        parts = [part for s in states for part in (s.class_token, s.patches.mean((2, 3)))]
+        scaled = [F.normalize(part.float()) * part.shape[1] ** 0.5 for part in parts]
+        return torch.cat(scaled, dim=1), states[-1].patches
 
     def project(self, features: Tensor) -> Tensor:
         """Embeddings that are not yet unit, (batch, dim). The neck is small: it stays float32."""

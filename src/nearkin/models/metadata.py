@@ -17,6 +17,7 @@ from nearkin.models.trained_classes import NONE, UNKNOWN, TrainedClasses
 Weights = Iterable[bytes | memoryview]
 
 _CHECKED_ENTRIES = ("spec", "facts", "trained_classes")
+_LATER_FIELDS = ("description", "mirror")
 
 
 @dataclass(frozen=True)
@@ -84,7 +85,10 @@ def verify_checksum(path: Path, entries: Mapping[str, str], weights: Weights) ->
 
 
 def spec_as_json(spec: ModelSpec) -> str:
-    return json.dumps(dataclasses.asdict(spec), sort_keys=True)
+    """A later field is left out while it is unused, so that earlier models keep their space id."""
+    values = dataclasses.asdict(spec)
+    used = {name: value for name, value in values.items() if value or name not in _LATER_FIELDS}
+    return json.dumps(used, sort_keys=True)
 
 
 def spec_from_json(values: dict[str, Any]) -> ModelSpec:

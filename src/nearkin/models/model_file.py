@@ -24,6 +24,7 @@ from nearkin.models.metadata import (
     spec_as_json,
     verify_checksum,
 )
+from nearkin.models.tuning import add_lora, merge_lora
 
 FORMAT, FORMAT_VERSION = "nearkin-model", 2
 MODEL_FILE = "model.safetensors"
@@ -48,7 +49,10 @@ def packed(tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:
 
 def space_id_of(embedder: Embedder) -> str:
     """A digest of the model, so that any training step gives a new embedding space."""
-    digest = hashlib.sha256(spec_as_json(embedder.spec).encode())
+    spec = embedder.spec
+    if spec.description is not None:  # then the name only says where the weights were found
+        spec = dataclasses.replace(spec, backbone="")
+    digest = hashlib.sha256(spec_as_json(spec).encode())
     digest.update(safetensors.torch.save(packed(embedder.state_dict())))
     return digest.hexdigest()[:32]
 
@@ -57,21 +61,21 @@ def save_model(
     path: Path, embedder: Embedder, metadata: ModelMetadata, notes: Mapping[str, str] = {}
 ) -> None:
     """Write the file atomically. Equal models give equal bytes. `read_entries` returns `notes`."""
-    _write(path, packed(embedder.state_dict()), embedder.spec, metadata, notes)
+    write_model_file(path, packed(embedder.state_dict()), embedder.spec, metadata, notes)
 
 
 def copy_model(source: Path, target: Path, **changes: Any) -> None:
     """A copy with changes to its metadata."""
     spec, metadata = read_description(source)
-    _write(target, read_weights(source), spec, dataclasses.replace(metadata, **changes), {})
+    write_model_file(target, read_weights(source), spec, dataclasses.replace(metadata, **changes))
 
 
-def _write(
+def write_model_file(
     path: Path,
     tensors: dict[str, Tensor],
     spec: ModelSpec,
     metadata: ModelMetadata,
-    notes: Mapping[str, str],
+    notes: Mapping[str, str] = {},
 ) -> None:
     entries = describe(spec, metadata, _as_bytes(tensors), FORMAT, FORMAT_VERSION)
     content = memoryview(safetensors.torch.save(tensors, {**notes, **entries}))
@@ -130,15 +134,24 @@ def read_weights(path: Path) -> dict[str, Tensor]:
 
 
 def embedder_with(
-    spec: ModelSpec, weights: Mapping[str, Tensor], module: nn.Module | None, origin: Path
+    spec: ModelSpec,
+    weights: Mapping[str, Tensor],
+    module: nn.Module | None,
+    origin: Path,
+    lora_rank: int | None = None,
 ) -> Embedder:
-    embedder = Embedder(spec, adapter=find_backbone(spec.backbone, module))
+    """With `lora_rank`, the weights hold low-rank updates, which it merges."""
+    embedder = Embedder(spec, adapter=find_backbone(spec.backbone, module, spec.description))
+    if lora_rank is not None:
+        add_lora(embedder, lora_rank)
     try:
         embedder.load_state_dict(weights)
     except RuntimeError as error:
         cause = "is damaged" if module is None else "was trained with another module"
+        if spec.description is not None:
+            cause = "was saved with another release of timm or transformers"
         raise InputError(f"{origin} {cause}: its weights do not fit {spec.backbone}.") from error
-    return embedder.eval()
+    return merge_lora(embedder).eval()
 
 
 def _as_bytes(tensors: Mapping[str, Tensor]) -> Weights:

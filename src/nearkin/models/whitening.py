@@ -4,8 +4,10 @@ import torch
 from torch import Tensor, nn
 
 from nearkin.seeds import generator
+from nearkin.settings.train import SHRINKAGE
 
 _RIDGE = 0.01  # features are scaled so that the mean eigenvalue is about 1
+_LEAST_VARIANCE = 1e-6
 _HALF = 0.5  # full whitening amplifies noise
 
 
@@ -17,20 +19,29 @@ def fit_neck(
     strength: float = _HALF,
     *,
     standardise: bool = False,
+    deviations: Tensor | None = None,
+    shrinkage: float = SHRINKAGE,
 ) -> None:
     """Set the norms' statistics and the projection from a sample of features (n, width).
 
     The first norm gives faint features as much weight as strong ones, which suits a projection
     that will train, and harms one that will not. Unless `standardise`, the projection undoes that.
+
+    `deviations` (m, width) are how images of one thing differ. Given those, the projection whitens
+    them instead of the features, so what tells things apart stands out.
     """
     features = features.double()
     spreads = features.new_ones(features.shape[1])
     for layer in neck:
         if isinstance(layer, nn.Linear):
             scales = 1 if standardise else spreads / spreads.square().mean().sqrt()
-            layer.weight.copy_(
-                whitening(features * scales, layer.out_features, seed, strength) * scales
-            )
+            dim = layer.out_features
+            if deviations is None:
+                projection = whitening(features * scales, dim, seed, strength)
+            else:
+                scaled = deviations.to(features) * scales / spreads
+                projection = within_class_whitening(features * scales, scaled, dim, seed, shrinkage)
+            layer.weight.copy_(projection * scales)
             features = features @ layer.weight.to(features).T
         elif isinstance(layer, nn.BatchNorm1d):
             variance, mean = torch.var_mean(features, dim=0, correction=0)
@@ -40,6 +51,15 @@ def fit_neck(
             features = (features - mean) / spreads
 
 
+@torch.no_grad()
+def reset_norms(neck: nn.Sequential) -> None:
+    """Undo the scales and shifts that its norms have learned, which `fit_neck` takes to be none."""
+    for layer in neck:
+        if isinstance(layer, nn.BatchNorm1d):
+            layer.weight.fill_(1)
+            layer.bias.zero_()
+
+
 def whitening(centered: Tensor, dim: int, seed: int, strength: float = _HALF) -> Tensor:
     """(dim, width): keeps about the `dim` strongest directions and evens out their variances.
 
@@ -47,10 +67,33 @@ def whitening(centered: Tensor, dim: int, seed: int, strength: float = _HALF) ->
     build smooth functions of the covariance, and a seeded rotation gives the output's axes.
     """
     variances, axes = torch.linalg.eigh(centered.T @ centered / len(centered))
-    variances = variances.clamp_min(0) + _RIDGE
+    # Fewer rows than features leave directions unseen, which new images will still vary in.
+    unseen_share = 1 - len(centered) / len(variances)
+    variances = variances.clamp_min(0) + max(_RIDGE, unseen_share)
     weakest_kept = variances[-min(dim, len(variances))]
-    gate = (axes * (variances / (variances + weakest_kept)) ** 4) @ axes.T
+    gate = (variances / (variances + weakest_kept)) ** 4
     mixing = torch.from_numpy(generator(seed, "neck").standard_normal((dim, len(variances))))
-    left, _, right = torch.linalg.svd(mixing.to(gate) @ gate, full_matrices=False)
-    projection: Tensor = left @ right @ (axes * variances ** (-strength / 2)) @ axes.T
+    left, _, right = torch.linalg.svd(mixing.to(axes) @ axes * gate, full_matrices=False)
+    return _with_unit_rows(left @ right * variances ** (-strength / 2) @ axes.T)
+
+
+def within_class_whitening(
+    centered: Tensor, deviations: Tensor, dim: int, seed: int, shrinkage: float = SHRINKAGE
+) -> Tensor:
+    """(dim, width): whitens the deviations, then keeps about the `dim` strongest directions.
+
+    `shrinkage` times the mean variance is added to their covariance's diagonal, so that a
+    direction in which the sample happens not to vary is not amplified without bound.
+    """
+    covariance = deviations.T @ deviations / len(deviations)
+    covariance.diagonal().add_(shrinkage * covariance.diagonal().mean() + _LEAST_VARIANCE)
+    factor = torch.linalg.cholesky(covariance)  # covariance = factor @ factor.T
+    whitened = torch.linalg.solve_triangular(factor.T, centered, upper=True, left=False)
+    whitened /= whitened.square().mean().sqrt() + _LEAST_VARIANCE
+    kept = whitening(whitened, dim, seed, strength=0)
+    return _with_unit_rows(torch.linalg.solve_triangular(factor, kept, upper=False, left=False))
+
+
+def _with_unit_rows(projection: Tensor) -> Tensor:
+    """Scaled as a whole, so that the rows have unit length on average."""
     return projection / projection.square().sum(1).mean().sqrt()

@@ -10,7 +10,7 @@ from nearkin.errors import InputError, require
 from nearkin.inference.model import Model, load_embedder
 from nearkin.inference.opening import open_saved, read_trained_classes
 from nearkin.models.backbones import find_backbone
-from nearkin.models.backbones.base import Preprocessing
+from nearkin.models.backbones.base import Backbone, description_of, fit_to_patches
 from nearkin.models.embedder import Embedder, ModelSpec
 from nearkin.models.trained_classes import NONE, TrainedClasses
 from nearkin.planning.plan import Inputs
@@ -21,6 +21,8 @@ from nearkin.settings.train import DEFAULT_BACKBONE
 
 _DIM = 512
 _STAGES = 2
+_FROZEN_STAGES = 3
+_MOST_TOKEN_STAGES = 4
 _WEIGHTS_HINT = "--weights takes pretrained, none or an earlier model."
 
 
@@ -55,7 +57,7 @@ def rebuild_model(request: Request, inputs: Inputs, spec: ModelSpec) -> Embedder
     module = inputs.objects.get("backbone")
     if module is None and "weights" in inputs.objects:
         return Embedder(spec, adapter=inputs.objects["weights"].module.adapter)
-    return Embedder(spec, adapter=find_backbone(spec.backbone, module))
+    return Embedder(spec, adapter=find_backbone(spec.backbone, module, spec.description))
 
 
 def _from_backbone(
@@ -64,11 +66,12 @@ def _from_backbone(
     name = request.resolve("backbone", DEFAULT_BACKBONE)
     adapter = find_backbone(name, inputs.objects.get("backbone"))
     preprocessing = adapter.preprocessing
+    pooling = request.resolve("pooling", _default_pooling(request, adapter))
     architecture = request.resolve_group(
         Architecture,
-        size=typical_size and _default_size(preprocessing, typical_size, preset),
-        pooling="backbone",
-        stages=None if "stages" in request else min(_STAGES, adapter.count_stages()),
+        size=typical_size and _default_size(adapter, typical_size, preset),
+        pooling=pooling,
+        stages=None if "stages" in request else _default_stages(request, adapter, pooling),
         last_stride=2,
         dim=_DIM if request.resolve("neck", "linear") == "linear" else None,
     )
@@ -76,18 +79,41 @@ def _from_backbone(
         resize=PRESETS[preset].resize_rule,
         mean=preprocessing.mean,
         std=preprocessing.std,
-        **vars(architecture),
+        description=description_of(adapter),
+        **vars(_fitted(architecture, adapter)),
     )
     return Embedder(spec, request.resolve("weights") == "pretrained", adapter)
 
 
-def _default_size(preprocessing: Preprocessing, typical_size: Size, preset: str) -> Size:
-    native = preprocessing.size[1]
-    if preprocessing.is_size_fixed:
+def _default_pooling(request: Request, adapter: Backbone) -> str:
+    """A pretrained ViT's patches and earlier blocks hold detail that its class token has lost."""
+    suits_tokens = (
+        request.resolve("weights") == "pretrained"
+        and request.resolve("neck", "linear") == "linear"
+        and request.given.get("stages", _STAGES) <= _MOST_TOKEN_STAGES
+    )
+    return "tokens" if suits_tokens and adapter.has_class_token else "backbone"
+
+
+def _default_stages(request: Request, adapter: Backbone, pooling: str) -> int:
+    if pooling != "tokens":
+        return min(_STAGES, adapter.count_stages())
+    return _FROZEN_STAGES if request.resolve("tune") == "neck" else _STAGES
+
+
+def _fitted(architecture: Architecture, adapter: Backbone) -> Architecture:
+    size = fit_to_patches(architecture.size, adapter.patch_size)
+    return dataclasses.replace(architecture, size=size)
+
+
+def _default_size(adapter: Backbone, typical_size: Size, preset: str) -> Size:
+    native = adapter.preprocessing.size[1]
+    if adapter.preprocessing.is_size_fixed and adapter.patch_size is None:
         return native, native
     if preset == "people":
         return 256, 128
-    side = min(native, 32 * math.ceil(max(typical_size) / 32))
+    stride = adapter.patch_size or 32
+    side = min(native, stride * math.ceil(max(typical_size) / stride))
     return side, side
 
 
@@ -108,6 +134,8 @@ def _from_earlier_model(request: Request, inputs: Inputs, weights: Any) -> Embed
         architecture.backbone.split(".")[0] == old.backbone.split(".")[0],
         f"--weights is a {old.backbone}, not a {architecture.backbone}. Leave out --backbone.",
     )
+    if architecture.size != old.size:
+        architecture = _fitted(architecture, earlier.adapter)
     embedder = Embedder(dataclasses.replace(old, **vars(architecture)), adapter=earlier.adapter)
     try:
         embedder.backbone.load_state_dict(earlier.backbone.state_dict())

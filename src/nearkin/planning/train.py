@@ -10,6 +10,7 @@ from nearkin.data.holdout import Split
 from nearkin.distributed.collectives import failing_together
 from nearkin.errors import InputError, require_choice
 from nearkin.methods import METHODS
+from nearkin.methods.neck_only import NeckOnly
 from nearkin.models.embedder import Embedder
 from nearkin.planning import shared
 from nearkin.planning.data import (
@@ -27,9 +28,10 @@ from nearkin.planning.starting_model import (
     needs_typical_size,
     rebuild_model,
 )
+from nearkin.planning.tuning import apply_tuning, resolve_tuning
 from nearkin.progress import log
 from nearkin.seeds import derive_seed
-from nearkin.settings.groups import Batches, Length, Optimization, Tuning
+from nearkin.settings.groups import Batches, Length, Optimization
 from nearkin.settings.request import Options, Request
 from nearkin.settings.train import TRAIN_OPTIONS
 from nearkin.settings.values import AUTO
@@ -72,20 +74,27 @@ def plan_training(
     is_pretrained = request.resolve("weights") != "none"
     situation = Situation(split.training, labels, embedder, is_pretrained, preset)
 
-    defaults = _SHARED_DEFAULTS | method.defaults(request, situation)
-    sampler = resolve_sampler(request, split.training, defaults["sampler"])
-    batches = request.resolve_group(Batches)
-    images_per_epoch = request.resolve("draws_per_epoch") or len(split.training)
+    tune = request.resolve("tune")
+    descent = request  # what the settings of gradient descent are taken from
+    if tune == "neck":  # there is none, so any that the user gave are reported as unused
+        method = NeckOnly
+        descent = Request({"steps": 1, "seed": request.resolve("seed")}, request.options)
+    defaults = _SHARED_DEFAULTS | method.defaults(descent, situation)
+    tuning = resolve_tuning(descent, tune, defaults)
+    apply_tuning(embedder, tuning, is_pretrained)
+    sampler = resolve_sampler(descent, split.training, defaults["sampler"])
+    batches = descent.resolve_group(Batches)
+    images_per_epoch = descent.resolve("draws_per_epoch") or len(split.training)
     training_bytes, validation_bytes = shared.divide_cache(runtime, split)
     setup = Setup(
         **vars(situation),
         sampler=sampler,
-        augmentation=shared.resolve_augmentation(request, method.presets, preset),
+        augmentation=shared.resolve_augmentation(descent, method.presets, preset),
         batches=batches,
-        length=shared.resolve_length(request, batches, sampler, images_per_epoch, _EPOCHS),
-        optimization=_resolve_optimization(request, situation, batches, defaults.get("lr")),
-        updates=shared.resolve_updates(request, device),
-        tuning=request.resolve_group(Tuning, **defaults),
+        length=shared.resolve_length(descent, batches, sampler, images_per_epoch, _EPOCHS),
+        optimization=_resolve_optimization(descent, situation, batches, defaults.get("lr")),
+        updates=shared.resolve_updates(descent, device),
+        tuning=tuning,
         cache_bytes=training_bytes,
     )
     return Plan(
@@ -158,8 +167,10 @@ def _resolve_optimization(
 
 def _default_rate(optimizer: str, situation: Situation, batches: Batches) -> float:
     if optimizer == "adamw":
+        if situation.embedder.has_batch_norm:
+            return 2e-3
         # Without batch norm (ViT, ConvNeXt), a rate that suits a ResNet erases what was pretrained.
-        return 2e-3 if situation.embedder.has_batch_norm else 1e-4
+        return 1e-4 if situation.embedder.lora_rank is None else 1e-3
     if optimizer == "sgd":
         return default_sgd_rate(situation.is_pretrained)
     return 0.3 * batches.batch_size / BASE_BATCH

@@ -12,6 +12,7 @@ from nearkin.inference.validating import Measurement, ValidationImages
 from nearkin.metrics.intervals import within_shares
 from nearkin.models.embedder import Embedder
 from nearkin.models.model_file import read_description, read_weights
+from nearkin.models.tuning import merge_lora
 from nearkin.planning.plan import Plan
 from nearkin.runs.trial_log import TrialLog
 from nearkin.training.events import Ended, Events, ModelKept, RunEvent, Validated
@@ -53,7 +54,7 @@ class Verdict:
     def _kept_model(self, kept_step: int, step: int) -> tuple[Embedder, Measurement]:
         if self._latest is not None and self._latest.step == kept_step == step:
             return self._latest.model, self._latest.measured
-        model = copy.deepcopy(self.plan.setup.embedder)
+        model = copy.deepcopy(merge_lora(self.plan.setup.embedder))
         with failing_together():
             model.load_state_dict(read_weights(self.run.model))
         measured = self.images.measure(model)

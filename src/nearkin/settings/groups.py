@@ -17,6 +17,7 @@ class Architecture:
     last_stride: int
     neck: str
     dim: int | None
+    mirror: bool
 
 
 @dataclass(frozen=True)
@@ -60,10 +61,13 @@ class Updates:
 
 @dataclass(frozen=True)
 class Tuning:
-    """Which parts of the backbone learn, and from when."""
+    """Which parts of the backbone learn, and from when. `lora_rank` is None without LoRA."""
 
     freeze_steps: int
     freeze_norms: bool
+    tune: str = "all"
+    layer_decay: float = 1.0
+    lora_rank: int | None = None
 
 
 @dataclass(frozen=True)

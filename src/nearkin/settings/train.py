@@ -18,11 +18,13 @@ from nearkin.settings.values import (
     parse_counts,
     parse_names,
     parse_size,
+    parse_tune,
     parse_widths,
     section,
 )
 
 DEFAULT_BACKBONE = "resnet18.a1_in1k"
+SHRINKAGE = 0.3
 DEVICES = (AUTO, "cpu", "cuda")
 
 # fmt: off
@@ -66,7 +68,7 @@ SELECTION = section(
 AUGMENTATION = section(
     "augmentation",
     augment=choice(
-        ("photos", "drawings", "people", "any-rotation", "none"),
+        ("photos", "markings", "drawings", "people", "any-rotation", "none"),
         "Which changes leave an image's identity alone."),
     erase=Option(float, "Chance of random erasing. Default: 0.5 for people, else 0.", limits=SHARE),
     min_area=Option(
@@ -76,23 +78,41 @@ AUGMENTATION = section(
         float, "Change in brightness, contrast and saturation. Default: the preset's.",
         limits=SHARE),
     hue=Option(float, "Change in hue, as a share of the circle.", 0.0, "[0, 0.5]"),
-    greyscale=Option(float, "Chance of removing colour.", 0.0, SHARE),
+    greyscale=Option(
+        float, "Chance of removing colour. Default: 0.3 for markings, else 0.", limits=SHARE),
     blur=Option(float, "Chance of blurring.", 0.0, SHARE),
     solarize=Option(float, "Chance of inverting the bright half.", 0.0, SHARE),
 )
 
 MODEL = section(
     "model",
-    backbone=Option(str, f"Any timm model. Default: {DEFAULT_BACKBONE}."),
+    backbone=Option(
+        str, "A timm model's name, hf-hub:OWNER/NAME or local-dir:PATH; or a transformers model's "
+        f"OWNER/NAME or folder. Default: {DEFAULT_BACKBONE}."),
     weights=Option(str, "pretrained, none, or an earlier run or model file.", "pretrained"),
     size=Option(
         parse_size, "Input size, N or HxW. Default: the backbone's, or the images' if less."),
     dim=Option(int, "Embedding width. Default: 512.", limits=COUNT),
-    pooling=choice(("backbone", "avg", "gem"), "The backbone's own pooling, average or GeM."),
+    pooling=choice(
+        ("backbone", "avg", "gem", "tokens"),
+        "The backbone's own pooling, average, GeM, or a ViT's class token and mean patch."),
     stages=Option(
-        int, "Last stages to pool and join. Default: 2 for CNNs, 1 for ViTs.", limits=COUNT),
+        int, "Last stages to pool and join. Default: 2, or 3 for a ViT with --tune neck.",
+        limits=COUNT),
     neck=choice(("linear", "bn"), "A projection to --dim, or BNNeck alone."),
+    solve_neck=Option(
+        bool, "With labels: save a neck that is fitted afresh to the trained features.", False),
+    shrinkage=Option(
+        float, "How far the neck distrusts the within-class covariance that it is fitted to.",
+        SHRINKAGE, POSITIVE),
     last_stride=Option(int, "1 doubles the last stage's resolution. Default: 2.", limits="[1, 2]"),
+    mirror=Option(
+        bool, "The saved model also embeds each image's mirror image, in twice the time.", False),
+    tune=Option(
+        parse_tune, "What learns: all of the backbone, low-rank updates to it, its last N blocks, "
+        "or only the neck, which is fitted in one pass.", "all",
+        examples=("all", "lora", "last-N", "neck")),
+    lora_rank=Option(int, "The rank of --tune lora's updates.", 16, COUNT),
     freeze_steps=Option(int, "Steps before the backbone trains.", 0, NOT_NEGATIVE),
     freeze_norms=Option(
         bool, "Keep the backbone's batch norm statistics as they are. Default: on small photo "
@@ -200,6 +220,9 @@ OPTIMIZER = section(
     lr=Option(float, "Peak learning rate. Default: by optimiser and backbone.", limits=POSITIVE),
     base_lr=Option(
         float, "Instead of --lr: the rate for each 256 images in a step.", limits=POSITIVE),
+    layer_decay=Option(
+        float, "Each block of the backbone learns at this share of the next one's rate.", 1.0,
+        "(0, 1]"),
     weight_decay=Option(float, "Default: 0.05 for AdamW, 5e-4 for SGD.", limits=NOT_NEGATIVE),
 )
 

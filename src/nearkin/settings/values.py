@@ -129,6 +129,12 @@ def parse_widths(value: Any) -> str:
     return str(value)
 
 
+def parse_tune(value: Any) -> str:
+    is_known = isinstance(value, str) and re.fullmatch(r"all|lora|neck|last-[1-9][0-9]*", value)
+    require(is_known, f"--tune must be all, lora, neck, or last-N such as last-4; got {value!r}.")
+    return str(value)
+
+
 def parse_names(value: Any) -> tuple[str, ...]:
     """Names from "a,b" or ["a", "b"]."""
     parts = value if isinstance(value, list | tuple) else str(value).split(",")

@@ -65,6 +65,8 @@ class Checkpoint:
     def read_shared(self) -> dict[str, Tensor]:
         """The tensors that all ranks hold alike."""
         tensors = self._read(self.manifest["shared"])
+        if "frozen" in self.manifest:
+            tensors |= self._read(self.manifest["frozen"])
         if self.manifest["format_version"] == 1:
             return {_name_since_version_2(name): value for name, value in tensors.items()}
         return tensors
@@ -101,11 +103,13 @@ def save_checkpoint(
     metadata: dict[str, Any],
     *,
     class_names: Iterable[str] = (),
+    frozen: Mapping[str, Tensor] = {},
     keep: int = 2,
 ) -> Path:
     """Save on all ranks together, then delete all but the newest `keep`.
 
     `metadata` go into the manifest. If any rank fails, the earlier checkpoints stay as they were.
+    `frozen` are shared tensors that do not change, so checkpoints share one file of them.
     """
     folder = root / f"step-{step:08d}"
     building = partial_path(folder)
@@ -117,6 +121,8 @@ def save_checkpoint(
             if is_leader():
                 manifest["shared"] = _write(building / "shared.safetensors", shared)
                 manifest["class_names"] = _write_names(building / "classes.jsonl", class_names)
+                if frozen:
+                    manifest["frozen"] = _link_or_write(building / "frozen.safetensors", frozen)
         manifest["pieces"] = [
             piece for ranks_pieces in all_objects(pieces) for piece in ranks_pieces
         ]
@@ -168,6 +174,17 @@ def _write_shard(folder: Path, name: str, shard: Shard) -> Iterable[dict[str, An
 
 def _write(path: Path, tensors: Mapping[str, Tensor]) -> dict[str, Any]:
     return _write_parts(path, [safetensors.torch.save(packed(tensors))])
+
+
+def _link_or_write(path: Path, tensors: Mapping[str, Tensor]) -> dict[str, Any]:
+    """A hard link costs no space, and leaves each checkpoint whole when it is copied alone."""
+    content = safetensors.torch.save(packed(tensors))
+    for newest in list_checkpoints(path.parent.parent)[:1]:
+        with suppress(OSError):  # some file systems have no links
+            if (newest / path.name).read_bytes() == content:
+                path.hardlink_to(newest / path.name)
+                return {"file": path.name, "crc32": zlib.crc32(content)}
+    return _write_parts(path, [content])
 
 
 def _write_names(path: Path, names: Iterable[str]) -> dict[str, Any]:

@@ -10,6 +10,7 @@ from nearkin.data.catalog import Catalog
 from nearkin.data.images.loading import to_device
 from nearkin.data.transforms.augment import PRESETS, Augmentation
 from nearkin.models.embedder import Embedder
+from nearkin.models.tuning import hold_frozen_norms, rate_shares
 from nearkin.settings.request import Options, Request
 from nearkin.training.optimizers import create_optimizer
 from nearkin.training.setup import LabelUse, Setup, Situation
@@ -110,6 +111,14 @@ class Method(nn.Module, Generic[Settings]):
         """The names of the rows of its tables, in id order."""
         return ()
 
+    @property
+    def frozen_names(self) -> set[str]:
+        """The entries of `state_dict` that `--tune` keeps as they started."""
+        if self.setup.tuning.tune == "all":
+            return set()
+        fixed = {name for name, weight in self.named_parameters() if not weight.requires_grad}
+        return fixed - self.tables.keys()
+
     def load(self, position: int, indices: list[int]) -> Batch:
         """Read what `images_for` asked for. Loader threads call it."""
         indices, pixels = self.images.read_or_replace(indices)
@@ -123,7 +132,8 @@ class Method(nn.Module, Generic[Settings]):
 
     def create_optimizers(self) -> list[Optimizer]:
         """Optimisers at their peak rates. The loop schedules them."""
-        return [create_optimizer(self.setup.optimization, self.network.parameters())]
+        shares = rate_shares(self.embedder, self.setup.tuning.layer_decay)
+        return [create_optimizer(self.setup.optimization, self.network.parameters(), shares)]
 
     def initialize(self) -> None:
         """Called once in a run, before step 1, and not on a resume."""
@@ -143,13 +153,15 @@ class Method(nn.Module, Generic[Settings]):
         """Called in training mode, with the number of steps already taken."""
         tuning = self.setup.tuning
         self.embedder.set_backbone_mode(step >= tuning.freeze_steps, tuning.freeze_norms)
+        if tuning.tune != "all":
+            hold_frozen_norms(self.embedder.backbone)
 
     def loss(self, batch: Batch, forward: Forward) -> tuple[Tensor, dict[str, Tensor]]:
         """The global batch's loss, and other metrics to log."""
         raise NotImplementedError
 
     def finished_model(self) -> Embedder:
-        """What would be validated and saved if training ended now. Collective."""
+        """What would be saved if training ended now, with LoRA not yet merged. Collective."""
         return self.embedder
 
     def health(self) -> Metrics:

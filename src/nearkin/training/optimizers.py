@@ -1,6 +1,6 @@
 """A run's optimisers, and the rates that suit them."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import torch
@@ -21,20 +21,29 @@ def default_sgd_rate(is_pretrained: bool) -> float:
     return 0.01 if is_pretrained else 0.1
 
 
-def create_optimizer(settings: Optimization, parameters: Iterable[Tensor]) -> Optimizer:
-    """The optimiser of what all ranks replicate."""
-    trained = [parameter for parameter in parameters if parameter.requires_grad]
-    groups: list[dict[str, Any]] = [
-        {"params": [p for p in trained if p.ndim > 1]},
-        {"params": [p for p in trained if p.ndim <= 1], "weight_decay": 0.0},  # norms and biases
-    ]
+def create_optimizer(
+    settings: Optimization, parameters: Iterable[Tensor], rate_shares: Mapping[Any, float] = {}
+) -> Optimizer:
+    """The optimiser of what all ranks replicate. `rate_shares` slows some of the parameters."""
+    by_share: dict[float, list[Tensor]] = {}
+    for parameter in parameters:
+        if parameter.requires_grad:
+            by_share.setdefault(rate_shares.get(parameter, 1.0), []).append(parameter)
+    is_layerwise = settings.optimizer in ("lars", "larc")  # they have their own rule for decay
+    groups: list[dict[str, Any]] = []
+    for share, alike in sorted(by_share.items(), reverse=True):  # the first group's rate is logged
+        rate = settings.lr * share
+        weights = [p for p in alike if p.ndim > 1 or is_layerwise]
+        norms_and_biases = [p for p in alike if p.ndim <= 1 and not is_layerwise]
+        groups.append({"params": weights, "lr": rate})
+        groups.append({"params": norms_and_biases, "lr": rate, "weight_decay": 0.0})
     options: dict[str, Any] = {"lr": settings.lr, "weight_decay": settings.weight_decay}
     if settings.optimizer == "adamw":
         return torch.optim.AdamW(groups, betas=_BETAS, fused=True, **options)
     if settings.optimizer == "sgd":
         return torch.optim.SGD(groups, momentum=_MOMENTUM, **options)
     layerwise = LARS if settings.optimizer == "lars" else LARC
-    return layerwise(trained, momentum=_MOMENTUM, **options)
+    return layerwise(groups, momentum=_MOMENTUM, **options)
 
 
 def create_row_optimizer(

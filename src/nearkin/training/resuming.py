@@ -37,13 +37,16 @@ class Checkpointer:
             "scaler": stepper.scaler.state_dict(),
             "model": _describe_model(stepper.method),
         }
+        shared = stepper.state.shared()
+        frozen = {name: shared.pop(name) for name in stepper.method.frozen_names}
         return save_checkpoint(
             self.root,
             stepper.step,
-            stepper.state.shared(),
+            shared,
             stepper.state.shards(),
             metadata,
             class_names=stepper.method.class_names,
+            frozen=frozen,
             keep=self.keep,
         )
 
@@ -84,4 +87,5 @@ class Checkpointer:
 def _describe_model(method: Method[Any]) -> dict[str, Any]:
     """What it takes to open a checkpoint as a model: its spec, and where its weights are."""
     name = next(name for name, module in method.named_modules() if module is method.embedder)
-    return {"spec": asdict(method.embedder.spec), "prefix": f"{name}."}
+    embedder = method.embedder
+    return {"spec": asdict(embedder.spec), "prefix": f"{name}.", "lora_rank": embedder.lora_rank}

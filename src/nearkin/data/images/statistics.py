@@ -18,6 +18,9 @@ if TYPE_CHECKING:
 
 _SAMPLED_IMAGES = 96
 _SIDE = 96
+_DISTINCT = 0.2  # from the ground's colour, where black to white is 1
+_EVEN = 0.06
+_LEAST_EVEN_SHARE = 0.6  # of the ground; about 0.25 in photos of animals, and 0.99 in handwriting
 _TALL = 1.9  # height over width; phones' 16:9 portraits stay below it
 
 
@@ -39,11 +42,12 @@ def image_statistics(catalog: "Catalog") -> ImageStatistics:
     height, width = (int(side) for side in np.median(sizes, axis=0))
     images = np.stack(small) / 255
 
-    if np.median([_is_line_art(image) for image in images]) > 0.5:
+    is_plain = np.mean([_has_plain_ground(image) for image in images]) > 0.5
+    if is_plain and np.mean([_is_line_art(image) for image in images]) > 0.5:
         augment, reason = "drawings", "they are strokes on a plain ground, so flips are off"
     elif height >= _TALL * width:
         augment, reason = "people", "they are tall crops, like those of people"
-    elif _lie_at_any_angle(images):
+    elif is_plain and _lie_at_any_angle(images):
         augment, reason = "any-rotation", "they show objects on a plain ground at every angle"
     else:
         augment, reason = "photos", "they look like ordinary photos"
@@ -59,9 +63,19 @@ def _look_at(stored: StoredImage) -> tuple[Size, Pixels]:
 
 def _foreground(image: NDArray[np.float64]) -> NDArray[np.bool_]:
     """(side, side): the pixels that differ from the border's colour."""
+    return _distance_from_ground(image) > _DISTINCT
+
+
+def _distance_from_ground(image: NDArray[np.float64]) -> NDArray[np.float64]:
     border = np.concatenate([image[0], image[-1], image[:, 0], image[:, -1]])
-    differs: NDArray[np.bool_] = np.abs(image - np.median(border, axis=0)).max(-1) > 0.2
-    return differs
+    distances: NDArray[np.float64] = np.abs(image - np.median(border, axis=0)).max(-1)
+    return distances
+
+
+def _has_plain_ground(image: NDArray[np.float64]) -> bool:
+    """Grass, sand and dusk are of about one colour too, but they are mottled."""
+    distances = _distance_from_ground(image)
+    return bool((distances < _EVEN).sum() > _LEAST_EVEN_SHARE * (distances <= _DISTINCT).sum())
 
 
 def _is_line_art(image: NDArray[np.float64]) -> bool:

@@ -123,6 +123,9 @@ class Augmentation:
 
 PRESETS = {
     "photos": Augmentation(min_area=0.4, stretch=0.1, flip=True, jitter=0.2),
+    "markings": Augmentation(
+        min_area=0.7, stretch=0.12, shear=0.1, degrees=12, shift=0.04, jitter=0.4, greyscale=0.3
+    ),
     "drawings": Augmentation(stretch=0.15, shear=0.15, degrees=12, shift=0.06),
     "people": Augmentation(shift=0.06, flip=True, erase=0.5),
     "any-rotation": Augmentation(min_area=0.7, stretch=0.1, degrees=180, jitter=0.2),
@@ -131,6 +134,9 @@ PRESETS = {
 # Without labels, these changes are all that says how two images of one thing may differ.
 STRONG_PRESETS = {
     "photos": Augmentation(min_area=0.25, stretch=0.15, degrees=10, flip=True, jitter=0.3),
+    "markings": Augmentation(
+        min_area=0.55, stretch=0.18, shear=0.15, degrees=18, shift=0.06, jitter=0.5, greyscale=0.3
+    ),
     "drawings": Augmentation(stretch=0.22, shear=0.22, degrees=18, shift=0.08, elastic=0.06),
     "people": Augmentation(stretch=0.1, shift=0.09, flip=True, jitter=0.15, erase=0.5),
     "any-rotation": Augmentation(min_area=0.55, stretch=0.15, degrees=180, jitter=0.3),

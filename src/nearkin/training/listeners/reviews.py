@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 
 from nearkin.errors import Diverged
+from nearkin.models.tuning import merge_lora
 from nearkin.training.events import (
     CheckpointSaved,
     Events,
@@ -49,7 +50,8 @@ class ReviewSchedule:
             self._last_step = event.step
             with self._clock("validating"):
                 self._check_finite(event.step)
-                self._events.announce(ModelReady(event.step, self._method.finished_model()))
+                model = merge_lora(self._method.finished_model())
+                self._events.announce(ModelReady(event.step, model))
 
     def _is_due(self, event: RunEvent) -> bool:
         match event:

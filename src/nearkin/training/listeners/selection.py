@@ -11,6 +11,7 @@ from nearkin.distributed.collectives import on_leader
 from nearkin.files import copy_file
 from nearkin.metrics.intervals import is_clearly_better
 from nearkin.metrics.retrieval import identity_sums
+from nearkin.models.checkpoint_model import save_finished_weights
 from nearkin.models.embedder import Embedder
 from nearkin.models.metadata import ModelMetadata
 from nearkin.models.model_file import (
@@ -119,7 +120,11 @@ class CheckpointModel:
         if not isinstance(event, CheckpointSaved):
             return
         model = self.method.finished_model()
-        if model is not self.method.embedder:
+        if model is self.method.embedder:
+            return
+        if self.method.frozen_names:
+            on_leader(lambda: save_finished_weights(event.folder, model))
+        else:
             metadata = self.lineage.metadata(model, event.step)
             on_leader(lambda: save_model(event.folder / MODEL_FILE, model, metadata))
 
