@@ -134,6 +134,7 @@ def test_default_training_from_pretrained_weights(beetles, tmp_path):
     summary = nearkin.train(beetles, tmp_path, epochs=5)
     assert config(tmp_path)["backbone"] == "resnet18.a1_in1k"
     assert summary["kept_step"] > 0
+    assert "--recipe accurate" in summary["verdict"]
     assert summary["after"]["map"] > summary["before"]["map"] + 0.1
 
 

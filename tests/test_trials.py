@@ -13,6 +13,8 @@ from nearkin.metrics.intervals import sums_by_identity
 from nearkin.metrics.picking import leads, optimism
 from nearkin.planning.moves import MOVES, Move
 from nearkin.runs import trials
+from nearkin.settings.config import requested_settings
+from nearkin.settings.train import TRAIN_OPTIONS
 from nearkin.training.listeners.trial import TrialScores
 
 OPTIONS = {**TINY, "steps": 80, "trials": 4, "log_every": 1, "validate_every": 80}
@@ -74,11 +76,11 @@ def test_trials_need_something_to_validate_on(beetles, tmp_path):
 
 
 @pytest.mark.parametrize("move", MOVES, ids=lambda move: move.title)
-def test_a_move_changes_only_settings_that_the_user_can_fix(move, trained):
+def test_each_move_changes_a_setting_that_the_user_can_fix(move, trained):
     now = tomllib.loads((trained / "config.toml").read_text())
-    changes = move.propose(now | {"weights": "pretrained", "augment": "photos"})
-    assert changes
-    assert set(changes) <= set(move.fixed_by)
+    now |= {"weights": "pretrained", "augment": "photos"}
+    changes = requested_settings(move.propose(now), TRAIN_OPTIONS)
+    assert any(changes[name] != now.get(name) for name in set(changes) & set(move.fixed_by))
 
 
 def test_the_allowance_removes_the_luck_of_picking():

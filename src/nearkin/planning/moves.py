@@ -1,6 +1,7 @@
 """The changes that `--trials` tries, the likeliest gains first."""
 
 from collections.abc import Callable, Mapping
+from functools import partial
 from typing import Any, NamedTuple
 
 Settings = Mapping[str, Any]
@@ -25,14 +26,19 @@ class Move(NamedTuple):
 
 
 def _stronger_backbone(now: Settings) -> dict[str, Any]:
+    """At about the same size, as the backbone's own could cost far more."""
     if now["weights"] != "pretrained" or now["backbone"] == _STRONG_BACKBONE:
         return {}
     return {"backbone": _STRONG_BACKBONE, "size": _scaled(now["size"], 1, multiple=14)}
 
 
 def _other_preset(now: Settings) -> dict[str, Any]:
-    """Markings differ between an animal's two sides, so a mirror image can be another identity."""
-    return {"augment": "photos" if now["augment"] == "drawings" else "drawings"}
+    """Crops and flips suit kinds of things, and can hide what tells individuals apart."""
+    return {"augment": "photos" if now["augment"] == "markings" else "markings"}
+
+
+def _solved_neck(now: Settings) -> dict[str, Any]:
+    return {"solve_neck": True} if "solve_neck" in now else {}  # only with labels
 
 
 def _larger_images(now: Settings) -> dict[str, Any]:
@@ -44,8 +50,12 @@ def _milder_crops(now: Settings) -> dict[str, Any]:
     return {"min_area": 0.7} if now["augment"] == "photos" else {}
 
 
-def _part_of_the_backbone(now: Settings) -> dict[str, Any]:
-    return {} if now["weights"] == "none" else {"layer_decay": 0.8}
+def _last_blocks(now: Settings) -> dict[str, Any]:
+    return {} if now["weights"] == "none" else {"tune": "last-4"}
+
+
+def _rate_times(factor: float, now: Settings) -> dict[str, Any]:
+    return {"lr": now["lr"] * factor} if "lr" in now else {}  # a neck alone has no rate
 
 
 def _scaled(size: tuple[int, int], factor: float, multiple: int) -> tuple[int, ...]:
@@ -53,17 +63,14 @@ def _scaled(size: tuple[int, int], factor: float, multiple: int) -> tuple[int, .
 
 
 MOVES = (
-    Move("a stronger backbone", _stronger_backbone, ("backbone", "size", "lr", "base_lr"), 5.0),
+    Move("a stronger backbone", _stronger_backbone, ("backbone",), cost=5.0),
     Move("other augmentation", _other_preset, ("augment",)),
-    Move("larger images", _larger_images, ("size",), 2.0),
-    Move("a lower rate", lambda now: {"lr": now["lr"] / 3}, ("lr", "base_lr")),
-    Move(
-        "more colour changes",
-        lambda now: {"jitter": 0.4, "greyscale": 0.3},
-        ("jitter", "greyscale"),
-    ),
+    Move("a solved neck", _solved_neck, ("solve_neck",)),
+    Move("mirrored views", lambda now: {"mirror": True}, ("mirror",)),
+    Move("larger images", _larger_images, ("size",), cost=2.0),
+    Move("a lower rate", partial(_rate_times, 1 / 3), ("lr", "base_lr")),
     Move("milder crops", _milder_crops, ("min_area",)),
-    Move("a higher rate", lambda now: {"lr": now["lr"] * 2}, ("lr", "base_lr")),
+    Move("a higher rate", partial(_rate_times, 2), ("lr", "base_lr")),
+    Move("only the last blocks", _last_blocks, ("tune",)),
     Move("random erasing", lambda now: {"erase": 0.5}, ("erase",)),
-    Move("slower early layers", _part_of_the_backbone, ("layer_decay", "tune")),
 )

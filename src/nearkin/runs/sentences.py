@@ -4,6 +4,7 @@ from typing import Any
 
 from nearkin.data.holdout import FEWEST_TO_JUDGE
 from nearkin.methods import METHODS
+from nearkin.settings.train import DEFAULT_BACKBONE
 from nearkin.training.setup import LabelUse
 from nearkin.wording import span, with_interval
 
@@ -66,7 +67,14 @@ def _of_training(summary: Values, record: Values) -> list[str]:
         )
     elif record.get("refit") == "pending":
         sentences.append("The second run, for --refit, is still to finish.")
+    if summary["finished"] and _could_use_the_recipe(record):
+        sentences.append("For more accuracy on photos, at more cost, try --recipe accurate.")
     return sentences
+
+
+def _could_use_the_recipe(record: Values) -> bool:
+    is_default = record["spec"]["backbone"] == DEFAULT_BACKBONE
+    return bool(is_default and record.get("labels") == LabelUse.REQUIRED)
 
 
 def _of_expectation(expected: Values, record: Values, novelty: str) -> list[str]:

@@ -98,8 +98,10 @@ def _search(
         best = trials.winner
         if move.title in tried or len(trials.done) == count:
             continue
-        if changes := move.propose(best.settings):
-            trials.add(_run_trial(session, base, trials, move.title, best.changes | changes))
+        proposed = move.propose(best.settings)
+        left_open = {name: value for name, value in proposed.items() if name not in given}
+        if left_open:
+            trials.add(_run_trial(session, base, trials, move.title, best.changes | left_open))
     trials.finish()
     log.info(f"The trials chose {trials.winner.flags or 'the defaults'}.")
 
