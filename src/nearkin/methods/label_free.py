@@ -152,7 +152,8 @@ class LabelFree(Method[Settings]):
         """Fit the neck afresh, and return unit embeddings of this rank's share of all images."""
         embedder = self.embedder
         features = embed_own_rows(embedder, self.plain_images, embedder.features)
-        self._fit_neck(embedder, self.sample_of(features))
+        sample = self.sample_of(features)
+        fit_neck(embedder.neck, sample, self.seed, self.settings.whitening, for_new_images=False)
         parts = (embedder.project(part.to(self.device)).cpu() for part in features.split(8192))
         return unit_rows(torch.cat(list(parts)))
 
@@ -169,9 +170,8 @@ class LabelFree(Method[Settings]):
         model = copy.deepcopy(self.embedder)
         if self.starting_backbone is not None:
             blend_weights(model.backbone, self.starting_backbone, self.settings.blend)
-        self._fit_neck(
-            model, embed_on_all_ranks(model, self.plain_images, model.features, self._sample)
-        )
+        features = embed_on_all_ranks(model, self.plain_images, model.features, self._sample)
+        fit_neck(model.neck, features, self.seed, self.settings.whitening)
         return model
 
     def health(self) -> Metrics:
@@ -181,9 +181,6 @@ class LabelFree(Method[Settings]):
         features = embed_on_all_ranks(embedder, self.plain_images, embedder.features, monitored)
         metrics: Metrics = self.collapse_monitor(features)
         return metrics
-
-    def _fit_neck(self, model: Embedder, features: Tensor) -> None:
-        fit_neck(model.neck, features, self.seed, self.settings.whitening)
 
 
 def blend_weights(module: nn.Module, start: nn.Module, share: float) -> None:

@@ -21,6 +21,7 @@ def fit_neck(
     standardise: bool = False,
     deviations: Tensor | None = None,
     shrinkage: float = SHRINKAGE,
+    for_new_images: bool = True,
 ) -> None:
     """Set the norms' statistics and the projection from a sample of features (n, width).
 
@@ -37,7 +38,7 @@ def fit_neck(
             scales = 1 if standardise else spreads / spreads.square().mean().sqrt()
             dim = layer.out_features
             if deviations is None:
-                projection = whitening(features * scales, dim, seed, strength)
+                projection = whitening(features * scales, dim, seed, strength, for_new_images)
             else:
                 scaled = deviations.to(features) * scales / spreads
                 projection = within_class_whitening(features * scales, scaled, dim, seed, shrinkage)
@@ -60,7 +61,9 @@ def reset_norms(neck: nn.Sequential) -> None:
             layer.bias.zero_()
 
 
-def whitening(centered: Tensor, dim: int, seed: int, strength: float = _HALF) -> Tensor:
+def whitening(
+    centered: Tensor, dim: int, seed: int, strength: float = _HALF, for_new_images: bool = True
+) -> Tensor:
     """(dim, width): keeps about the `dim` strongest directions and evens out their variances.
 
     Eigenvectors jump under rounding when eigenvalues are close or zero. So they are used only to
@@ -68,7 +71,7 @@ def whitening(centered: Tensor, dim: int, seed: int, strength: float = _HALF) ->
     """
     variances, axes = torch.linalg.eigh(centered.T @ centered / len(centered))
     # Fewer rows than features leave directions unseen, which new images will still vary in.
-    unseen_share = 1 - len(centered) / len(variances)
+    unseen_share = 1 - len(centered) / len(variances) if for_new_images else 0
     variances = variances.clamp_min(0) + max(_RIDGE, unseen_share)
     weakest_kept = variances[-min(dim, len(variances))]
     gate = (variances / (variances + weakest_kept)) ** 4

@@ -37,7 +37,8 @@ def class_deviations(features: Tensor, labels: NDArray[np.integer]) -> Tensor | 
     if len(features) - len(counts) < _FEWEST_DEVIATIONS:
         return None
     means = sums_by_label(features, codes, len(counts)) / counts[:, None]
-    return (features - means[codes])[counts[codes] > 1]
+    deviations: Tensor = features - means[codes]
+    return deviations[counts[codes] > 1]
 
 
 def neighbor_deviations(features: Tensor, embeddings: Tensor) -> Tensor | None:

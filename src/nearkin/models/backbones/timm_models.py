@@ -42,7 +42,7 @@ class TimmBackbone(Backbone):
         return InputError(f"Cannot build {self.name} for size {size}: {cause}. Change --size.")
 
     def _create_random(self, **options: Any) -> nn.Module:
-        arguments = self._arguments | options | {"num_classes": 0}
+        arguments: dict[str, Any] = self._arguments | options | {"num_classes": 0}
         return timm.create_model(self._architecture, **arguments)
 
     def _create_pretrained(self, **options: Any) -> nn.Module:

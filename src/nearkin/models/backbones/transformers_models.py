@@ -37,7 +37,7 @@ class TransformersBackbone(Backbone):
     def build(self, size: tuple[int, int], pretrained: bool) -> nn.Module:
         from transformers import MODEL_MAPPING
 
-        kind = MODEL_MAPPING[type(self._config)]
+        kind: Any = MODEL_MAPPING[type(self._config)]
         require(
             kind.main_input_name == "pixel_values" and not self._config.is_encoder_decoder,
             f"{self.name} is a {self._config.model_type} model, not an image encoder.",
@@ -135,7 +135,7 @@ class TransformersBackbone(Backbone):
         if self.patch_size is None:
             raise InputError(f"{self.name} offers no feature map")
         rows, columns = (side // self.patch_size for side in images.shape[2:])
-        return state[:, -rows * columns :].mT.unflatten(2, (rows, columns))
+        return torch.unflatten(state[:, -rows * columns :].mT, 2, (rows, columns))
 
 
 def _create_config(name: str, values: dict[str, Any]) -> Any:
@@ -165,7 +165,7 @@ def _quiet() -> Iterator[None]:
     from transformers.utils import logging
 
     level = logging.get_verbosity()
-    logging.set_verbosity(logging.ERROR)
+    logging.set_verbosity_error()  # type: ignore[no-untyped-call]
     try:
         yield
     finally:
