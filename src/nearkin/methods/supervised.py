@@ -77,6 +77,7 @@ class Supervised(Method[Settings]):
             self.pair_loss = create_pair_loss(settings.pairs, self.seed)
         self.head = create_head(setup, settings.head, setup.catalog.num_classes)
         self.tables["head.centers"] = self.head.rows
+        self.finishes_slowly = settings.solve_neck
         self._finished: list[Embedder] = []  # this step's; a list keeps it out of `state_dict`
 
     @property

@@ -63,6 +63,8 @@ def _review_steps(plan: Plan[Any], method: Method[Any]) -> set[int]:
     if method.stages:
         return {0, *method.round_ends}
     total = plan.setup.length.steps
+    if plan.split.validation is None and method.finishes_slowly:
+        return {total}
     return {*range(0, total, plan.validation.every), total}
 
 

@@ -47,6 +47,7 @@ class Method(nn.Module, Generic[Settings]):
         network: the part that every rank replicates. It returns a tuple of tensors.
         tables: the entries of `state_dict` that are split by rows, with this rank's rows.
         rounds: how often `before_round` is called, at even intervals.
+        finishes_slowly: whether `finished_model` costs too much to call when nothing looks at it.
         probes: whether validation also fits a linear probe.
         stages: names for the rounds, if each is to be validated and the last model kept whatever
             it scores.
@@ -59,6 +60,7 @@ class Method(nn.Module, Generic[Settings]):
 
     network: nn.Module
     rounds = 1
+    finishes_slowly = False
     probes = False
     stages: Sequence[str] = ()
 
