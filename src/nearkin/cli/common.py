@@ -8,7 +8,7 @@ from nearkin.settings.train import DEVICES
 from nearkin.settings.values import COLUMNS_HELP, ENCODING_HELP, IMAGES_HELP, UNKNOWN_LABELS_HELP
 
 DATA_HELP = "A folder, table or archive of images, on disk or at a URL."
-MODEL_HELP = "A run or checkpoint folder, a model file, or timm:NAME."
+MODEL_HELP = "A run or checkpoint folder, a model file, or a backbone: timm:NAME, OWNER/NAME."
 
 
 class Parser(argparse.ArgumentParser):

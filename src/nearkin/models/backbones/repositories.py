@@ -123,7 +123,7 @@ def _explain(repository: Repository, error: BaseException) -> str:
     if statuses & {401, 403, 404}:
         return (
             f"{name} does not exist on huggingface.co, or you have no access to it. Check the "
-            "name; for a private model, run `hf auth login` or set HF_TOKEN."
+            "name or path; for a private model, run `hf auth login` or set HF_TOKEN."
         )
     if involves(hub_errors.LocalEntryNotFoundError, hub_errors.HfHubHTTPError, ConnectionError):
         return (
