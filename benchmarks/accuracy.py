@@ -19,8 +19,8 @@ DINOV2 = "--backbone facebook/dinov2-small"
 CHECKS = {
     "cattle": ("cattle/train.csv", "--recipe accurate"),
     "grocery": ("grocery/train", "--recipe accurate"),
-    "grocery-neck": ("grocery/train", f"{DINOV2} --tune neck --size 126"),
-    "grocery-neck-no-labels": ("grocery/train", f"{DINOV2} --tune neck --size 126 --method vicreg"),
+    "grocery-neck": ("grocery/train", f"{DINOV2} --tune neck --size 98"),
+    "grocery-neck-no-labels": ("grocery/train", f"{DINOV2} --tune neck --size 98 --method vicreg"),
     "grocery-no-labels": ("grocery/train", f"{DINOV2} --method vicreg --size 98 --epochs 3"),
 }
 
