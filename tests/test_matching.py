@@ -58,7 +58,7 @@ def test_support_is_what_a_loop_counts():
         step, other_step = np.split(first - second, 2)
         near, other_near = math.hypot(*step), math.hypot(*other_step)
         is_alike = math.dist(step, other_step) < 0.01 + near / 4
-        return is_alike and near < 0.15 and min(near, other_near) > 0.008
+        return is_alike and near < 0.15 and min(near, other_near) > 0.03
 
     expected = [sum(agree(first, second) for second in pairs) for first in pairs]
     assert count_support(pairs).tolist() == expected

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 # In the unit of `Features.points`.
 _NEARBY = 0.15
-_SAME_PLACE = 0.008  # one mark that is found at two sizes must not support itself
+_SAME_PLACE = 0.03  # nearer points describe mostly the same pixels, so they are no support
 _SLACK = 0.01
 _STRETCH = 0.25  # of the distance between two matches; it also allows a turn of 14°
 
