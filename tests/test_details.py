@@ -199,7 +199,7 @@ def test_the_page_joins_the_same_places_of_a_turned_and_boxed_photo(
     page = browser.new_page(viewport={"width": width, "height": 800})
     page.goto((tmp_path / "a.html").as_uri())
     assert page.evaluate("document.documentElement.scrollWidth") <= width
-    assert f"Result 1: {best['matched_points']} matched points" in page.inner_text("body")
+    assert f"20 of {best['matched_points']} matched points" in page.inner_text("body")
     drawing = page.locator("svg").first
     left, right = (image.bounding_box() for image in drawing.locator("image").all())
     assert left["width"] > 100

@@ -35,7 +35,7 @@ def describe(found: dict[str, Any]) -> str:
         for result in query["results"]:
             cells = (
                 f"{result['score']:8.3f}",
-                f"{result['matched_points']:3} points" if "details" in found else "",
+                f"details {result['evidence']:.1f}" if "details" in found else "",
                 _MARKS[result["match"]],
                 result["label"],
                 result["path"],

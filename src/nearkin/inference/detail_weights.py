@@ -53,9 +53,12 @@ class Weight(NamedTuple):
         return Weight(float(value), "given")
 
     def announce(self) -> None:
-        is_useless = self.value == 0 and self.basis != "given"
-        effect = " They did not clearly help, so the cosine alone ranks." if is_useless else ""
-        log.info(f"Details have a weight of {self.value:.3g}, {_REASONS[self.basis]}.{effect}")
+        log.info(f"Details have a weight of {self.value:.3g}, {_REASONS[self.basis]}.")
+        if self.value == 0 and self.basis != "given":
+            log.info(
+                "They did not clearly help, so the cosine alone ranks. To use them anyway, add "
+                f"--details-weight {DEFAULT_WEIGHT}."
+            )
 
     def as_json(self) -> dict[str, Any]:
         return {"weight": self.value, "basis": self.basis}

@@ -27,12 +27,15 @@ _NO_PAIRS = np.empty((0, 4), np.float32)
 
 
 class Result(NamedTuple):
-    """One gallery image that a query found. With details, it also has `Match.pairs`."""
+    """One gallery image that a query found. `pairs` are those of a `Match`."""
 
     row: int
     cosine: float
-    combined_score: float | None = None
+    evidence: float = 0.0
     pairs: Floats = _NO_PAIRS
+
+    def combined_score(self, weight: float) -> float:
+        return self.cosine + weight * self.evidence
 
 
 def embed_folder(gallery: Data) -> Path | None:
@@ -102,9 +105,9 @@ def _merge(
     gallery: Tensor,
     weight: float,
 ) -> list[Result]:
-    results = {found.row: found._replace(combined_score=found.cosine) for found in by_cosine}
+    results = {found.row: found for found in by_cosine}
     for match, amount in zip(matches, evidence_of(matches).amounts.tolist(), strict=True):
         known = results.get(match.row)
         cosine = known.cosine if known else float(gallery[match.row] @ query)
-        results[match.row] = Result(match.row, cosine, cosine + weight * amount, match.pairs)
-    return sorted(results.values(), key=lambda result: -(result.combined_score or 0))
+        results[match.row] = Result(match.row, cosine, amount, match.pairs)
+    return sorted(results.values(), key=lambda result: -result.combined_score(weight))

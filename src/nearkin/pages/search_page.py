@@ -27,8 +27,8 @@ def write_search_page(
 
     def result_card(result: Result) -> Card:
         mark = "" if threshold is None else "match" if result.cosine >= threshold else "unknown"
-        points = "" if weight is None else f"({len(result.pairs)} points)"
-        return card(gallery, result.row, f"{result.cosine:.3f} {mark} {points}".strip(), mark)
+        details = "" if weight is None else f"details\N{NO-BREAK SPACE}{result.evidence:.1f}"
+        return card(gallery, result.row, f"{result.cosine:.3f} {mark} {details}".strip(), mark)
 
     def section(query: int) -> tuple[list[Card], list[dict[str, Any]]]:
         results = found[query][:_MOST_RESULTS]

@@ -65,7 +65,8 @@ def search(
         `queries`, each with its `results`. A result has a `path`, a `label`, a `score` (the
         cosine) and `match`, which is None if there is no threshold. The threshold is for one
         pair: `expected_strangers_accepted` is the share of strangers that would match something.
-        With details, a result also has the `combined_score` that ranks it, and `matched_points`.
+        With details, a result also has their `evidence`, its number of `matched_points`, and the
+        `combined_score` that ranks it.
     """
     require_count("k", k)
     check_threshold(threshold)
@@ -108,8 +109,11 @@ def search(
             "score": result.cosine,
             "match": None if threshold is None else result.cosine >= threshold,
         }
-        extras = {"combined_score": result.combined_score, "matched_points": len(result.pairs)}
-        return described | extras if match_details else described
+        if weight is not None:
+            described["evidence"] = result.evidence
+            described["combined_score"] = result.combined_score(weight.value)
+            described["matched_points"] = len(result.pairs)
+        return described
 
     skipped = dict(skipped_rows([asked.skipped, searched.skipped]))
     return {
