@@ -59,9 +59,10 @@ def halves(root: Path, folder: Path) -> None:
         run = folder / f"half-{seed}"
         results.append(check(run, nearkin.train(own, run, **QUICK), other))
     covers, widths, errors, leads = zip(*results, strict=True)
+    shortfall = abs(min(0, *leads))
     print(
         f"Covers in {sum(covers)} of 10. Median width {median(widths):.1f}, median error "
-        f"{median(errors):.1f}. At worst the kept model is {abs(min(0, *leads)):.1f} below the last."
+        f"{median(errors):.1f}. At worst the kept model is {shortfall:.1f} below the last."
     )
 
 

@@ -34,7 +34,8 @@ def test_a_run_learns_and_records_itself(trained, beetles):
     assert [line["step"] for line in lines] == list(range(1, 12 * 6 + 1))
     assert lines[0]["lr"] < max(line["lr"] for line in lines) == 5e-3 > 100 * lines[-1]["lr"]
     assert lines[-1]["top5"] > lines[-1]["top1"] > lines[0]["top1"]
-    assert "auto" not in {v for k, v in config(trained).items() if isinstance(v, str)}
+    left_open = {name for name, value in config(trained).items() if value == "auto"}
+    assert left_open <= {"keep"}  # there, "auto" is a rule of its own
     assert torch.__version__.split("+")[0] in (trained / "logs" / "rank-0.log").read_text()
     validations = [
         json.loads(line) for line in (trained / "metrics.jsonl").open() if "validation" in line

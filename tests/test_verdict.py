@@ -3,6 +3,7 @@
 import csv
 import json
 import shutil
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -15,7 +16,9 @@ from nearkin import InputError
 from nearkin.cli import main
 from nearkin.data.catalog import Catalog, Record
 from nearkin.data.holdout import default_holdout
-from nearkin.models.model_file import read_description
+from nearkin.models.model_file import read_description, save_model
+from nearkin.training.listeners.selection import KeepValidated
+from nearkin.training.run_folder import RunFolder
 
 QUICK = {**TINY, "steps": 6, "lr": 5e-3}
 VERSION_1 = Path(__file__).parent / "fixtures/version-1"
@@ -157,6 +160,22 @@ def test_an_earlier_model_needs_a_clear_lead(keep, trained, beetles, tmp_path):
     assert np.argmax(scores) < 8
     assert summary["kept_step"] == (8 if keep == "auto" else np.argmax(scores))
     assert read_description(tmp_path / "last.safetensors")[1].step == 8
+
+
+@pytest.mark.parametrize(("harmed", "kept_step"), [("map", 0), ("recall_at_1", 0), (None, 9)])
+def test_clear_harm_to_either_figure_keeps_the_earlier_model(harmed, kept_step, trained, tmp_path):
+    run, model = RunFolder(tmp_path), nearkin.load(trained).module
+    metadata = read_description(trained / "model.safetensors")[1]
+    noise = np.resize([0.3, -0.29], 12)
+    for step, path, lead in ((0, run.best_model, 1), (9, run.last_model, 0)):
+        notes = {}
+        for metric in ("map", "recall_at_1"):
+            scores = 0.4 + lead * (np.full(12, 0.2) if metric == harmed else noise)
+            notes[f"{metric}_by_identity"] = json.dumps([[1, score] for score in scores])
+        validation = {"map": 0.4 + lead / 100}
+        save_model(path, model, replace(metadata, step=step, validation=validation), notes)
+    KeepValidated(run, None, "auto", None)._choose()
+    assert read_description(run.model)[1].step == kept_step
 
 
 @pytest.mark.parametrize("options", [{}, {"method": "vicreg", "projector": 16}], ids=str)

@@ -33,7 +33,8 @@ from nearkin.training.events import (
 from nearkin.training.method import Method
 from nearkin.training.run_folder import RunFolder
 
-_SCORES = "map_by_identity"
+# Harm can show in either: a ruined model's mAP is noisy, and Recall@1 saturates on easy data.
+_COMPARED_METRICS = ("map", "recall_at_1")
 
 
 @dataclass(frozen=True)
@@ -91,8 +92,10 @@ class KeepValidated:
         metadata = self.lineage.metadata(
             event.model, event.step, validation=measured.metrics, calibration=calibration
         )
-        scores = identity_sums(measured.comparison, measured.rankings, "map")
-        notes = {_SCORES: json.dumps(scores.tolist())}
+        notes = {}
+        for metric in _COMPARED_METRICS:
+            scores = identity_sums(measured.comparison, measured.rankings, metric)
+            notes[f"{metric}_by_identity"] = json.dumps(scores.tolist())
         on_leader(lambda: save_model(self.run.last_model, event.model, metadata, notes))
         on_leader(self._choose)
 
@@ -105,7 +108,9 @@ class KeepValidated:
             copy_file(run.model, run.best_model)
         if not run.best_model.exists() or _map_of(run.last_model) > _map_of(run.best_model):
             copy_file(run.last_model, run.best_model)
-        keeps_best = self.keep == "best" or _clearly_beats(run.best_model, run.last_model)
+        keeps_best = self.keep == "best" or any(
+            _clearly_beats(run.best_model, run.last_model, metric) for metric in _COMPARED_METRICS
+        )
         copy_file(run.best_model if keeps_best else run.last_model, run.model)
 
 
@@ -134,10 +139,9 @@ def _map_of(model: Path) -> float:
     return float(validation["map"]) if validation else -1.0
 
 
-def _clearly_beats(first: Path, second: Path) -> bool:
-    ours, theirs = (
-        np.array(json.loads(read_entries(p).get(_SCORES, "[]"))) for p in (first, second)
-    )
+def _clearly_beats(first: Path, second: Path, metric: str) -> bool:
+    entry = f"{metric}_by_identity"
+    ours, theirs = (np.array(json.loads(read_entries(p).get(entry, "[]"))) for p in (first, second))
     if ours.shape != theirs.shape:  # an image has become unreadable, so the scores do not pair up
         return _map_of(first) > _map_of(second)
     return is_clearly_better(ours, theirs)
