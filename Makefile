@@ -28,6 +28,10 @@ bench: .venv/installed-bench
 	@test -d "$(DATA)/omniglot" || { echo "Give DATA=FOLDER; see docs/performance.md."; exit 2; }
 	$(BENCH) quality.py $(SETS)
 	$(BENCH) verdict.py $(SETS) halves folders harm alarms --keep $(KEPT)/verdict
+	$(BENCH) accuracy.py $(SETS) cattle --keep $(KEPT)/accuracy -- --size 70
+	$(BENCH) accuracy.py $(SETS) grocery-neck --keep $(KEPT)/accuracy
+	$(BENCH) details.py $(SETS) growth
+	$(BENCH) reading.py $(SETS)/grocery
 	$(BENCH) throughput.py $(SETS)/omniglot/train 64
 	$(BENCH) head_step.py
 	$(BENCH) whole_job.py

@@ -13,8 +13,10 @@ nav:
   - Guide:
       - data.md
       - training.md
+      - backbones.md
       - validation.md
       - evaluation.md
+      - details.md
       - methods.md
       - reidentification.md
       - audit.md
