@@ -1,5 +1,6 @@
 """Where images are kept. A catalog says what an image is, and a source gives its content."""
 
+from abc import ABC, abstractmethod
 from bisect import bisect_right
 from collections.abc import Sequence
 from itertools import accumulate
@@ -61,15 +62,8 @@ class FileSource:
         return file_size(join(self._root, self._paths[index]))
 
 
-class JoinedSource:
-    """Several sources, one after another."""
-
-    def __init__(self, sources: Sequence[ImageSource]) -> None:
-        self._sources = sources
-        self.starts = [0, *accumulate(map(len, sources))]
-
-    def __len__(self) -> int:
-        return self.starts[-1]
+class DelegatingSource(ABC):
+    """A source whose images each lie in some other source."""
 
     def open(self, index: int) -> Content:
         source, position = self._locate(index)
@@ -78,6 +72,21 @@ class JoinedSource:
     def size(self, index: int) -> int:
         source, position = self._locate(index)
         return source.size(position)
+
+    @abstractmethod
+    def _locate(self, index: int) -> tuple[ImageSource, int]:
+        """The source that holds the image, and its position there."""
+
+
+class JoinedSource(DelegatingSource):
+    """Several sources, one after another."""
+
+    def __init__(self, sources: Sequence[ImageSource]) -> None:
+        self._sources = sources
+        self.starts = [0, *accumulate(map(len, sources))]
+
+    def __len__(self) -> int:
+        return self.starts[-1]
 
     def _locate(self, index: int) -> tuple[ImageSource, int]:
         number = bisect_right(self.starts, index) - 1

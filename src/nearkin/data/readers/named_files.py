@@ -6,7 +6,7 @@ import threading
 from collections.abc import Callable
 
 from nearkin.data.columns import TextColumn
-from nearkin.data.images.sources import Content, FileSource, ImageSource
+from nearkin.data.images.sources import DelegatingSource, FileSource, ImageSource
 from nearkin.data.readers.archive_members import ArchiveSource
 from nearkin.data.readers.parquet_images import ParquetSource
 from nearkin.data.readers.suffixes import PARQUET_SUFFIXES, has_suffix
@@ -22,7 +22,7 @@ def names_a_file(root: Location, name: str) -> bool:
     return is_file(join(root, name)) or bool(packed and is_file(join(root, packed[1])))
 
 
-class NamedFiles:
+class NamedFiles(DelegatingSource):
     """Files whose paths start at `root`. An archive is indexed when it is first needed."""
 
     def __init__(self, root: Location, names: TextColumn) -> None:
@@ -36,14 +36,6 @@ class NamedFiles:
 
     def __len__(self) -> int:
         return len(self._names)
-
-    def open(self, index: int) -> Content:
-        source, position = self._locate(index)
-        return source.open(position)
-
-    def size(self, index: int) -> int:
-        source, position = self._locate(index)
-        return source.size(position)
 
     def _locate(self, index: int) -> tuple[ImageSource, int]:
         packed = _PACKED.fullmatch(self._names[index])
