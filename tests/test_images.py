@@ -4,7 +4,8 @@ import torch
 from PIL import Image, ImageDraw
 
 from nearkin import InputError
-from nearkin.data.images.loading import ImageCache, prefetched
+from nearkin.data.images.loading import ImageCache
+from nearkin.data.images.prefetching import prefetched
 from nearkin.data.images.resizing import load_pixels
 from nearkin.data.images.statistics import image_statistics
 from nearkin.data.readers import read_catalog

@@ -10,7 +10,8 @@ import nearkin
 from helpers import TINY, relative_error
 from nearkin import InputError
 from nearkin.models.backbones import find_backbone
-from nearkin.models.embedder import Embedder, ModelSpec
+from nearkin.models.embedder import Embedder
+from nearkin.models.spec import ModelSpec
 from nearkin.models.whitening import fit_neck, whitening
 
 

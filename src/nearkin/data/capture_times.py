@@ -10,7 +10,8 @@ from PIL import ExifTags
 from nearkin.data.catalog import Catalog
 from nearkin.data.columns import Category, CategoryBuilder
 from nearkin.data.images.decoding import Unreadable, open_image
-from nearkin.data.images.loading import default_workers, prefetched
+from nearkin.data.images.loading import default_workers
+from nearkin.data.images.prefetching import prefetched
 from nearkin.progress import progress
 
 _SAMPLED = 32

@@ -14,7 +14,8 @@ from PIL import Image
 from nearkin.data.catalog import Catalog
 from nearkin.data.columns import Category
 from nearkin.data.images.decoding import Unreadable
-from nearkin.data.images.loading import default_workers, prefetched
+from nearkin.data.images.loading import default_workers
+from nearkin.data.images.prefetching import prefetched
 from nearkin.data.images.resizing import load_pixels_quickly
 from nearkin.data.images.sources import Content
 from nearkin.data.storage.retries import is_passing, retried

@@ -33,9 +33,11 @@ class Skipped:
 
     def agree(self, *, alone: bool = False) -> None:
         """Share what each rank has found, and stop if it is too much. Collective unless `alone`."""
-        from nearkin.distributed.collectives import all_objects  # readers run without PyTorch
+        found = [self._news.copy()]
+        if not alone:
+            from nearkin.distributed.collectives import all_objects  # readers run without PyTorch
 
-        found = [self._news.copy()] if alone else all_objects(self._news.copy())
+            found = all_objects(found[0])
         news = {key: row for each in found for key, row in each.items() if key not in self.agreed}
         self.agreed = dict(sorted((self.agreed | news).items()))
         for key in self._news.copy().keys() & self.agreed.keys():

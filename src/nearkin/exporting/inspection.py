@@ -14,7 +14,8 @@ from numpy.typing import NDArray
 
 from nearkin.data.images.resizing import Pixels
 from nearkin.exporting.graph import Graph, attribute
-from nearkin.exporting.onnx_file import INPUT, open_session
+from nearkin.exporting.onnx_file import open_session
+from nearkin.exporting.onnx_format import INPUT
 
 _TIMED_SECONDS, _TIMED_BATCH = 1.0, 32
 # These run on integers, convert, or only move values about.

@@ -14,7 +14,8 @@ from nearkin.compression.quantization import uint8_grid
 from nearkin.data.images.resizing import Pixels
 from nearkin.exporting.graph import Graph
 from nearkin.exporting.int8_weights import Bounds, IntegerLayer, write_layer
-from nearkin.exporting.onnx_file import INPUT, open_session
+from nearkin.exporting.onnx_file import open_session
+from nearkin.exporting.onnx_format import INPUT
 from nearkin.exporting.tracing import trace
 from nearkin.models.embedder import Embedder
 

@@ -11,8 +11,9 @@ from google.protobuf.message import DecodeError
 from torch import Tensor
 
 from nearkin.errors import InputError, require
+from nearkin.exporting.onnx_format import FORMAT, FORMAT_VERSION, INPUT, OUTPUT
 from nearkin.files import make_folder, replacing
-from nearkin.models.embedder import ImageModel, ModelSpec
+from nearkin.models.embedder import ImageModel
 from nearkin.models.metadata import (
     ModelMetadata,
     Weights,
@@ -20,10 +21,8 @@ from nearkin.models.metadata import (
     parse_description,
     verify_checksum,
 )
+from nearkin.models.spec import ModelSpec
 from nearkin.models.trained_classes import UNKNOWN
-
-FORMAT, FORMAT_VERSION = "nearkin-onnx", 2
-INPUT, OUTPUT = "images", "embeddings"
 
 _MOST_BYTES = 2**31 - 1  # protobuf's limit
 _MOST_CLASS_BYTES = 100_000  # the file is for shipping, and a list of classes must not outweigh it

@@ -12,7 +12,8 @@ from torch import Tensor, nn
 from nearkin.data.transforms.augment import as_float
 from nearkin.errors import NearkinError
 from nearkin.exporting.graph import Graph
-from nearkin.exporting.onnx_file import INPUT, OUTPUT, check_fits
+from nearkin.exporting.onnx_file import check_fits
+from nearkin.exporting.onnx_format import INPUT, OUTPUT
 from nearkin.models.embedder import Embedder
 from nearkin.progress import log
 

@@ -5,7 +5,8 @@ from contextlib import closing
 from itertools import chain
 
 from nearkin.data.catalog import Catalog
-from nearkin.data.images.loading import default_workers, prefetched
+from nearkin.data.images.loading import default_workers
+from nearkin.data.images.prefetching import prefetched
 from nearkin.data.images.resizing import load_thumbnail
 from nearkin.distributed.collectives import all_objects, failing_together, on_leader
 from nearkin.distributed.ranks import own_rows

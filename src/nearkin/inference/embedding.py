@@ -9,7 +9,8 @@ from torch import Tensor
 
 from nearkin.data.catalog import Catalog
 from nearkin.data.columns import Indices
-from nearkin.data.images.loading import ImageCache, default_workers, prefetched, to_device
+from nearkin.data.images.loading import ImageCache, default_workers, to_device
+from nearkin.data.images.prefetching import prefetched
 from nearkin.data.images.resizing import load_pixels
 from nearkin.data.samplers.images import InferenceSampler
 from nearkin.data.transforms.augment import as_float
@@ -17,7 +18,8 @@ from nearkin.distributed.collectives import Shares, failing_together
 from nearkin.distributed.ranks import own_rows
 from nearkin.kernels.hardware import if_out_of_memory
 from nearkin.kernels.tiles import spans
-from nearkin.models.embedder import ImageModel, ModelSpec
+from nearkin.models.embedder import ImageModel
+from nearkin.models.spec import ModelSpec
 from nearkin.progress import progress
 
 _PIXELS_PER_BATCH = {"cpu": 1 << 19, "cuda": 1 << 23}

@@ -24,9 +24,10 @@ from nearkin.inference.opening import open_saved
 from nearkin.kernels.tiles import unit_rows
 from nearkin.models.backbones import find_backbone, names_published_backbone
 from nearkin.models.backbones.base import description_of, fit_to_patches
-from nearkin.models.embedder import Embedder, ImageModel, ModelSpec
+from nearkin.models.embedder import Embedder, ImageModel
 from nearkin.models.metadata import ModelMetadata
 from nearkin.models.model_file import COMPRESSION_FILE, ONNX_FILE, space_id_of
+from nearkin.models.spec import ModelSpec
 from nearkin.settings.values import parse_size
 
 _TIMM = "timm:"

@@ -12,7 +12,8 @@ from nearkin.inference.scoring import Embedded, calibrate, compare, rank_all
 from nearkin.metrics.comparison import Comparison
 from nearkin.metrics.rankings import Rankings
 from nearkin.metrics.retrieval import summarise
-from nearkin.models.embedder import ImageModel, ModelSpec
+from nearkin.models.embedder import ImageModel
+from nearkin.models.spec import ModelSpec
 from nearkin.models.trained_classes import TrainedClasses
 
 _FEWEST_TO_CALIBRATE = 2  # classes

@@ -1,7 +1,5 @@
 """Backbone, pooling and neck: from images to unit vectors."""
 
-from dataclasses import dataclass
-
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
@@ -13,35 +11,7 @@ from nearkin.models.backbones import find_backbone
 from nearkin.models.backbones.base import Backbone
 from nearkin.models.feature_cache import FeatureCache
 from nearkin.models.pooling import GeM
-
-
-@dataclass(frozen=True)
-class ModelSpec:
-    """Everything that defines a model, apart from its weights.
-
-    Attributes:
-        resize: the rule that brings an image to `size`.
-        pooling: "backbone" for the backbone's own, "avg", "gem", or "tokens" for a vision
-            transformer's class token and mean patch.
-        stages: how many of the backbone's last stages are pooled and joined.
-        neck: "linear" (batch norm, projection to `dim`, batch norm), "bn" (BNNeck) or "none".
-        dim: None for the width of the pooled features.
-        description: of a published backbone, as JSON, so that it is built without its repository.
-        mirror: whether an embedding joins those of the image and of its mirror image.
-    """
-
-    backbone: str
-    size: Size
-    resize: str
-    mean: tuple[float, ...]
-    std: tuple[float, ...]
-    pooling: str = "backbone"
-    stages: int = 1
-    last_stride: int = 2
-    neck: str = "none"
-    dim: int | None = None
-    description: str | None = None
-    mirror: bool = False
+from nearkin.models.spec import ModelSpec
 
 
 class ImageModel(nn.Module):

@@ -11,7 +11,7 @@ from typing import Any
 from nearkin.data.images.resizing import RESIZE_RULES
 from nearkin.errors import InputError, require, require_choice
 from nearkin.files import check_format_version
-from nearkin.models.embedder import ModelSpec
+from nearkin.models.spec import ModelSpec
 from nearkin.models.trained_classes import NONE, UNKNOWN, TrainedClasses
 
 Weights = Iterable[bytes | memoryview]

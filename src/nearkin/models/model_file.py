@@ -15,7 +15,7 @@ from torch import Tensor, nn
 from nearkin.errors import InputError, require
 from nearkin.files import PathLike, as_path, replacing
 from nearkin.models.backbones import find_backbone
-from nearkin.models.embedder import Embedder, ModelSpec
+from nearkin.models.embedder import Embedder
 from nearkin.models.metadata import (
     ModelMetadata,
     Weights,
@@ -24,6 +24,7 @@ from nearkin.models.metadata import (
     spec_as_json,
     verify_checksum,
 )
+from nearkin.models.spec import ModelSpec
 from nearkin.models.tuning import add_lora, merge_lora
 
 FORMAT, FORMAT_VERSION = "nearkin-model", 2

@@ -8,8 +8,8 @@ from nearkin.data.holdout import Split
 from nearkin.data.readers import Data
 from nearkin.data.training_sets import Snapshot, TrainingSets
 from nearkin.errors import require
-from nearkin.models.embedder import ModelSpec
 from nearkin.models.metadata import ModelMetadata
+from nearkin.models.spec import ModelSpec
 from nearkin.models.trained_classes import TrainedClasses
 from nearkin.settings.groups import Runtime
 from nearkin.training.method import Method, Settings

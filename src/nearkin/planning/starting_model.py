@@ -11,7 +11,8 @@ from nearkin.inference.model import Model, load_embedder
 from nearkin.inference.opening import open_saved, read_trained_classes
 from nearkin.models.backbones import find_backbone
 from nearkin.models.backbones.base import Backbone, description_of, fit_to_patches
-from nearkin.models.embedder import Embedder, ModelSpec
+from nearkin.models.embedder import Embedder
+from nearkin.models.spec import ModelSpec
 from nearkin.models.trained_classes import NONE, TrainedClasses
 from nearkin.planning.plan import Inputs
 from nearkin.progress import log

@@ -9,7 +9,7 @@ from itertools import islice
 
 import torch
 
-from nearkin.data.images.loading import prefetched
+from nearkin.data.images.prefetching import prefetched
 from nearkin.data.skipped import Skipped, agree_and_write
 from nearkin.distributed.collectives import all_max, on_leader
 from nearkin.distributed.signals import StopRequest, requeue_if_asked

@@ -3,11 +3,8 @@
 Workers are threads: Pillow releases the GIL, they all share one cache, and none outlives a crash.
 """
 
-from collections import deque
-from collections.abc import Callable, Generator, Iterable, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
+from collections.abc import Callable, Sequence
 from functools import cache
-from typing import TypeVar
 
 import numpy as np
 import torch
@@ -17,9 +14,6 @@ from torch import Tensor
 from nearkin.data.images.decoding import Unreadable
 from nearkin.data.images.resizing import Pixels, Size
 from nearkin.errors import InputError
-
-Item = TypeVar("Item")
-Result = TypeVar("Result")
 
 
 def default_workers() -> int:
@@ -84,26 +78,6 @@ class ImageCache:
             self._filled[index] = True
         pixels: Pixels = self._pixels[index]
         return pixels
-
-
-def prefetched(
-    load: Callable[[Item], Result], items: Iterable[Item], workers: int
-) -> Generator[Result, None, None]:
-    """`map(load, items)`, with `workers` threads running ahead."""
-    if workers == 0:
-        yield from map(load, items)
-        return
-    pending: deque[Future[Result]] = deque()
-    pool = ThreadPoolExecutor(workers, thread_name_prefix="loader")
-    try:
-        for item in items:
-            pending.append(pool.submit(load, item))
-            if len(pending) > workers:
-                yield pending.popleft().result()
-        while pending:
-            yield pending.popleft().result()
-    finally:
-        pool.shutdown(cancel_futures=True)
 
 
 def to_device(pixels: Pixels, device: torch.device) -> Tensor:
