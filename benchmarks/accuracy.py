@@ -1,4 +1,4 @@
-"""Accuracy with DINOv2: python benchmarks/accuracy.py DATA CHECK… [--keep DIR] [-- FLAGS]
+"""Accuracy on real photos: python benchmarks/accuracy.py DATA CHECK… [--keep DIR] [-- FLAGS]
 
 DATA holds cattle/ and grocery/. FLAGS are added to `nearkin train`. See docs/backbones.md.
 """
@@ -16,8 +16,11 @@ from nearkin.data.readers import read_catalog
 from quality import score
 
 DINOV2 = "--backbone facebook/dinov2-small"
+RESNET = "--backbone resnet18.a1_in1k --size 96 --epochs 6"
 CHECKS = {
     "cattle": ("cattle/train.csv", "--recipe accurate"),
+    "cattle-resnet": ("cattle/train.csv", RESNET),
+    "cattle-trials": ("cattle/train.csv", f"{RESNET} --trials 4"),
     "grocery": ("grocery/train", "--recipe accurate"),
     "grocery-neck": ("grocery/train", f"{DINOV2} --tune neck --size 98"),
     "grocery-neck-no-labels": ("grocery/train", f"{DINOV2} --tune neck --size 98 --method vicreg"),
@@ -48,7 +51,7 @@ def measure(check: str, root: Path, run: Path, more_flags: list[str]) -> None:
     if status := run_command(command):
         sys.exit(status)
     trained = time.process_time()
-    figures, images = (score_cattle if check == "cattle" else score_grocery)(run, root)
+    figures, images = (score_cattle if "cattle" in data else score_grocery)(run, root)
     embedding = (time.process_time() - trained) / images * len(read_catalog(root / data))
     print_row(check, figures, round(trained - started), round(embedding))
 
