@@ -3,7 +3,7 @@ BIN := .venv/bin
 
 .PHONY: demo test lint docs bench
 
-demo: .venv/installed
+demo: .venv/installed-gallery
 	$(BIN)/nearkin demo
 
 test: .venv/installed-dev
@@ -55,10 +55,6 @@ bench: .venv/installed-bench
 
 $(BIN)/python:
 	$(PYTHON) -m venv .venv
-
-.venv/installed: pyproject.toml | $(BIN)/python
-	$(BIN)/python -m pip install --editable .
-	touch $@
 
 .venv/installed-%: pyproject.toml | $(BIN)/python
 	$(BIN)/python -m pip install --editable ".[$*]"

@@ -43,13 +43,19 @@ def public_surface():
                     plain = argument.replace(annotation=argument.empty)
                     if argument.name != "self":
                         yield f"{name}{member}({position}{plain})"
-    for command, parser in build_parser()._subparsers._group_actions[0].choices.items():
+    yield from flags_of(build_parser())
+
+
+def flags_of(program):
+    for parser in program._subparsers._group_actions[0].choices.values():
+        if parser._subparsers:
+            yield from flags_of(parser)
         for action in parser._actions:
             choices = action.choices or [
                 c for c in (action.metavar or "").split("|") if c.islower()
             ]
             for flag in action.option_strings or [action.metavar]:
-                yield from (f"nearkin {command} {flag} {c}".strip() for c in ["", *choices])
+                yield from (f"{parser.prog} {flag} {c}".strip() for c in ["", *choices])
 
 
 def test_the_public_surface_is_pinned():

@@ -18,6 +18,7 @@ from .errors import Diverged as Diverged
 from .errors import InputError as InputError
 from .errors import NearkinError as NearkinError
 from .errors import Stopped as Stopped
+from .galleries.gallery import Gallery as Gallery
 from .inference.model import Model as Model
 from .inference.model import load as load
 from .losses.margin_softmax import MarginSoftmax as MarginSoftmax
@@ -52,9 +53,11 @@ from .workflows.demo import demo as demo
 from .workflows.embed import embed as embed
 from .workflows.evaluate import evaluate as evaluate
 from .workflows.export import export as export
+from .workflows.identify import identify as identify
 from .workflows.inspect import inspect as inspect
 from .workflows.report import report as report
 from .workflows.search import search as search
+from .workflows.serve import serve as serve
 from .workflows.train import train as train
 
 __version__: str

@@ -44,6 +44,12 @@ def require_count(name: str, value: object) -> None:
     require(is_count, f"{name} must be a whole number, at least 1; got {value!r}.")
 
 
+def require_cosine(name: str, value: object) -> None:
+    """Raise `InputError` unless the value is None or from −1 to 1."""
+    is_cosine = isinstance(value, numbers.Real) and -1 <= float(value) <= 1
+    require(value is None or is_cosine, f"{name} must be a cosine; got {value!r}.")
+
+
 def did_you_mean(word: str, known: Iterable[str]) -> str:
     """A sentence, with a leading space, that suggests the closest known word; or nothing."""
     closest = difflib.get_close_matches(word, list(known), n=1)

@@ -20,12 +20,15 @@ from nearkin.cli import (
     embed,
     evaluate,
     export,
+    gallery,
+    identify,
     inspect,
     report,
     search,
+    serve,
     train,
 )
-from nearkin.cli.common import Parser
+from nearkin.cli.common import Parser, add_json
 from nearkin.errors import InputError, NearkinError, Stopped
 from nearkin.progress import owning_console, printable, speaks
 from nearkin.startup import importing_torch
@@ -38,6 +41,9 @@ _COMMANDS = {
     "eval": evaluate,
     "embed": embed,
     "search": search,
+    "gallery": gallery,
+    "identify": identify,
+    "serve": serve,
     "cluster": cluster,
     "audit": audit,
     "export": export,
@@ -52,7 +58,7 @@ def build_parser() -> argparse.ArgumentParser:
     commands = parser.add_subparsers(dest="command", metavar="COMMAND", required=True)
     for name, module in _COMMANDS.items():
         command = commands.add_parser(name, help=module.__doc__, description=module.__doc__)
-        command.add_argument("--json", action="store_true", help="Print one JSON object.")
+        add_json(command)
         module.add_arguments(command)
     return parser
 

@@ -1,4 +1,4 @@
-"""Group stored vectors by k-means."""
+"""Group stored vectors, such as photos of unknown identities."""
 
 import argparse
 from typing import Any
@@ -10,7 +10,9 @@ from nearkin.cli.common import add_device, add_processes
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("vectors", metavar="VECTORS", help="A .npy file, or a folder that `embed` wrote.")
-    add("--clusters", type=int, metavar="N", required=True, help="How many to make.")
+    add(
+        "--clusters", type=int, metavar="N", help="How many, by k-means. Default: as many as found."
+    )
     add("--out", metavar="DIR", required=True, help="The folder to write.")
     add("--euclidean", dest="spherical", action="store_false", help="Use distance, not cosine.")
     add("--algorithm", choices=("auto", "lloyd", "two-level"), help="auto goes by the size.")
@@ -30,9 +32,13 @@ def run(**arguments: Any) -> dict[str, Any]:
 
 def describe(summary: dict[str, Any]) -> str:
     cosine, sizes = summary["mean_cosine"], summary["sizes"]
+    steps = (
+        f", after {summary['iterations']} steps of {summary['algorithm']} in {summary['precision']}"
+    )
+    to_check = " Check groups.html, and correct groups.csv." if "table" in summary else ""
     return (
-        f"{summary['clusters']:,} clusters of {summary['points']:,} points, after "
-        f"{summary['iterations']} steps of {summary['algorithm']} in {summary['precision']}.\n"
+        f"{summary['clusters']:,} clusters of {summary['points']:,} points"
+        f"{'' if summary['algorithm'] == 'louvain' else steps}.{to_check}\n"
         f"Inertia {summary['inertia']:.6g}"
         f"{'' if cosine is None else f', mean cosine to the centre {cosine:.4f}'}.\n"
         f"Sizes: {', '.join(f'{name} {size:,}' for name, size in sizes.items())}; "

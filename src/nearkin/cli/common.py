@@ -36,6 +36,14 @@ class Parser(argparse.ArgumentParser):
         return f"See `{self.prog} --help`."
 
 
+def add_json(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--json", action="store_true", help="Print one JSON object.")
+
+
+def add_gallery(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("gallery", metavar="GALLERY", help="A folder of enrolled images.")
+
+
 def add_model(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("model", metavar="MODEL", help=MODEL_HELP)
     parser.add_argument("--size", help="The input size of timm:NAME: N or HxW.")
@@ -65,10 +73,14 @@ def add_dim(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--dim", type=int, metavar="N", help="Keep the first N features.")
 
 
-def add_details(parser: argparse.ArgumentParser) -> None:
+def add_match_details(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--match-details", action="store_true", help="Also compare local details, such as stripes."
     )
+
+
+def add_details(parser: argparse.ArgumentParser) -> None:
+    add_match_details(parser)
     parser.add_argument(
         "--details-weight", type=float, metavar="W", help="How much they count. Default: fitted."
     )

@@ -1,10 +1,10 @@
-"""Train, evaluate and report on synthetic images, with no download."""
+"""Train, measure, enrol and identify on synthetic images, with no download."""
 
 import argparse
 from typing import Any
 
 import nearkin
-from nearkin.cli import train
+from nearkin.cli import identify, train
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -16,4 +16,12 @@ def run(**arguments: Any) -> dict[str, Any]:
 
 
 def describe(summary: dict[str, Any]) -> str:
-    return f"These beetles are synthetic, and easier than real photos.\n{train.describe(summary)}"
+    lines = ["These beetles are synthetic, and easier than real photos.", train.describe(summary)]
+    if found := summary.get("gallery"):
+        lines += [
+            f"Enrolled {found['labels']} new beetles in {found['folder']}. It named "
+            f"{found['named']} of their {found['known_photos']} new photos, and turned away "
+            f"{found['turned_away']} of {found['strangers']} strangers. For example:",
+            identify.describe({"results": found["examples"]}),
+        ]
+    return "\n".join(lines)

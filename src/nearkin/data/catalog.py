@@ -27,7 +27,7 @@ Grouping = Literal["named", "found", "off", "absent"]
 
 
 class Record(NamedTuple):
-    """One image. An empty string is a missing value."""
+    """One image. An empty string is a missing value. `columns` has any other cells, as JSON."""
 
     path: str
     label: str = ""
@@ -36,6 +36,7 @@ class Record(NamedTuple):
     group: str = ""
     box: str = ""
     split: str = ""
+    columns: str = ""
 
 
 @dataclass(frozen=True)
@@ -50,6 +51,7 @@ class Catalog:
         groups: images that were taken together, such as on one day.
         boxes: (records, 4) of x, y, width and height, with NaN for a whole image; or None.
         parts: each record's part of the data set, such as "train".
+        columns: each record's other cells, as JSON.
         group_column: the column that the groups came from.
         grouping: whether the user "named" that column, it was "found" by its usual name, groups
             were turned "off", or they are "absent".
@@ -64,6 +66,7 @@ class Catalog:
     groups: Category
     boxes: NDArray[np.float32] | None
     parts: Category
+    columns: Category
     skipped: Skipped
     root: Location | None = None
     group_column: str = ""
@@ -89,9 +92,9 @@ class Catalog:
     ) -> "Catalog":
         """For a source that shares the catalog's paths, as millions of them are large."""
         paths = TextColumnBuilder()
-        labels, cameras, domains, groups, parts = (CategoryBuilder() for _ in range(5))
+        labels, cameras, domains, groups, parts, others = (CategoryBuilder() for _ in range(6))
         boxes = BoxesBuilder()
-        for row, (path, label, camera, domain, group, box, split) in enumerate(records):
+        for row, (path, label, camera, domain, group, box, split, cells) in enumerate(records):
             try:
                 paths.append(path)
             except UnicodeEncodeError as error:
@@ -105,6 +108,8 @@ class Catalog:
                 boxes.put(row, box)
             if split:
                 parts.put(row, split)
+            if cells:
+                others.put(row, cells)
         column = paths.build()
         return replace(
             Catalog.of_paths(source_of(column), column, root),
@@ -114,6 +119,7 @@ class Catalog:
             groups=groups.build_padded(len(column)),
             boxes=boxes.build(len(column)),
             parts=parts.build_padded(len(column)),
+            columns=others.build_padded(len(column)),
         )
 
     @staticmethod
@@ -130,6 +136,7 @@ class Catalog:
             groups=blank,
             boxes=None,
             parts=blank,
+            columns=blank,
             skipped=Skipped(len(paths)),
             root=root,
         )
@@ -153,6 +160,7 @@ class Catalog:
             groups=Category.concatenate([catalog.groups for catalog in catalogs]),
             boxes=_joined_boxes(catalogs),
             parts=Category.concatenate([catalog.parts for catalog in catalogs]),
+            columns=Category.concatenate([catalog.columns for catalog in catalogs]),
             skipped=Skipped(sum(map(len, catalogs))),
         )
 
@@ -181,7 +189,8 @@ class Catalog:
         columns = (self.paths, self.labels, self.cameras, self.domains, self.groups)
         path, label, camera, domain, group = (column[index] for column in columns)
         box = box_text(box_at(self.boxes, index))
-        return Record(path, label, camera, domain, group, box, self.parts[index])
+        split = self.parts[index]
+        return Record(path, label, camera, domain, group, box, split, self.columns[index])
 
     def __iter__(self) -> Iterator[Record]:
         return (self[index] for index in range(len(self)))
@@ -210,6 +219,7 @@ class Catalog:
             groups=self.groups.take(indices),
             boxes=None if self.boxes is None else self.boxes[indices],
             parts=self.parts.take(indices),
+            columns=self.columns.take(indices),
         )
 
     def labelled(self) -> "Catalog":

@@ -70,10 +70,14 @@ def skipped_rows(lists: Sequence[Skipped]) -> list[tuple[str, str]]:
 
 def write_skipped(folder: Path, lists: Sequence[Skipped]) -> None:
     """Write `skipped.csv`, or remove an earlier one if there is nothing to list."""
-    if rows := skipped_rows(lists):
-        write_csv(folder / SKIPPED_FILE, ("path", "reason"), rows)
+    list_skipped(folder / SKIPPED_FILE, skipped_rows(lists))
+
+
+def list_skipped(path: Path, rows: Sequence[tuple[str, str]]) -> None:
+    if rows:
+        write_csv(path, ("path", "reason"), rows)
     else:
-        (folder / SKIPPED_FILE).unlink(missing_ok=True)
+        path.unlink(missing_ok=True)
 
 
 def agree_and_write(folder: Path, lists: Sequence[Skipped]) -> None:

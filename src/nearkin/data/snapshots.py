@@ -11,8 +11,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from nearkin.data.catalog import Catalog
-from nearkin.data.readers.remarks import some_of
 from nearkin.files import replacing
+from nearkin.wording import some_of
 
 Checksums = NDArray[np.uint32]
 

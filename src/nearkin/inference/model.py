@@ -1,7 +1,6 @@
 """A model that is ready to embed images."""
 
 import copy
-import numbers
 from collections.abc import Iterable
 from os import PathLike as AnyPath
 from pathlib import Path
@@ -81,11 +80,6 @@ class Model:
 
 
 ModelLike = PathLike | Model
-
-
-def check_threshold(threshold: object) -> None:
-    is_cosine = isinstance(threshold, numbers.Real) and -1 <= float(threshold) <= 1
-    require(threshold is None or is_cosine, f"threshold must be a cosine; got {threshold!r}.")
 
 
 def prefix_width(dim: int | None, width: int) -> int:

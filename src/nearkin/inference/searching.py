@@ -1,27 +1,19 @@
-"""A gallery that is ready to be searched, and searching it by cosine and by details."""
+"""Searching a gallery's vectors by cosine and by details."""
 
-import warnings
 from collections.abc import Sequence
-from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
-import torch
 from torch import Tensor
 
 from nearkin.data.catalog import Catalog
-from nearkin.data.images.decoding import Unreadable
-from nearkin.data.readers import Data, is_path
-from nearkin.errors import InputError, require
-from nearkin.inference.detail_weights import GalleryDetails, Weight, prepare_gallery
+from nearkin.inference.detail_weights import GalleryDetails
 from nearkin.inference.details import features_of, with_progress
-from nearkin.inference.model import Model
-from nearkin.inference.store import is_store, read_details, read_store
 from nearkin.kernels.neighbors import top_k
 from nearkin.matching.features import Floats
 from nearkin.matching.fusion import evidence_of
 from nearkin.matching.index import Match
-from nearkin.progress import log, progress
+from nearkin.progress import progress
 
 _NO_PAIRS = np.empty((0, 4), np.float32)
 
@@ -36,42 +28,6 @@ class Result(NamedTuple):
 
     def combined_score(self, weight: float) -> float:
         return self.cosine + weight * self.evidence
-
-
-def embed_folder(gallery: Data) -> Path | None:
-    """The folder, if `embed` wrote this gallery."""
-    return Path(gallery) if is_path(gallery) and is_store(Path(gallery)) else None
-
-
-def read_embedded(folder: Path, model: Model) -> tuple[Catalog, Tensor]:
-    """The records and vectors of an embed folder, which must be this model's."""
-    store = read_store(folder)
-    require(
-        store.space_id == model.space_id,
-        f"{folder} was embedded by another model, so its vectors mean nothing to this one. "
-        "Run `nearkin embed` again with this model.",
-    )
-    with warnings.catch_warnings(action="ignore"):  # the map is read-only, and is only read
-        return store.catalog, torch.from_numpy(store.vectors)
-
-
-def gallery_details(
-    model: Model, gallery: Catalog, vectors: Tensor, folder: Path | None, weight: float | None
-) -> GalleryDetails:
-    """Those of the gallery's embed folder, if it has any. Otherwise they are found. Collective."""
-    if folder is None:
-        return prepare_gallery(model.metadata, gallery, vectors, weight)
-    if stored := read_details(folder):
-        return stored if weight is None else GalleryDetails(stored.index, Weight.given(weight))
-    advice = "Run `nearkin embed --match-details` to store them."
-    log.warning(f"{folder} holds no details, so they are found in its images now. {advice}")
-    try:
-        return prepare_gallery(model.metadata, gallery, vectors, weight)
-    except Unreadable as error:
-        raise InputError(
-            f"{folder} holds no details, and not all of its images can be read any more "
-            f"({error.reason}). {advice}"
-        ) from error
 
 
 def nearest(queries: Tensor, gallery: Tensor, k: int) -> list[list[Result]]:

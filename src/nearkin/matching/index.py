@@ -12,7 +12,7 @@ from torch import Tensor
 from nearkin.data.columns import Indices
 from nearkin.errors import require
 from nearkin.kernels.tiles import spans
-from nearkin.matching.codebook import Codebook
+from nearkin.matching.codebook import CODE_WIDTH, Codebook
 from nearkin.matching.features import Features, Floats
 from nearkin.matching.geometry import count_support
 from nearkin.matching.lists import InvertedLists, Mask
@@ -65,9 +65,17 @@ class DetailIndex:
     def build(gallery: Sequence[Features]) -> "DetailIndex":
         """From each gallery image's `find_features`."""
         require(len(gallery), "gallery must hold the features of at least one image.")
-        owners = _owners(gallery)
-        codebook = Codebook.fit(_sample(gallery), len(owners) // _POINTS_PER_CELL)
-        codes, cells = [], []
+        points = sum(len(image.points) for image in gallery)
+        codebook = Codebook.fit(_sample(gallery), points // _POINTS_PER_CELL)
+        starts = torch.zeros(len(codebook.cells.table) + 1, dtype=torch.int64)
+        no_codes = InvertedLists(torch.empty(0, CODE_WIDTH, dtype=torch.int8), starts)
+        empty = DetailIndex(0, codebook, no_codes, torch.empty(0).int(), torch.empty(0, 2).half())
+        return empty.extended(gallery)
+
+    def extended(self, gallery: Sequence[Features]) -> "DetailIndex":
+        """With more images after its own. The cells stay, so they grow fuller."""
+        codebook = self.codebook
+        codes, cells = [self.codes.table], [torch.repeat_interleave(self.codes.starts.diff())]
         with progress("Indexing details", len(gallery)) as advance:
             for span in spans(len(gallery), _IMAGES_AT_A_TIME):
                 encoded = codebook.encode(torch.cat([each.descriptors for each in gallery[span]]))
@@ -76,8 +84,18 @@ class DetailIndex:
                 advance(span.stop - span.start)
         count = len(codebook.cells.table)
         lists, order = InvertedLists.sort(torch.cat(codes), torch.cat(cells), count)
-        points = torch.cat([each.points for each in gallery]).half()
-        return DetailIndex(len(gallery), codebook, lists, owners[order].int(), points[order])
+        owners = torch.cat([self.owners, _owners(gallery).int() + self.images])
+        points = torch.cat([self.points, *(each.points.half() for each in gallery)])
+        images = self.images + len(gallery)
+        return DetailIndex(images, codebook, lists, owners[order], points[order])
+
+    def keeping(self, is_kept: Tensor) -> "DetailIndex":
+        """With only some of its images, numbered from 0 again."""
+        stays = is_kept[self.owners]
+        kept_before = torch.cat([torch.zeros(1, dtype=torch.int64), stays.cumsum(0)])
+        lists = InvertedLists(self.codes.table[stays], kept_before[self.codes.starts])
+        owners = (is_kept.cumsum(0) - 1).int()[self.owners[stays]]
+        return DetailIndex(int(is_kept.sum()), self.codebook, lists, owners, self.points[stays])
 
     def search(
         self, queries: Iterable[Features], hidden: Iterable[Indices] = ()

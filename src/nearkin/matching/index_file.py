@@ -17,7 +17,7 @@ from nearkin.matching.lists import InvertedLists
 FORMAT, FORMAT_VERSION = "nearkin-details", 1
 
 
-def save_index(path: Path, index: DetailIndex) -> None:
+def save_index(path: Path, index: DetailIndex, notes: str = "") -> None:
     """Write in place. The caller sees to it that no reader finds half a file."""
     tensors = {
         "mean": index.codebook.mean,
@@ -31,6 +31,8 @@ def save_index(path: Path, index: DetailIndex) -> None:
         "points": index.points,
     }
     metadata = {"format": FORMAT, "format_version": FORMAT_VERSION, "images": index.images}
+    if notes:
+        metadata["notes"] = notes
     path.touch()
     usual_mode = path.stat().st_mode
     try:
@@ -62,6 +64,12 @@ def load_index(path: Path) -> DetailIndex:
         raise InputError(f"Cannot read {path}: {error}.") from error
     require(_is_consistent(index), f"{path} is damaged: its tables do not fit together.")
     return index
+
+
+def read_notes(path: Path) -> str:
+    """Those given to `save_index`, from a file that `load_index` accepts."""
+    with safe_open(path, "pt") as file:
+        return str(file.metadata().get("notes", ""))
 
 
 def _is_consistent(index: DetailIndex) -> bool:

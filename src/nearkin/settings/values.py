@@ -5,7 +5,7 @@ import math
 import numbers
 import os
 import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 from nearkin.errors import InputError, require, require_choice
@@ -151,3 +151,13 @@ def parse_columns(value: Any) -> tuple[str, ...]:
         f"--columns names any of {', '.join(_FIELDS)}, like path=photo,label=sku; got {value!r}.",
     )
     return tuple(f"{field.strip()}={name.strip()}" for field, _, name in entries)
+
+
+def parse_conditions(texts: Iterable[str]) -> dict[str, list[str]]:
+    """From COLUMN=VALUE texts to each column's values."""
+    conditions: dict[str, list[str]] = {}
+    for text in texts:
+        column, equals, value = text.partition("=")
+        require(column and equals, f"A filter must be COLUMN=VALUE, as in farm=north; got {text}.")
+        conditions.setdefault(column, []).append(value)
+    return conditions

@@ -1,11 +1,15 @@
 """The whole job on generated images."""
 
+import shutil
 import tempfile
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
 from nearkin.data.synthetic import write_beetles
+from nearkin.errors import needs_extra
 from nearkin.files import PathLike, as_path
+from nearkin.galleries.gallery import Gallery
 from nearkin.progress import log
 from nearkin.training.run_folder import RunFolder
 from nearkin.workflows.train import train
@@ -13,10 +17,16 @@ from nearkin.workflows.train import train
 _BEETLES = 300
 _PHOTOS = 12
 _SIZE = 48
+_ENROLLED = range(_BEETLES, _BEETLES + 40)  # none of them trained
+_STRANGERS = range(_ENROLLED.stop, _ENROLLED.stop + 20)
+_RATE = 0.05
 
 
 def demo(out: PathLike = "runs/demo") -> dict[str, Any]:
-    """Train a small model from random weights on synthetic beetles; return `train`'s summary."""
+    """Train a small model from random weights on synthetic beetles, then enrol and name others.
+
+    Returns `train`'s summary. With the `gallery` extra, its `gallery` says how the naming went.
+    """
     RunFolder(as_path("out", out)).check_usable()
     log.info(f"Drawing {_BEETLES} synthetic beetles, {_PHOTOS} pictures of each.")
     with tempfile.TemporaryDirectory() as folder:
@@ -33,4 +43,37 @@ def demo(out: PathLike = "runs/demo") -> dict[str, Any]:
             lr=5e-3,
             holdout=0.2,
         )
-    return {**summary, "synthetic": True}
+    summary = {**summary, "synthetic": True}
+    if find_spec("lancedb") is None:
+        log.info(needs_extra("The demo's last step, naming beetles,", "gallery"))
+        return summary
+    return {**summary, "gallery": _enrol_and_identify(Path(out))}
+
+
+def _enrol_and_identify(run: Path) -> dict[str, Any]:
+    """Each enrolled beetle's last picture is kept back, as a new photo of it."""
+    pictures, folder = run / "beetles", run / "gallery"
+    for earlier in (pictures, folder):
+        shutil.rmtree(earlier, ignore_errors=True)
+    write_beetles(pictures / "known", _ENROLLED, _PHOTOS, _SIZE)
+    write_beetles(pictures / "strangers", _STRANGERS, 1, _SIZE)
+    files = sorted(pictures.glob("known/*/*.jpg"))
+    new_photos = files[_PHOTOS - 1 :: _PHOTOS]
+    enrolled = sorted(set(files) - set(new_photos))
+
+    gallery = Gallery.create(folder, run)
+    gallery.add(enrolled, labels=[file.parent.name for file in enrolled])
+    info = gallery.calibrate(false_accept_rate=_RATE)
+    known = gallery.identify(new_photos, k=1)
+    strangers = gallery.identify(sorted(pictures.glob("strangers/*/*.jpg")), k=1)
+    named = [each for each in known if each["label"] == Path(each["path"]).parent.name]
+    turned_away = [each for each in strangers if each["label"] is None]
+    return {
+        **info,
+        "folder": str(folder),
+        "known_photos": len(known),
+        "named": len(named),
+        "strangers": len(strangers),
+        "turned_away": len(turned_away),
+        "examples": named[:1] + turned_away[:1],
+    }

@@ -16,8 +16,9 @@ from nearkin.data.skipped import skipped_rows
 from nearkin.distributed.collectives import failing_together
 from nearkin.distributed.group import join
 from nearkin.distributed.launch import run_on_processes
-from nearkin.errors import require
+from nearkin.errors import require, require_cosine
 from nearkin.files import PathLike
+from nearkin.galleries.embedded import Embedded, gallery_details, open_embedded
 from nearkin.inference.detail_scoring import (
     DetailRankings,
     rank_against_gallery,
@@ -26,10 +27,8 @@ from nearkin.inference.detail_scoring import (
 from nearkin.inference.detail_weights import check_weight
 from nearkin.inference.embedding import embed_catalog
 from nearkin.inference.grouping import warn_of_bursts, with_groups
-from nearkin.inference.model import Model, ModelLike, check_threshold, load, prefix, prefix_width
+from nearkin.inference.model import Model, ModelLike, load, prefix, prefix_width
 from nearkin.inference.scoring import compare, count_pairs, has_matches, rank_all
-from nearkin.inference.searching import embed_folder, gallery_details, read_embedded
-from nearkin.inference.store import read_store
 from nearkin.inference.validating import count_trained
 from nearkin.metrics.comparison import Comparison
 from nearkin.metrics.rankings import METRIC_NAMES, Rankings
@@ -68,8 +67,8 @@ def evaluate(
     Args:
         model: a `Model`, or anything that `load` opens.
         data: the queries. If it has query and gallery parts, those are used.
-        gallery: what the queries search: images, or a folder that `embed` wrote. Without one,
-            each image queries the others.
+        gallery: what the queries search: images, a folder that `embed` wrote, or a `Gallery`.
+            Without one, each image queries the others.
         rerank: rank by k-reciprocal distance.
         match_details: also match the images' local details, and rank by both.
         details_weight: how much those count beside the cosine. By default it is fitted.
@@ -83,7 +82,7 @@ def evaluate(
         `strangers`, `strangers_accepted`, `named_right` and `stranger_curve`. With details, also
         `details`: their `weight` and its `basis`, `recall_at_1_without` and `map_without`.
     """
-    check_threshold(threshold)
+    require_cosine("threshold", threshold)
     check_weight(match_details, details_weight)
     require(
         not (rerank and match_details),
@@ -124,13 +123,13 @@ class _Evaluation:
 
     def __call__(self) -> dict[str, Any]:
         join(self.device)
-        folder = embed_folder(self.gallery)
         with failing_together():
-            queries, gallery = self._read(folder)
+            ready = open_embedded(self.gallery)
+            queries, gallery = self._read(ready)
         catalogs = self._grouped(queries, gallery)
         with failing_together():
             model = load(self.model, size=self.size, device=self.device)
-            stored = None if folder is None else read_embedded(folder, model)[1]
+            stored = None if ready is None else ready.vectors_for(model)
         dim = prefix_width(self.dim, model.dim if stored is None else stored.shape[1])
         embedded = [embed_catalog(model.module, catalogs[0])]
         if stored is not None:
@@ -141,7 +140,8 @@ class _Evaluation:
         comparison = compare(*sides)
         models_threshold = model.threshold if dim == model.dim else None  # a prefix has others
         if self.match_details:
-            rankings, weight = self._rank_with_details(model, comparison, sides[0][0], gallery)
+            asked = sides[0][0]
+            rankings, weight = self._rank_with_details(model, comparison, asked, gallery, ready)
             metrics = self._score(comparison, rankings, models_threshold)
             metrics["details"] = weight.as_json() | _without_details(comparison)
         else:
@@ -159,13 +159,12 @@ class _Evaluation:
                 metrics["verification"]["at_model_threshold"] = pairs.rates_at(models_threshold)
         return metrics
 
-    def _read(self, folder: Path | None) -> tuple[Catalog, Catalog | None]:
-        if folder is None:
+    def _read(self, ready: Embedded | None) -> tuple[Catalog, Catalog | None]:
+        if ready is None:
             return read_evaluation(self.data, self.gallery, self.options)
         queries = read_catalog(self.data, "query", self.options)
-        gallery = read_store(folder).catalog
-        _warn_of_stored_queries(queries, gallery, folder)
-        return queries, gallery
+        _warn_of_stored_queries(queries, ready.catalog, ready.folder)
+        return queries, ready.catalog
 
     def _grouped(self, queries: Catalog, gallery: Catalog | None) -> list[Catalog]:
         catalogs = with_groups(queries, gallery)
@@ -178,14 +177,18 @@ class _Evaluation:
         return catalogs
 
     def _rank_with_details(
-        self, model: Model, comparison: Comparison, queries: Catalog, gallery: Catalog | None
+        self,
+        model: Model,
+        comparison: Comparison,
+        queries: Catalog,
+        gallery: Catalog | None,
+        ready: Embedded | None,
     ) -> DetailRankings:
         """`gallery` is as it was read: its groups guard the weight even if queries have none."""
         if gallery is None:
             return rank_among_themselves(comparison, queries, self.details_weight)
         readable = gallery.take(gallery.readable_rows())
-        folder = embed_folder(self.gallery)
-        details = gallery_details(model, readable, comparison.gallery, folder, self.details_weight)
+        details = gallery_details(model, readable, comparison.gallery, ready, self.details_weight)
         return rank_against_gallery(comparison, queries, details)
 
     def _score(

@@ -12,18 +12,16 @@ from nearkin.data.readers import Data, read_catalog
 from nearkin.data.readers.options import ReadOptions
 from nearkin.data.skipped import skipped_rows
 from nearkin.distributed.ranks import alone
-from nearkin.errors import require, require_count
+from nearkin.errors import require, require_cosine, require_count
 from nearkin.files import PathLike, as_path
+from nearkin.galleries.embedded import gallery_details, open_embedded
 from nearkin.inference.detail_weights import check_weight
 from nearkin.inference.embedding import embed_catalog_alone
-from nearkin.inference.model import Model, ModelLike, check_threshold, load, prefix
+from nearkin.inference.model import Model, ModelLike, load, prefix
 from nearkin.inference.searching import (
     Result,
-    embed_folder,
-    gallery_details,
     nearest,
     nearest_with_details,
-    read_embedded,
 )
 from nearkin.inference.thresholds import expect_strangers
 from nearkin.metrics.comparison import unit_vectors
@@ -53,7 +51,7 @@ def search(
 
     Args:
         model: a `Model`, or anything that `load` opens.
-        gallery: the images to search, or a folder that `embed` wrote.
+        gallery: the images to search, a folder that `embed` wrote, or a `Gallery`.
         query: one image, a list of them, or a data set. An image is a path, the bytes of a file,
             an array or a PIL image.
         html: where to write a page with thumbnails.
@@ -69,7 +67,7 @@ def search(
         `combined_score` that ranks it.
     """
     require_count("k", k)
-    check_threshold(threshold)
+    require_cosine("threshold", threshold)
     check_weight(match_details, details_weight)
     require(
         html is None or as_path("html", html).suffix.lower() in (".html", ".htm"),
@@ -78,8 +76,8 @@ def search(
     options = ReadOptions.parse(columns, images, unknown_labels, encoding)
     asked = read_catalog(query, "query", options, "query")
     loaded = load(model, size=size, device=device)
-    if folder := embed_folder(gallery):
-        searched, vectors = read_embedded(folder, loaded)
+    if embedded := open_embedded(gallery):
+        searched, vectors = embedded.catalog, embedded.vectors_for(loaded)
     else:
         searched, vectors = _embed(loaded, read_catalog(gallery, "gallery", options, "gallery"))
     if threshold is None and vectors.shape[1] == loaded.dim:  # a prefix has other cosines
@@ -89,7 +87,7 @@ def search(
     weight = None
     if match_details:
         with alone():
-            details = gallery_details(loaded, searched, vectors, folder, details_weight)
+            details = gallery_details(loaded, searched, vectors, embedded, details_weight)
         weight = details.weight
         weight.announce()
         found = nearest_with_details(asked, queries, vectors, k, details)

@@ -48,10 +48,13 @@ def open_image(source: ImageLike, side: int | None = None) -> Iterator[Image.Ima
         if is_passing(error):
             raise
         reason = str(getattr(error, "strerror", None) or error).strip().rstrip(".")
-        name = name_of(source, "that was given")
-        failure = Unreadable(f"Cannot read the image {name}: {reason}. Replace or remove it.")
-        failure.reason = reason
-        raise failure from error
+        raise unreadable(name_of(source, "that was given"), reason) from error
+
+
+def unreadable(name: str, reason: str) -> Unreadable:
+    failure = Unreadable(f"Cannot read the image {name}: {reason}. Replace or remove it.")
+    failure.reason = reason
+    return failure
 
 
 @contextmanager

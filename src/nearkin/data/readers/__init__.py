@@ -10,12 +10,13 @@ from nearkin.data.readers.datasets import read_dataset, read_hugging_face, read_
 from nearkin.data.readers.listing import Evaluation, Listing
 from nearkin.data.readers.options import DEFAULTS, Part, ReadOptions
 from nearkin.data.readers.paths import Shards, is_shard, read_path
-from nearkin.data.readers.remarks import Remarks, some_of
+from nearkin.data.readers.remarks import Remarks
 from nearkin.data.readers.summary import announce
 from nearkin.data.readers.tidying import tidied
 from nearkin.data.storage.locations import locate
 from nearkin.data.storage.urls import is_url
 from nearkin.errors import InputError
+from nearkin.wording import some_of
 
 # A path or URL, a map-style torch data set, a Hugging Face data set, or images.
 Data = Any

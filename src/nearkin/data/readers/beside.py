@@ -18,12 +18,13 @@ from nearkin.data.readers.listed import read_table
 from nearkin.data.readers.named_files import names_a_file
 from nearkin.data.readers.options import ReadOptions
 from nearkin.data.readers.part_names import join_parts, read_part_name
-from nearkin.data.readers.remarks import Remarks, counted, some_of
+from nearkin.data.readers.remarks import Remarks
 from nearkin.data.readers.suffixes import stem_of
 from nearkin.data.readers.tables import table_records
 from nearkin.data.readers.tables.headers import Header
 from nearkin.data.storage.locations import Location
 from nearkin.errors import InputError
+from nearkin.wording import counted, some_of
 
 _CLEAR_NAME = re.compile(r"_?(metadata|labels|classes|annotations)(\.coco)?", re.IGNORECASE)
 _SHARD_NUMBER = re.compile(r"\d+-of-\d+")

@@ -102,7 +102,7 @@ def _header(
     )
     if len(pictured) == 1 and "path" not in options.named_columns:
         options = replace(options, columns=(*options.columns, f"path={pictured[0]}"))
-    header = Header(f"The {kind}", options, remarks)
+    header = Header(f"The {kind}", replace(options, keeps_other_columns=False), remarks)
     header.adopt(names)
     return header
 

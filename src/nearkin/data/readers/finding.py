@@ -10,10 +10,11 @@ from numpy.typing import NDArray
 from nearkin.data.columns import Category, TextColumn
 from nearkin.data.readers.by_name import find_by_name, preferred_for
 from nearkin.data.readers.named_files import names_a_file
-from nearkin.data.readers.remarks import Remarks, some_of
+from nearkin.data.readers.remarks import Remarks
 from nearkin.data.readers.suffixes import is_litter
 from nearkin.data.storage.locations import Location, subfolders
 from nearkin.errors import InputError
+from nearkin.wording import some_of
 
 _SAMPLED_ROWS = 32
 _MOST_FOLDERS_TRIED = 200

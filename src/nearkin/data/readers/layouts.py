@@ -10,7 +10,8 @@ import numpy as np
 from nearkin.data.catalog import Catalog
 from nearkin.data.columns import MISSING, Category
 from nearkin.data.readers.part_names import has_role, join_parts, read_part_name, stage_of
-from nearkin.data.readers.remarks import Remarks, counted, some_of
+from nearkin.data.readers.remarks import Remarks
+from nearkin.wording import counted, some_of
 
 Folders = tuple[str, ...]
 

@@ -10,10 +10,11 @@ from nearkin.data.columns import MISSING, TEXT, Category
 from nearkin.data.readers.options import Part
 from nearkin.data.readers.part_names import has_role, is_part, plain_part, stage_of
 from nearkin.data.readers.reid_names import FILE_NAMES
-from nearkin.data.readers.remarks import Remarks, counted, some_of
+from nearkin.data.readers.remarks import Remarks
 from nearkin.data.skipped import Skipped
 from nearkin.errors import require
 from nearkin.progress import log
+from nearkin.wording import counted, some_of
 
 Evaluation = tuple[Catalog, Catalog | None]  # with no gallery, each query searches the others
 

@@ -24,12 +24,14 @@ class ReadOptions:
         images: the folder or URL where a table's images are.
         unknown_labels: the labels that mean "not identified", in place of the usual ones.
         encoding: of tables that are text.
+        keeps_other_columns: whether records get the cells of the columns that have no role.
     """
 
     columns: tuple[str, ...] = ()
     images: str | None = None
     unknown_labels: tuple[str, ...] | None = None
     encoding: str | None = None
+    keeps_other_columns: bool = False
 
     @staticmethod
     def parse(

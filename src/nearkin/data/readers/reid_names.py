@@ -11,9 +11,10 @@ from nearkin.data.catalog import Catalog
 from nearkin.data.columns import MISSING, Category, CategoryBuilder
 from nearkin.data.readers.options import ReadOptions
 from nearkin.data.readers.part_names import has_role, read_part_name, stage_of
-from nearkin.data.readers.remarks import Remarks, counted, some_of
+from nearkin.data.readers.remarks import Remarks
 from nearkin.data.readers.walking import walk
 from nearkin.data.storage.locations import Location, subfolders
+from nearkin.wording import counted, some_of
 
 # 0002_c1s1_000451_03.jpg and VeRi's 0002_c002_00030600_0.jpg, or MSMT17's
 # 0002_013_07_0303morning_0032_0.jpg.

@@ -2,10 +2,8 @@
 
 from collections.abc import Collection
 from dataclasses import dataclass, field
-from itertools import islice
 
-_MOST_NAMED = 6
-_LONGEST_NAME = 120
+from nearkin.wording import some_of
 
 
 @dataclass
@@ -35,13 +33,3 @@ class Remarks:
         self.notes += other.notes
         self.warnings += other.warnings
         self.applied |= other.applied
-
-
-def some_of(names: Collection[str]) -> str:
-    """The first few, and how many more there are."""
-    first = ", ".join(name[:_LONGEST_NAME] for name in islice(names, _MOST_NAMED))
-    return first if len(names) <= _MOST_NAMED else f"{first} and {len(names) - _MOST_NAMED:,} more"
-
-
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}" if count == 1 else f"{count:,} {noun}s"

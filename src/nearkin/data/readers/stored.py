@@ -30,6 +30,11 @@ def read_items(path: Path, root: str | None) -> Catalog:
         raise
     except (OSError, ValueError, csv.Error) as error:
         raise InputError(f"Cannot read {path}: {error}.") from error
+    return with_stored_source(catalog, root)
+
+
+def with_stored_source(catalog: Catalog, root: str | None) -> Catalog:
+    """Records that were stored with their `root_text`, ready to open their images again."""
     # Whether the user named the groups is for a manifest to say.
     has_groups = len(catalog.groups.names) > 0
     return replace(

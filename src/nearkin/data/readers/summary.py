@@ -5,8 +5,8 @@ from typing import Any
 from nearkin.data.columns import MISSING
 from nearkin.data.readers.listing import Listing
 from nearkin.data.readers.part_names import ROLES, STAGES, is_part
-from nearkin.data.readers.remarks import counted, some_of
 from nearkin.progress import log
+from nearkin.wording import counted, some_of
 
 Summary = dict[str, Any]
 

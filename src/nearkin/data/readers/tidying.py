@@ -9,9 +9,10 @@ from nearkin.data.catalog import Catalog, Grouping
 from nearkin.data.columns import Category
 from nearkin.data.readers.options import ReadOptions
 from nearkin.data.readers.part_names import is_part
-from nearkin.data.readers.remarks import Remarks, counted, some_of
+from nearkin.data.readers.remarks import Remarks
 from nearkin.data.readers.tables.column_names import plain
 from nearkin.data.skipped import Skipped
+from nearkin.wording import counted, some_of
 
 UNKNOWN_LABELS = ("unknown", "new_whale", "new_individual")
 

@@ -2,8 +2,9 @@
 
 from typing import Any
 
-from nearkin.data.readers.remarks import Remarks, counted
+from nearkin.data.readers.remarks import Remarks
 from nearkin.errors import InputError
+from nearkin.wording import counted
 
 # Where identities are kept when no key has a usual name: the first of these that varies.
 COCO_LABELS = ("name", "track_id", "instance_id", "category")

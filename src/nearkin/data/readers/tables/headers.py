@@ -81,6 +81,14 @@ class Header:
         may_have_them = "label" not in self.places and "label" not in self.named
         return list(self.unused()) if may_have_them and not self.is_numbered else []
 
+    def other_columns(self) -> dict[int, str]:
+        """The unused columns, if records are to keep them."""
+        return self.unused() if self.options.keeps_other_columns else {}
+
+    def wanted(self) -> list[int]:
+        """Every column whose cells may be needed."""
+        return sorted({*self.used(), *self.class_columns(), *self.other_columns()})
+
     def _is_off(self, field: str) -> bool:
         return self.options.turns_off(field) and OFF not in map(plain, self.cells)
 

@@ -44,7 +44,7 @@ def keys_of(objects: Objects) -> list[str]:
 
 def object_rows(header: Header, objects: Objects) -> Rows:
     """For a header that has been adopted."""
-    wanted = {at: header.cells[at] for at in (*header.used(), *header.class_columns())}
+    wanted = {at: header.cells[at] for at in header.wanted()}
     single = [header.cells[at] for field, at in header.places.items() if field in CORE_FIELDS]
     for number, fields in objects:
         for key in single:

@@ -114,7 +114,8 @@ def adopted_rows(parquet: ParquetFile, header: Header, unread: int | None = None
             "name a row.",
         )
     bits = (at for at in header.class_columns() if types.is_primitive(kinds[at]))
-    wanted = {at: header.cells[at] for at in (*header.used(), *bits) if at != unread}
+    places = (*header.used(), *bits, *header.other_columns())
+    wanted = {at: header.cells[at] for at in places if at != unread}
     class_names = {name: parquet.class_names(name) for name in wanted.values()}
     number = 0
     for batch in parquet.batches(list(wanted.values()), 1024):

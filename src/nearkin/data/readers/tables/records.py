@@ -1,5 +1,6 @@
 """The records in a table's rows."""
 
+import json
 import re
 import unicodedata
 from collections.abc import Iterable, Iterator
@@ -77,7 +78,7 @@ def _one_spelling(name: str) -> str:
 
 
 class _Details:
-    """The columns that most tables lack: groups, boxes, parts, and one for each class."""
+    """The columns that most tables lack: groups, boxes, parts, one for each class, and others."""
 
     def __init__(self, header: Header, classes: list[int]) -> None:
         self._header = header
@@ -86,16 +87,27 @@ class _Details:
         self._split = header.places.get("split")
         name = "group" if self._group is None else plain(header.cells[self._group])
         self._groups_are_days = name in DAYS or name not in ("group", *OTHER_NAMES["group"])
+        self._others = {at: key for at, key in header.other_columns().items() if at not in classes}
         has_places = self._group is not None or self._split is not None
-        self.exist = bool(has_places or classes or header.box or header.flags)
+        self.exist = bool(has_places or classes or header.box or header.flags or self._others)
         self.rows_of_several_classes = 0
 
     def added_to(self, record: Record, line: int, row: list[str]) -> Record:
         label = self._class_of(row) if self._classes else record.label
         group = "" if self._group is None else unguard_cell(row[self._group].strip())
         group = _one_spelling(day_of(group) if self._groups_are_days else group)
-        box = self._box_of(line, row)
-        return Record(record.path, label, record.camera, record.domain, group, box, self._part(row))
+        return record._replace(
+            label=label,
+            group=group,
+            box=self._box_of(line, row),
+            split=self._part(row),
+            columns=self._other_cells(row),
+        )
+
+    def _other_cells(self, row: list[str]) -> str:
+        cells = {name: _one_spelling(row[place].strip()) for place, name in self._others.items()}
+        filled = {name: unguard_cell(cell) for name, cell in cells.items() if cell}
+        return json.dumps(filled) if filled else ""
 
     def _class_of(self, row: list[str]) -> str:
         names = [name for place, name in self._classes.items() if as_flag(row[place])]

@@ -1,10 +1,10 @@
 """Checking the columns that were chosen by their names against a table's first rows."""
 
 from nearkin.data.readers.part_names import is_part, part_in_cell
-from nearkin.data.readers.remarks import some_of
 from nearkin.data.readers.tables.cells import as_flag
 from nearkin.data.readers.tables.column_names import plain
 from nearkin.data.readers.tables.headers import Header
+from nearkin.wording import some_of
 
 REVIEWED_ROWS = 200
 
@@ -57,7 +57,10 @@ def _report(header: Header, classes: list[int]) -> None:
     if classes:
         header.remarks.columns["label"] = "one 0/1 column a class"
     others = [name for place, name in header.unused().items() if place not in classes]
-    header.remarks.ignore("column", others)
+    if not header.other_columns():
+        header.remarks.ignore("column", others)
+    elif others:
+        header.remarks.notes.append(f"Kept with each image: {some_of(others)}.")
     if others and not (classes or "label" in header.places or "label" in header.named):
         header.remarks.warnings.append(
             f"{header.table} has no `label` column, so its images are unlabelled. If one of "

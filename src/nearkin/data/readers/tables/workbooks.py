@@ -20,7 +20,7 @@ def workbook_rows(file: IO[bytes], header: Header) -> Rows:
     sheet, above = _find_header(book, header)
     _spread_merged_cells(sheet, above)
     strict = [at for field, at in header.places.items() if field in CORE_FIELDS]
-    wanted = {*header.used(), *header.class_columns()}
+    wanted = set(header.wanted())
     for number, cells in _stored_rows(sheet).items():
         if number <= above:
             continue

@@ -1,0 +1,29 @@
+"""Answer and enrol over HTTP, with a page to try it in a browser."""
+
+import argparse
+from typing import Any
+
+import nearkin
+from nearkin.cli.common import add_device, add_gallery, add_match_details
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add_gallery(parser)
+    add("--host", metavar="H", help="Default: 127.0.0.1. Any other address needs a token.")
+    add("--port", type=int, metavar="N", help="Default: 8000. With 0, any free one.")
+    add("--token", metavar="TEXT", help="What clients must send. Default: $NEARKIN_TOKEN.")
+    add("--max-upload-mb", type=float, metavar="MB", help="The largest request. Default: 25.")
+    add("--max-megapixels", type=float, metavar="N", help="The largest image. Default: 50.")
+    add("--max-waiting", type=int, metavar="N", help="Uploads in hand before a 503. Default: 64.")
+    add_match_details(parser)
+    add_device(parser)
+
+
+def run(**arguments: Any) -> dict[str, Any]:
+    nearkin.serve(**arguments)
+    return {}
+
+
+def describe(_: dict[str, Any]) -> str:
+    return "The server has stopped."

@@ -1,0 +1,65 @@
+"""How an identity's images combine into its score.
+
+The score is the query's cosine to the mean of the identity's nearest images: one, two and so on up
+to five, whichever gives most. Averaging cancels each photo's own pose and light, and an identity
+with several looks is not held to their mean. docs/galleries.md has the comparison with other rules.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from nearkin.galleries.index import Index, highest
+from nearkin.galleries.rows import Integers, Vectors
+from nearkin.galleries.segment import Scanned
+
+IMAGES_AVERAGED = 5
+
+_SPARE_IDENTITIES = 5  # beyond those asked for, as averaging changes the order
+_IMAGES_PER_IDENTITY = 16  # a first guess, when looking for so many identities
+
+
+class Candidates(NamedTuple):
+    """Identities with their scores and the rows of their nearest images, the best first."""
+
+    identities: Integers
+    scores: Vectors
+    rows: Integers
+
+
+def shortlist(index: Index, scanned: Scanned, count: int) -> Integers:
+    """The identities that could be among the best `count`."""
+    count += _SPARE_IDENTITIES
+    images = count * _IMAGES_PER_IDENTITY
+    while True:
+        nearest = index.identities[scanned.rows[highest(scanned.cosines, images)]]
+        distinct = list(dict.fromkeys(nearest.tolist()))
+        if len(distinct) >= count or images >= len(scanned.rows):
+            return np.array(distinct[:count], np.int64)
+        images *= 8
+
+
+def score_identities(index: Index, scanned: Scanned, wanted: Integers) -> Candidates:
+    """Those of the wanted identities that have a scanned row."""
+    identities = index.identities[scanned.rows]
+    places = np.flatnonzero(np.isin(identities, wanted))
+    places = places[np.lexsort((-scanned.cosines[places], identities[places]))]
+    distinct, firsts, owners = np.unique(identities[places], return_index=True, return_inverse=True)
+    ranks = np.arange(len(places)) - firsts[owners]
+    is_near = ranks < IMAGES_AVERAGED
+    near, slots = places[is_near], (owners[is_near], ranks[is_near])
+
+    cosines = np.zeros((len(distinct), IMAGES_AVERAGED), np.float32)
+    vectors = np.zeros((*cosines.shape, index.dim), np.float32)
+    cosines[slots] = scanned.cosines[near]
+    vectors[slots] = index.vectors_at(scanned.rows[near])
+    products = vectors @ vectors.transpose(0, 2, 1)  # (identities, images, images)
+    squared_lengths = products.cumsum(1).cumsum(2).diagonal(axis1=1, axis2=2)
+    scores = (cosines.cumsum(1) / np.sqrt(squared_lengths.clip(1e-6))).max(1).clip(-1, 1)
+    order = np.argsort(-scores, kind="stable")
+    return Candidates(distinct[order], scores[order], scanned.rows[places[firsts]][order])
+
+
+def best_identities(index: Index, scanned: Scanned, count: int) -> Candidates:
+    """At least `count` of them, if the gallery has so many."""
+    return score_identities(index, scanned, shortlist(index, scanned, count))

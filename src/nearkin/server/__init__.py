@@ -1,0 +1,1 @@
+"""A gallery over HTTP: its routes, their guard, and the one page."""

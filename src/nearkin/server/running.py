@@ -1,0 +1,46 @@
+"""Starting and stopping the server."""
+
+import os
+import socket
+
+import uvicorn
+from PIL import Image
+
+from nearkin.errors import InputError
+from nearkin.galleries.gallery import Gallery
+from nearkin.galleries.store import import_lancedb
+from nearkin.progress import log
+from nearkin.server.routes import build_app
+from nearkin.server.settings import ServerSettings
+
+_SECONDS_TO_FINISH = 30  # for the requests in hand, after a signal
+
+
+def run_server(gallery: Gallery, settings: ServerSettings) -> None:
+    with _listen(settings.host, settings.port) as listener:
+        import_lancedb()  # these are slow the first time, and no request should wait for them
+        gallery.identify(Image.linear_gradient("L"), match_details=settings.match_details)
+        if warning := gallery.info()["warning"]:
+            log.warning(warning)
+        config = uvicorn.Config(
+            build_app(gallery, settings),
+            log_level="warning",
+            lifespan="off",
+            timeout_graceful_shutdown=_SECONDS_TO_FINISH,
+        )
+        host = f"[{settings.host}]" if ":" in settings.host else settings.host
+        log.info(f"Serving {gallery.folder} at http://{host}:{listener.getsockname()[1]}/")
+        uvicorn.Server(config).run([listener])
+
+
+def _listen(host: str, port: int) -> socket.socket:
+    try:
+        family = socket.AF_INET6 if ":" in host else socket.AF_INET
+        listener = socket.create_server((host, port), family=family, backlog=1024)
+    except OSError as error:
+        reason = os.strerror(error.errno) if error.errno and error.errno > 0 else error
+        raise InputError(
+            f"Cannot listen on {host}, port {port}: {reason}. Give another --port or --host."
+        ) from error
+    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, True)
+    return listener
