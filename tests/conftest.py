@@ -1,15 +1,17 @@
 import gc
 import logging
 import os
+import shutil
 import tarfile
 from pathlib import Path
 
 import huggingface_hub
 import pytest
 from hypothesis import settings
+from playwright.sync_api import sync_playwright
 
 import nearkin
-from helpers import COMPRESSION, TINY
+from helpers import COMPRESSION, FARMS, TINY
 from nearkin.data.synthetic import write_beetles
 
 settings.register_profile("quick", derandomize=True, max_examples=40, deadline=None, database=None)
@@ -85,3 +87,42 @@ def pretrained_weights():
         huggingface_hub.hf_hub_download("timm/resnet18.a1_in1k", "model.safetensors")
     except huggingface_hub.errors.LocalEntryNotFoundError:
         pytest.skip("The Hugging Face hub is out of reach")
+
+
+@pytest.fixture(scope="module")
+def browser():
+    program = next(filter(None, map(shutil.which, ["chromium", "google-chrome"])), None)
+    if program is None:
+        pytest.skip("Chromium is not on PATH")
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=program)
+
+
+@pytest.fixture(scope="session")
+def strays(tmp_path_factory):
+    """16 class folders of 6 images, of beetles that `trained` never saw."""
+    return write_beetles(tmp_path_factory.mktemp("strays"), range(100, 116), 6, size=32).parent
+
+
+@pytest.fixture(scope="session")
+def exported(trained, tmp_path_factory):
+    path = tmp_path_factory.mktemp("exported") / "model.onnx"
+    nearkin.export(trained, path)
+    return path
+
+
+@pytest.fixture(scope="session")
+def enrolled(exported, strays, tmp_path_factory):
+    """A gallery of the first 4 images of 12 strays, on two farms. Tests must not change it."""
+    folder = tmp_path_factory.mktemp("enrolled")
+    files = [f for each in sorted(strays.glob("*/"))[:12] for f in sorted(each.iterdir())[:4]]
+    rows = (f"{f},{f.parent.name},{FARMS[int(f.parent.name[-1]) % 2]}\n" for f in files)
+    (folder / "herd.csv").write_text("path,label,farm\n" + "".join(rows))
+    nearkin.Gallery.create(folder / "herd", exported).add(folder / "herd.csv")
+    return folder / "herd"
+
+
+@pytest.fixture
+def herd(enrolled, tmp_path):
+    """A copy of `enrolled`."""
+    return nearkin.Gallery.open(shutil.copytree(enrolled, tmp_path / "herd"))

@@ -29,6 +29,7 @@ COMPRESSION = {
     "holdout": 0.25,
     "log_every": 1,
 }
+FARMS = ("north", "O'Neil's\" OR 1=1 --")
 LABEL_FREE = ("cluster", "deepcluster", "vicreg", "vicregl")
 
 

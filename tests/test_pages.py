@@ -1,23 +1,11 @@
-import shutil
-
 import numpy as np
 import pytest
 from PIL import Image
-from playwright.sync_api import sync_playwright
 
 import nearkin
 from helpers import TINY
 from nearkin.data.readers import read_catalog
 from nearkin.data.readers.tables import write_table
-
-
-@pytest.fixture(scope="module")
-def browser():
-    program = next(filter(None, map(shutil.which, ["chromium", "google-chrome"])), None)
-    if program is None:
-        pytest.skip("Chromium is not on PATH")
-    with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=program)
 
 
 @pytest.fixture(scope="module")

@@ -87,7 +87,7 @@ def add_batches(change: Change, batches: Sequence[Batch]) -> dict[str, Any]:
 def set_strangers(change: Change, batches: Sequence[Batch]) -> None:
     """They are kept, so that the threshold can follow the gallery."""
     enrolment = _begin(change, batches)
-    tables = []
+    tables: list[pa.Table] = []
     for number, (catalog, vectors, _) in enumerate(batches):
         rows = np.array(catalog.spread(MOST_PHOTOS // len(batches) + 1))
         if len(rows) < len(catalog):

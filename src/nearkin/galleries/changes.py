@@ -72,14 +72,19 @@ def changing(follower: Follower) -> Iterator["Change"]:
     """What the block does to the change is committed if it succeeds."""
     folder = follower.folder
     with writers_lock(folder):
+        after = before = read_manifest(folder)
         try:
-            before = _settle(follower)
+            after = before = _settle(follower)
             change = Change(follower, before)
             yield change
             after = change.finish()
             if after != before:
                 write_manifest(folder, after)
         except (OSError, StoreError) as error:
+            if after != before and read_manifest(folder) == after:
+                raise NearkinError(
+                    f"The change to {folder} was made, but a power cut may undo it. {error}"
+                ) from error
             with suppress(OSError, NearkinError):  # on a full disk, this gives the room back
                 _settle(follower)
             raise NearkinError(f"Cannot change {folder}, which is as it was. {error}") from error

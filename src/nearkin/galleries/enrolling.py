@@ -41,6 +41,7 @@ class Enrolment:
     Attributes:
         index: images that it holds are left out.
         repeated_ids: the ids that those have.
+        blank: the names of frames that show nothing.
         conflicts: the paths of repeated images whose label differs this time.
     """
 
@@ -48,6 +49,7 @@ class Enrolment:
     index: Index
     counts: Counter[str] = field(default_factory=Counter)
     repeated_ids: list[int] = field(default_factory=list)
+    blank: list[str] = field(default_factory=list)
     conflicts: list[str] = field(default_factory=list)
     skipped: dict[str, str] = field(default_factory=dict)
     _labels: dict[str, str] = field(default_factory=dict)  # by digest
@@ -59,10 +61,15 @@ class Enrolment:
         yield from _in_large_tables(self._batches(catalog, labelled, vectors))
         catalog.readable_rows(alone=True)
         self.skipped |= dict(skipped_rows([catalog.skipped]))
+        self.skipped |= dict.fromkeys(self.blank, "it is blank")
 
     def announce(self) -> None:
         if count := self.counts["unlabelled"]:
             log.warning(f"Left out {counted(count, 'image')} without a label.")
+        if self.blank:
+            log.warning(
+                f"Left out {counted(len(self.blank), 'blank frame')}: {some_of(self.blank)}."
+            )
         if count := self.counts["without files"]:
             log.warning(f"{counted(count, 'image')} could not be read, and got no thumbnail.")
         if self.conflicts:
@@ -102,7 +109,7 @@ class Enrolment:
         image = in_memory(file, stored.name, stored.box)
         pixels = self.encoder.pixels_of(image) if needs_pixels else None
         if pixels is not None and is_blank(pixels):
-            catalog.skip(place, "it is blank")
+            self.blank.append(stored.name)
             return None
         load_thumbnail(image, _THUMBNAIL_SIDE).save(thumbnail := io.BytesIO(), "JPEG", quality=80)
         found = {

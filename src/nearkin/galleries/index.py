@@ -107,8 +107,9 @@ def highest(values: Vectors, count: int) -> Integers:
 
 
 def _as_texts(values: object) -> frozenset[str]:
-    is_several = isinstance(values, Iterable) and not isinstance(values, str)
-    return frozenset(map(str, values if is_several else [values]))  # type: ignore[arg-type]
+    if isinstance(values, Iterable) and not isinstance(values, str):
+        return frozenset(map(str, values))
+    return frozenset([str(values)])
 
 
 def _joined(parts: Sequence[Integers]) -> Integers:

@@ -93,7 +93,7 @@ class Originals:
         except Unreadable:
             if (thumbnail := self._kept(place, "thumbnail")) is None:
                 raise
-            return in_memory(thumbnail, *self._cells(place, "path"))
+            return in_memory(thumbnail, self._cells(place, "path")[0])
 
     def open(self, index: int) -> Content:
         """Cropped to its box. An image that is gone altogether is blank."""

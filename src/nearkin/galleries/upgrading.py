@@ -12,7 +12,7 @@ import pyarrow as pa
 from nearkin.data.csv_files import write_csv
 from nearkin.data.images.decoding import Unreadable
 from nearkin.data.images.resizing import Pixels
-from nearkin.errors import InputError, require
+from nearkin.errors import InputError, NearkinError, require
 from nearkin.files import replacing
 from nearkin.galleries.changes import Change, changing, writers_lock
 from nearkin.galleries.comparing import compare_models, describe_comparison, draw_sample
@@ -92,7 +92,7 @@ class Upgrade:
         sample = draw_sample(snapshot, self.model.metadata)
         self._stage(snapshot, sample.rows, lambda: writers_lock(self.follower.folder))
         wanted = snapshot.index.ids[sample.rows]
-        staged = {}
+        staged: dict[int, Vectors] = {}
         for part in self._parts():
             ids = numbers_of(part, "id")
             is_wanted = np.isin(ids, wanted)
@@ -120,7 +120,8 @@ class Upgrade:
     def _stage(
         self, snapshot: Snapshot, rows: Integers, lock: Callable[[], AbstractContextManager[Any]]
     ) -> None:
-        done = [list(self.missing), *(numbers_of(part, "id").copy() for part in self._parts())]
+        done = [numbers_of(part, "id").copy() for part in self._parts()]
+        done.append(np.array(list(self.missing), np.int64))
         records = snapshot.index.records.take(
             rows[~np.isin(snapshot.index.ids[rows], np.concatenate(done))]
         )
@@ -136,10 +137,16 @@ class Upgrade:
             self._embedded += len(places)
 
     def _write_part(self, ids: Integers, vectors: Vectors) -> None:
-        if len(ids):
+        if not len(ids):
+            return
+        try:
             self._staging.mkdir(exist_ok=True)
             with replacing(self._staging / f"{self._prefix}-{new_name('.arrow')}") as partial:
                 write_rows(partial, pa.table({"id": ids, "vector": as_lists(vectors)}))
+        except OSError as error:
+            raise NearkinError(
+                f"Cannot upgrade {self.follower.folder}, which is as it was. {error}"
+            ) from error
 
     def _parts(self) -> Iterator[pa.Table]:
         for path in self._staging.glob(f"{self._prefix}-*.arrow"):
@@ -210,7 +217,7 @@ def _embedded(
 
     places: list[int] = []
     vectors = []
-    failures = {}
+    failures: dict[int, str] = {}
     with progress("Embedding again", len(originals)) as advance:
         for loaded in encoder.batches(load, len(originals)):
             read = {place: pixels for place, pixels in loaded if not isinstance(pixels, str)}

@@ -13,7 +13,7 @@ from fastapi.responses import JSONResponse
 from nearkin.data.images.decoding import open_image
 from nearkin.data.images.resizing import load_thumbnail
 from nearkin.data.images.sources import StoredImage
-from nearkin.errors import InputError, NearkinError
+from nearkin.errors import InputError, NearkinError, require
 from nearkin.galleries.finding import NotEnrolled
 from nearkin.galleries.gallery import Gallery
 from nearkin.galleries.originals import in_memory
@@ -121,7 +121,8 @@ def _add_changing(app: FastAPI, gallery: Gallery, settings: ServerSettings) -> N
     def enrol(photo: StoredImage, label: str) -> dict[str, Any]:
         load_thumbnail(photo, 1)  # to refuse a damaged one in its own words
         done = gallery.add([photo], label)
-        (number,) = (*done["ids"], *done["repeated_ids"])
+        require(not done["skipped_images"], "The photo is blank, so it was not enrolled.")
+        (number,) = done["ids"] or done["repeated_ids"]
         (item,) = gallery.items(ids=[number])
         return {"id": number, "label": item["label"], "added": bool(done["added"])}
 

@@ -1,0 +1,215 @@
+"""`nearkin serve`, as real processes on the loopback address."""
+
+import asyncio
+import io
+import re
+import shutil
+import socket
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+
+import httpx
+import pytest
+from PIL import Image
+from playwright.sync_api import expect
+
+import nearkin
+from helpers import FARMS, start
+from nearkin.server.batching import Batcher
+
+TOKEN = "a-long-token"
+MARKUP = "<img src=x onerror=alert(1)> a/b?c&d"
+
+
+@contextmanager
+def serving(enrolled, folder, *flags):
+    with start("serve", shutil.copytree(enrolled, folder), "--port=0", *flags) as server:
+        try:
+            address = next(filter(None, (re.search("http://.*/", line) for line in server.stderr)))
+            with httpx.Client(base_url=address[0], trust_env=False, timeout=60) as client:
+                client.gallery = nearkin.Gallery.open(folder)
+                yield client
+        finally:
+            server.terminate()
+        assert "Traceback" not in server.stderr.read()
+
+
+@pytest.fixture(scope="module")
+def client(enrolled, tmp_path_factory):
+    with serving(enrolled, tmp_path_factory.mktemp("served") / "herd") as client:
+        yield client
+
+
+@pytest.fixture(scope="module")
+def strict(enrolled, tmp_path_factory):
+    limits = ("--max-upload-mb=0.1", "--max-megapixels=1", "--max-waiting=2")
+    folder = tmp_path_factory.mktemp("strict") / "herd"
+    with serving(enrolled, folder, f"--token={TOKEN}", "--match-details", *limits) as client:
+        client.headers["Authorization"] = f"Bearer {TOKEN}"
+        yield client
+
+
+def ask(client, photo, **options):
+    content = photo if isinstance(photo, bytes) else photo.read_bytes()
+    return client.post("/identify", files={"image": ("photo.jpg", content)}, **options)
+
+
+def test_concurrent_requests_each_get_their_own_answer(client, strays):
+    photos = sorted(strays.glob("*/0[05].jpg"))
+    with ThreadPoolExecutor(16) as pool:
+        answers = list(pool.map(lambda photo: ask(client, photo).json(), photos))
+    for found, expected in zip(answers, client.gallery.identify(photos), strict=True):
+        assert found["label"] == expected["label"]
+        assert found["score"] == pytest.approx(expected["score"], abs=1e-4)
+        assert found.keys() == expected.keys()
+    filtered = ask(client, photos[0], params={"k": 2, "where": f"farm={FARMS[1]}"}).json()
+    assert [int(each["label"][-1]) % 2 for each in filtered["candidates"]] == [1, 1]
+
+
+def test_waiting_requests_go_through_together():
+    batches = []
+
+    def double(key, items):
+        batches.append(items)
+        return [item * 2 // key for item in items]
+
+    async def submit_all():
+        batcher = Batcher(double)
+        jobs = (batcher.submit(item % 2, item) for item in range(5))
+        return await asyncio.gather(*jobs, return_exceptions=True)
+
+    with ThreadPoolExecutor(1) as pool:  # the browser's driver owns this thread's loop
+        results = pool.submit(asyncio.run, submit_all()).result()
+    assert batches == [[0, 2, 4], [1, 3]]
+    assert results[1::2] == [2, 6]
+    assert all(isinstance(result, ZeroDivisionError) for result in results[::2])
+
+
+def test_an_item_is_enrolled_once_and_removed(client, strays):
+    photo = strays / "beetle-0115/00.jpg"
+    upload = {"files": {"image": photo.read_bytes()}, "data": {"label": MARKUP}}
+    item = client.post("/items", **upload).json()
+    assert client.post("/items", **upload).json() == item | {"added": False}
+    assert ask(client, photo).json()["label"] == MARKUP
+    assert Image.open(io.BytesIO(client.get(f"/items/{item['id']}/thumbnail").content)).width == 32
+    assert [client.delete(f"/items/{item['id']}").status_code for _ in range(2)] == [200, 404]
+    assert ask(client, photo).json()["label"] != MARKUP
+    assert client.get("/health").json() == {"status": "ok"}
+    assert {"/identify", "/items", "/items/{id}"} < set(client.get("/openapi.json").json()["paths"])
+
+
+def test_bad_uploads_are_explained(client, strays):
+    photo = strays / "beetle-0100/00.jpg"
+    for content in (b"", str(photo).encode(), photo.read_bytes()[:700]):
+        assert ask(client, content).status_code == 400
+        refusal = client.post("/items", files={"image": content}, data={"label": "a"})
+        assert refusal.status_code == 400
+        assert "Cannot read" in refusal.json()["detail"]
+    assert client.post("/identify", data={"image": str(photo)}).status_code == 422
+    named_after_a_file = client.post("/identify", files={"image": (str(photo), b"")})
+    assert named_after_a_file.status_code == 400
+    Image.new("L", (40, 40)).save(blank := io.BytesIO(), "PNG")
+    refusal = client.post("/items", files={"image": blank.getvalue()}, data={"label": "a"})
+    assert refusal.status_code == 400
+    assert "blank" in refusal.json()["detail"]
+    assert "a" not in client.gallery.labels()
+
+
+@pytest.mark.parametrize(
+    "headers",
+    [
+        {"Origin": "http://elsewhere.example"},
+        {"Origin": "null"},
+        {"Sec-Fetch-Site": "same-site"},
+        {"Host": "elsewhere.example", "Origin": "http://elsewhere.example"},
+    ],
+)
+def test_a_foreign_page_changes_nothing(headers, client):
+    assert client.delete("/items/0", headers=headers).status_code == 403
+    assert client.gallery.items(ids=[0])
+
+
+def test_another_address_needs_a_token(enrolled, strict, monkeypatch):
+    monkeypatch.delenv("NEARKIN_TOKEN", raising=False)
+    with pytest.raises(nearkin.InputError, match="needs a token"):
+        nearkin.serve(enrolled, host="0.0.0.0")
+    with pytest.raises(nearkin.InputError, match="Cannot listen"):
+        nearkin.serve(enrolled, port=strict.base_url.port)
+    for given, status in (("", 401), ("Bearer wrong", 401), (f"Bearer {TOKEN}", 200)):
+        assert strict.get("/labels", headers={"Authorization": given}).status_code == status
+
+
+def test_limits_on_size_pixels_and_load(strict, strays):
+    assert "0.1 MB" in ask(strict, bytes(150_000)).json()["detail"]
+    start_of_form = b'--b\r\nContent-Disposition: form-data; name="image"; filename="a"\r\n\r\n'
+    form = {"Content-Type": "multipart/form-data; boundary=b"}
+    unsized = strict.post("/identify", content=iter([start_of_form, bytes(150_000)]), headers=form)
+    assert unsized.status_code == 413
+    Image.new("1", (2000, 2000)).save(large := io.BytesIO(), "PNG")
+    assert "1 megapixels" in ask(strict, large.getvalue()).json()["detail"]
+
+    stalled = [socket.create_connection(("127.0.0.1", strict.base_url.port)) for _ in range(2)]
+    for upload in stalled:
+        upload.sendall(
+            f"POST /identify HTTP/1.1\r\nHost: a\r\nAuthorization: Bearer {TOKEN}\r\n"
+            f"Content-Type: {form['Content-Type']}\r\nContent-Length: 99\r\n"
+            "Expect: 100-continue\r\n\r\n".encode()
+        )
+        assert b"100 Continue" in upload.recv(100)
+    photo = strays / "beetle-0100/00.jpg"
+    assert ask(strict, photo).status_code == 503
+    assert strict.get("/health").status_code == 200
+    for upload in stalled:
+        upload.close()
+    assert any(ask(strict, photo).status_code == 200 for _ in range(100))
+
+
+@contextmanager
+def opened(browser, client, width):
+    page, requests = browser.new_page(viewport={"width": width, "height": 800}), []
+    page.on("request", lambda request: requests.append(request.url))
+    page.on("pageerror", lambda error: requests.append(str(error)))
+    page.on("dialog", lambda dialog: dialog.accept())
+    page.goto(str(client.base_url))
+    yield page
+    assert page.evaluate("document.documentElement.scrollWidth") <= width
+    assert all(url.removeprefix("blob:").startswith(str(client.base_url)) for url in requests)
+
+
+@pytest.mark.parametrize(("width", "stray"), [(1280, "beetle-0112"), (390, "beetle-0113")])
+def test_the_page_enrols_confirms_renames_and_removes(width, stray, browser, client, strays):
+    name = f"{MARKUP} {width}"
+    with opened(browser, client, width) as page:
+        page.set_input_files("#file", strays / stray / "00.jpg")
+        expect(page.locator("#candidates li")).to_have_count(5)
+        page.fill("#new-label", name)
+        page.click("#enrol button")
+        expect(page.locator("#message")).to_have_text(f"Enrolled the photo as {name}.")
+
+        page.set_input_files("#file", strays / stray / "03.jpg")
+        page.locator("#candidates li", has_text=name).get_by_text("Confirm").click()
+        identity = page.locator("details", has_text=name)
+        expect(identity).to_contain_text("2 images")
+        identity.locator("summary").click()
+        expect(identity.locator("img[src^='blob:']")).to_have_count(2)
+        identity.get_by_label("New name").fill("Zoë")
+        identity.get_by_text("Rename").click()
+        expect(page.locator("#message")).to_contain_text("is now Zoë")
+        assert client.gallery.labels()["Zoë"] == 2
+
+        page.fill("#find", "zoë")
+        expect(page.locator("details")).to_have_count(1)
+        page.click("summary")
+        page.get_by_text("Remove", exact=True).click()
+        expect(page.locator("#message")).to_have_text("Removed Zoë.")
+        assert "Zoë" not in client.gallery.labels()
+
+
+def test_the_page_signs_in_and_draws_details(browser, strict, strays):
+    with opened(browser, strict, 390) as page:
+        page.fill("#token", TOKEN)
+        page.get_by_text("Sign in").click()
+        expect(page.locator("#holdings")).to_contain_text("48 images of 12 identities")
+        page.set_input_files("#file", strays / "beetle-0103/00.jpg")
+        expect(page.locator("#verdict")).to_have_text("beetle-0103")
+        expect(page.locator("canvas").first).to_be_visible()
