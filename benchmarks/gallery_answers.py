@@ -77,9 +77,7 @@ def thresholds(model: Path, train: Photos, test: Photos, folder: Path) -> None:
             scores, is_right = answer(gallery, later)
             accepted = answer(gallery, strangers)[0] >= levels
             shares.append([accepted.mean(1), (is_right & (scores >= levels)).mean(1)])
-        for rate, (accepted, named) in zip(RATES, np.transpose(shares), strict=True):
-            figures = (accepted.mean(), accepted.max(), named.mean())
-            print_row(name, f"{rate:.0%}", *(f"{figure:.1%}" for figure in figures))
+        print_shares(name, shares)
     gallery.remove(list(gallery.labels()))
     gallery.add_vectors(train.vectors, train.cows)
     for rate in RATES:
@@ -87,6 +85,25 @@ def thresholds(model: Path, train: Photos, test: Photos, folder: Path) -> None:
         accepted = np.mean(answer(gallery, test)[0] >= info["threshold"])
         name = f"Training cows alone ({info['threshold_basis']})"
         print_row(name, f"{rate:.0%}", f"{accepted:.1%}", "", "")
+
+
+def plain(_: Path, train: Photos, test: Photos, folder: Path) -> None:
+    """The nearest image's label, from a quantile of each enrolled photo's best other cow."""
+    shares = []
+    for herd, later, strangers in herds(test):
+        others = np.where(herd.cows[:, None] == herd.cows, -1, herd.vectors @ herd.vectors.T)
+        levels = np.quantile(others.max(1), 1 - np.array(RATES))[:, None]
+        known, unknown = (asked.vectors @ herd.vectors.T for asked in (later, strangers))
+        is_named = (herd.cows[known.argmax(1)] == later.cows) & (known.max(1) >= levels)
+        shares.append([(unknown.max(1) >= levels).mean(1), is_named.mean(1)])
+    print_shares("26 new cows, by the nearest image and a plain quantile", shares)
+
+
+def print_shares(name: str, shares: list[list[np.ndarray]]) -> None:
+    """`shares` is (herds, accepted or named, rates)."""
+    for rate, (accepted, named) in zip(RATES, np.transpose(shares), strict=True):
+        figures = (accepted.mean(), accepted.max(), named.mean())
+        print_row(name, f"{rate:.0%}", *(f"{figure:.1%}" for figure in figures))
 
 
 def mean_of_nearest(cosines: np.ndarray, vectors: np.ndarray) -> np.ndarray:
@@ -135,7 +152,7 @@ def groups(_: Path, train: Photos, test: Photos, folder: Path) -> None:
         print_row(name, round(clusters), f"{index:.3f}")
 
 
-CHECKS = {check.__name__: check for check in (thresholds, rules, groups)}
+CHECKS = {check.__name__: check for check in (thresholds, plain, rules, groups)}
 
 
 def main() -> None:
