@@ -31,6 +31,12 @@ bench: .venv/installed-bench
 	$(BENCH) accuracy.py $(SETS) cattle --keep $(KEPT)/accuracy -- --size 70
 	$(BENCH) accuracy.py $(SETS) grocery-neck --keep $(KEPT)/accuracy
 	$(BENCH) details.py $(SETS) growth
+	$(BENCH) gallery_answers.py $(SETS) $(KEPT)/accuracy/cattle
+	$(BENCH) gallery_answers.py $(SETS) $(KEPT)/accuracy/cattle-resnet
+	$(BENCH) gallery_speed.py $(KEPT)/accuracy/cattle-resnet $(SETS)/cattle warm shell disk serve
+	$(BENCH) gallery_scale.py 1000000x512 --faiss
+	$(BENCH) gallery_scale.py 1000000x128 10000000x128
+	$(BENCH) gallery_faults.py
 	$(BENCH) reading.py $(SETS)/grocery
 	$(BENCH) throughput.py $(SETS)/omniglot/train 64
 	$(BENCH) head_step.py

@@ -10,12 +10,15 @@ theme:
 
 nav:
   - Start here: index.md
+  - Tutorial: tutorial.md
   - Guide:
       - data.md
       - training.md
       - backbones.md
       - validation.md
       - evaluation.md
+      - galleries.md
+      - serving.md
       - details.md
       - methods.md
       - reidentification.md

@@ -1,7 +1,9 @@
 import json
+import re
 import subprocess
 import sys
 import time
+from contextlib import contextmanager
 
 import torch
 
@@ -43,6 +45,18 @@ def start(*arguments, **options):
     return subprocess.Popen(
         command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True, **options
     )
+
+
+@contextmanager
+def serving(gallery, *options):
+    """Run `nearkin serve` on a free port, and yield its address."""
+    with start("serve", gallery, *options, "--port=0") as server:
+        try:
+            found = (re.search("http://.*/", line) for line in server.stderr)
+            yield next(filter(None, found))[0]
+        finally:
+            server.terminate()
+        assert "Traceback" not in server.stderr.read()
 
 
 def training_lines(run):

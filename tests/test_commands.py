@@ -67,6 +67,8 @@ def test_the_demo_gains_on_unseen_individuals(tmp_path, capsys):
     assert summary["held_out"] == "classes"
     assert summary["after"]["recall_at_1"] > summary["before"]["recall_at_1"] + 0.4
     assert "synthetic" in (tmp_path / "report.html").read_text()
+    assert summary["gallery"]["named"] > summary["gallery"]["known_photos"] / 2
+    assert summary["gallery"]["turned_away"] > summary["gallery"]["strangers"] * 0.7
 
 
 def test_embed_and_eval_agree(trained, beetles, tmp_path, run_json):

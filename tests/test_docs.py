@@ -1,20 +1,27 @@
+import json
 import re
 import shlex
 import shutil
+import subprocess
 from functools import partial
 from pathlib import Path
 
 import pytest
 
 import nearkin
+from helpers import serving
 from nearkin.cli import main
 
 ROOT = Path(__file__).parent.parent
 
 
+def examples_in(page, language):
+    return re.findall(rf"```{language}\n(.*?)```", (ROOT / page).read_text("utf-8"), re.S)
+
+
 @pytest.mark.parametrize("page", ["parts.md", "clustering.md", "compression.md"])
 def test_the_examples_run(page):
-    examples = re.findall(r"```python\n(.*?)```", (ROOT / "docs" / page).read_text("utf-8"), re.S)
+    examples = examples_in(f"docs/{page}", "python")
     assert examples
     for example in examples:
         if "onnxruntime" not in example:  # test_onnx.py runs that one, with a model
@@ -40,8 +47,33 @@ def test_the_readme_works_as_written(beetles, trained, tmp_path, monkeypatch):
         assert main([*command, *quick.get(command[0], [])]) == 0, command
     monkeypatch.setattr(nearkin, "train", partial(nearkin.train, weights=trained))
     shutil.rmtree("run")
-    exec(re.search(r"```python\n(.*?)```", text, re.S)[1], scope := {})
+    exec(examples_in("README.md", "python")[0], scope := {})
     assert scope["vectors"].shape == (2, 16)
+
+
+def test_the_tutorial_goes_from_photos_to_a_served_answer(
+    beetles, strays, trained, tmp_path, monkeypatch
+):
+    """Only the length, the starting model and the port are changed."""
+    monkeypatch.chdir(tmp_path)
+    photo = strays / "beetle-0103/00.jpg"
+    for name, target in {"photos": beetles, "herd": strays, "new.jpg": photo}.items():
+        Path(name).symlink_to(target)
+    lines = "".join(examples_in("docs/tutorial.md", "sh")).splitlines()
+    *commands, serve, curl = map(shlex.split, lines)
+    for _, *command in commands:
+        quick = ["--steps=3", f"--weights={trained}"] if command[0] == "train" else []
+        assert main([*command, *quick]) == 0, command
+    exec(examples_in("docs/tutorial.md", "python")[0], scope := {})
+    assert scope["answer"]["label"] == "beetle-0103"
+    with serving(*serve[2:]) as address:
+        request = [word.replace("http://127.0.0.1:8000/", address) for word in curl]
+        answer = json.loads(subprocess.check_output([*request, "--noproxy", "*"]))
+    assert answer["label"] == "beetle-0103"
+
+    rows = []
+    exec(examples_in("docs/scaling.md", "python")[0], {"upload": rows.extend})
+    assert sorted(row["id"] for row in rows) == list(range(96))
 
 
 def test_the_example_with_a_data_set_a_module_a_callback_and_tensorboard(
@@ -49,9 +81,7 @@ def test_the_example_with_a_data_set_a_module_a_callback_and_tensorboard(
 ):
     monkeypatch.chdir(tmp_path)
     Path("photos").symlink_to(beetles)
-    example = re.search(r"```python\n(.*?)```", (ROOT / "docs/python.md").read_text("utf-8"), re.S)[
-        1
-    ]
+    example = examples_in("docs/python.md", "python")[0]
     assert len(example.splitlines()) < 25
     exec(example, scope := {})
     assert 0 < scope["stopped"]["step"] < scope["finished"]["step"]

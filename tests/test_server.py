@@ -2,7 +2,6 @@
 
 import asyncio
 import io
-import re
 import shutil
 import socket
 from concurrent.futures import ThreadPoolExecutor
@@ -14,7 +13,7 @@ from PIL import Image
 from playwright.sync_api import expect
 
 import nearkin
-from helpers import FARMS, start
+from helpers import FARMS, serving
 from nearkin.server.batching import Batcher
 
 TOKEN = "a-long-token"
@@ -22,21 +21,18 @@ MARKUP = "<img src=x onerror=alert(1)> a/b?c&d"
 
 
 @contextmanager
-def serving(enrolled, folder, *flags):
-    with start("serve", shutil.copytree(enrolled, folder), "--port=0", *flags) as server:
-        try:
-            address = next(filter(None, (re.search("http://.*/", line) for line in server.stderr)))
-            with httpx.Client(base_url=address[0], trust_env=False, timeout=60) as client:
-                client.gallery = nearkin.Gallery.open(folder)
-                yield client
-        finally:
-            server.terminate()
-        assert "Traceback" not in server.stderr.read()
+def client_of(enrolled, folder, *flags):
+    with (
+        serving(shutil.copytree(enrolled, folder), *flags) as address,
+        httpx.Client(base_url=address, trust_env=False, timeout=60) as client,
+    ):
+        client.gallery = nearkin.Gallery.open(folder)
+        yield client
 
 
 @pytest.fixture(scope="module")
 def client(enrolled, tmp_path_factory):
-    with serving(enrolled, tmp_path_factory.mktemp("served") / "herd") as client:
+    with client_of(enrolled, tmp_path_factory.mktemp("served") / "herd") as client:
         yield client
 
 
@@ -44,7 +40,7 @@ def client(enrolled, tmp_path_factory):
 def strict(enrolled, tmp_path_factory):
     limits = ("--max-upload-mb=0.1", "--max-megapixels=1", "--max-waiting=2")
     folder = tmp_path_factory.mktemp("strict") / "herd"
-    with serving(enrolled, folder, f"--token={TOKEN}", "--match-details", *limits) as client:
+    with client_of(enrolled, folder, f"--token={TOKEN}", "--match-details", *limits) as client:
         client.headers["Authorization"] = f"Bearer {TOKEN}"
         yield client
 

@@ -1,6 +1,5 @@
 """The whole job on generated images."""
 
-import shutil
 import tempfile
 from importlib.util import find_spec
 from pathlib import Path
@@ -10,6 +9,7 @@ from nearkin.data.synthetic import write_beetles
 from nearkin.errors import needs_extra
 from nearkin.files import PathLike, as_path
 from nearkin.galleries.gallery import Gallery
+from nearkin.galleries.manifest import FOLDER
 from nearkin.progress import log
 from nearkin.training.run_folder import RunFolder
 from nearkin.workflows.train import train
@@ -53,15 +53,13 @@ def demo(out: PathLike = "runs/demo") -> dict[str, Any]:
 def _enrol_and_identify(run: Path) -> dict[str, Any]:
     """Each enrolled beetle's last picture is kept back, as a new photo of it."""
     pictures, folder = run / "beetles", run / "gallery"
-    for earlier in (pictures, folder):
-        shutil.rmtree(earlier, ignore_errors=True)
     write_beetles(pictures / "known", _ENROLLED, _PHOTOS, _SIZE)
     write_beetles(pictures / "strangers", _STRANGERS, 1, _SIZE)
     files = sorted(pictures.glob("known/*/*.jpg"))
     new_photos = files[_PHOTOS - 1 :: _PHOTOS]
     enrolled = sorted(set(files) - set(new_photos))
 
-    gallery = Gallery.create(folder, run)
+    gallery = Gallery.open(folder) if FOLDER.is_at(folder) else Gallery.create(folder, run)
     gallery.add(enrolled, labels=[file.parent.name for file in enrolled])
     info = gallery.calibrate(false_accept_rate=_RATE)
     known = gallery.identify(new_photos, k=1)
