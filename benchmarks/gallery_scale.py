@@ -21,15 +21,16 @@ QUERIES, K, LEAST_RECALL = 200, 10, 0.95
 
 def build(folder: Path, rows: int, dim: int) -> tuple[float, float]:
     """Returns the CPU seconds of enrolling, and the peak memory, with mapped files."""
+    import torch  # not at the top, where it would count in each search's memory
+
     from nearkin.data.synthetic import write_beetles
+    from nearkin.kernels.neighbors import top_k
 
     folder.mkdir(exist_ok=True)
     points = np.lib.format.open_memmap(folder / "all.npy", "w+", np.float32, (rows + QUERIES, dim))
     fill_with_identities(points, rows // 20)
-    parts = range(0, rows, 100_000)
-    cosines = np.hstack([points[rows:] @ points[:rows][at : at + 100_000].T for at in parts])
-    np.save(folder / "exact.npy", [np.argpartition(row, -K)[-K:].copy() for row in cosines])
-    del cosines
+    everything = torch.from_numpy(points)
+    np.save(folder / "exact.npy", top_k(everything[rows:], everything[:rows], K)[1])
     beetles = write_beetles(folder / "beetles", range(8), 4, size=32)
     tiny = {"backbone": "test_resnet", "weights": "none", "size": 32, "steps": 1, "holdout": 0}
     nearkin.train(beetles, folder / "run", dim=dim, **tiny)

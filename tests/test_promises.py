@@ -2,6 +2,7 @@
 
 import inspect
 import json
+import re
 import shutil
 from pathlib import Path
 
@@ -63,7 +64,8 @@ def test_the_public_surface_is_pinned():
         set((HERE / "public_surface.txt").read_text().splitlines()),
         set(public_surface()),
     )
-    assert pinned - found == set(), "These were public, and programs may rely on them."
+    required = {re.sub(r"=.*", ")", line) for line in found}  # an argument may gain a default
+    assert pinned - found - required == set(), "These were public, and programs may rely on them."
     assert found - pinned == set(), "If these are meant to be public, add them to the list."
 
 
