@@ -18,7 +18,7 @@ from pathlib import Path
 import psutil
 
 from nearkin.data.synthetic import write_beetles
-from nearkin.distributed.worker import usable_cores
+from nearkin.distributed.cores import usable_cores
 
 FLAGS = (
     "--backbone test_resnet --weights none --size 32 --dim 16 --batch-size 32 --sample-rate 0.5 "

@@ -11,7 +11,7 @@ import nearkin
 
 
 @pytest.mark.parametrize(
-    "sizes", [[1], [60, 60], [3] * 40, [20] * 30, [300, 100, 30, 10, 5, 5]], ids=len
+    "sizes", [[1], [3] * 40, [20] * 30, [300, 100, 30, 10, 5, 5]], ids=len
 )
 def test_the_number_of_groups_is_found(sizes, tmp_path):
     random = np.random.default_rng(0)

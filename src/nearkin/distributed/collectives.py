@@ -12,23 +12,24 @@ import torch
 import torch.distributed as dist
 from torch import Tensor
 
+from nearkin.distributed.host import host_group
 from nearkin.distributed.ranks import is_leader, rank, world_size
 from nearkin.errors import NearkinError
 
 T = TypeVar("T")
 
 
-def _on_wire(tensor: Tensor) -> Tensor:
-    """NCCL carries only tensors that are on the GPU."""
-    return tensor.cuda() if dist.get_backend() == "nccl" else tensor
+def _group_for(tensor: Tensor) -> dist.ProcessGroup | None:
+    """None is the default group."""
+    return host_group() if tensor.device.type == "cpu" else None
 
 
 def _reduce(tensor: Tensor, operation: Any) -> Tensor:
     if world_size() == 1:
         return tensor
-    result = _on_wire(tensor).clone(memory_format=torch.contiguous_format)
-    dist.all_reduce(result, operation)
-    return result.to(tensor.device)
+    result = tensor.clone(memory_format=torch.contiguous_format)
+    dist.all_reduce(result, operation, _group_for(tensor))
+    return result
 
 
 def all_sum(tensor: Tensor) -> Tensor:
@@ -45,10 +46,9 @@ def all_stack(tensor: Tensor) -> Tensor:
     """Every rank's tensor, all of one shape, along a new first axis."""
     if world_size() == 1:
         return tensor[None]
-    local = _on_wire(tensor).contiguous()
-    stacked = local.new_empty((world_size(), *local.shape))
-    dist.all_gather(list(stacked), local)
-    return stacked.to(tensor.device)
+    stacked = tensor.new_empty((world_size(), *tensor.shape))
+    dist.all_gather(list(stacked), tensor.contiguous(), _group_for(tensor))
+    return stacked
 
 
 def all_objects(value: T) -> list[T]:
@@ -56,7 +56,7 @@ def all_objects(value: T) -> list[T]:
     if world_size() == 1:
         return [value]
     values: list[Any] = [None] * world_size()
-    dist.all_gather_object(values, value)
+    dist.all_gather_object(values, value, host_group())
     return values
 
 
@@ -64,7 +64,7 @@ def from_leader(value: T) -> T:
     """Rank 0's value, on every rank."""
     box = [value]
     if world_size() > 1:
-        dist.broadcast_object_list(box)
+        dist.broadcast_object_list(box, src=0, group=host_group())
     return box[0]
 
 

@@ -2,13 +2,19 @@
 
 import atexit
 import os
+import sys
 import threading
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 import torch
 import torch.distributed as dist
 
-from nearkin.errors import require, require_choice
+from nearkin.distributed.host import host_group
+from nearkin.errors import Stopped, require, require_choice
+
+_has_failed = threading.Event()
 
 
 def under_torchrun() -> bool:
@@ -24,6 +30,12 @@ def choose_device(name: str = "auto") -> torch.device:
         return torch.device("cpu")
     require(torch.cuda.is_available(), "PyTorch sees no CUDA device. Use --device cpu.")
     index, count = int(os.environ.get("LOCAL_RANK", "0")), torch.cuda.device_count()
+    if (
+        count == 1
+        and "SLURM_GPUS_PER_TASK" in os.environ
+        and "TORCHELASTIC_RUN_ID" not in os.environ
+    ):
+        index = 0  # each task sees only its own
     require(index < count, f"This machine has {count} GPUs. Use at most that many processes.")
     return torch.device("cuda", index)
 
@@ -37,6 +49,7 @@ def join(device_name: str = "auto") -> torch.device:
         _exit_with_launcher()
         dist.init_process_group("nccl" if device.type == "cuda" else "gloo")
         atexit.register(_leave)
+        host_group()
     return device
 
 
@@ -46,8 +59,27 @@ def join_if_launched(device_name: str = "auto") -> None:
         join(device_name)
 
 
+@contextmanager
+def noting_failure() -> Iterator[None]:
+    """If the block fails, this process will not wait for the others as it exits."""
+    _has_failed.clear()
+    try:
+        yield
+    except Stopped:  # all ranks stop together
+        raise
+    except BaseException:
+        _has_failed.set()
+        raise
+
+
 def _leave() -> None:
-    if dist.is_initialized():
+    if not dist.is_initialized():
+        return
+    is_uncaught = hasattr(sys, "last_value")
+    # Destroying an NCCL group waits for the other ranks, which may be waiting for this one.
+    if (_has_failed.is_set() or is_uncaught) and dist.get_backend() == "nccl":
+        dist.distributed_c10d._abort_process_group()
+    else:
         dist.destroy_process_group()
 
 

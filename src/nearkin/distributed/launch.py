@@ -18,13 +18,15 @@ from torch.distributed.elastic.multiprocessing import DefaultLogsSpecs
 from torch.distributed.elastic.multiprocessing.errors import ChildFailedError
 from torch.distributed.launcher.api import LaunchConfig, elastic_launch
 
-from nearkin.distributed.group import under_torchrun
+from nearkin.distributed.group import noting_failure, under_torchrun
 from nearkin.distributed.ranks import world_size
 from nearkin.distributed.signals import STOP_SIGNALS, handling
 from nearkin.errors import InputError, NearkinError, Stopped, require, require_count
 from nearkin.progress import shown_level
 
 T = TypeVar("T")
+
+_AGENTS_SIGNAL = signal.Signals["SIGBREAK" if sys.platform == "win32" else "SIGQUIT"]
 
 
 def run_on_processes(processes: int, function: Callable[..., T], *args: Any) -> T:
@@ -40,7 +42,8 @@ def run_on_processes(processes: int, function: Callable[..., T], *args: Any) -> 
             f"torchrun started {started} processes, not {processes}. Leave out --processes.",
         )
     if processes == 1 or under_torchrun():
-        return function(*args)
+        with noting_failure():
+            return function(*args)
     with tempfile.TemporaryDirectory(prefix="nearkin-") as name:  # private to this user
         folder = Path(name)
         (folder / "job").write_bytes(_pack(function, args))
@@ -98,14 +101,14 @@ def _run_agent(folder: Path, processes: int) -> tuple[dict[int, int], list[int]]
         max_restarts=0,
         logs_specs=DefaultLogsSpecs(log_dir=str(folder)),
         # The agent would kill workers 30 seconds after a stop signal, even during a save.
-        signals_to_handle="SIGQUIT",
+        signals_to_handle=_AGENTS_SIGNAL.name,
     )
     arguments = ["-m", "nearkin.distributed.worker", str(folder), str(os.getpid()), *sys.argv]
     agent_log = logging.getLogger("torch.distributed.elastic")
     level = agent_log.level
     agent_log.setLevel(logging.CRITICAL)
     try:
-        with handling((*STOP_SIGNALS, signal.SIGQUIT), partial(_forward, folder, received)):
+        with handling((*STOP_SIGNALS, _AGENTS_SIGNAL), partial(_forward, folder, received)):
             elastic_launch(config, sys.executable)(*arguments)
     except ChildFailedError as error:
         return {rank: failure.exitcode for rank, failure in error.failures.items()}, received

@@ -9,15 +9,11 @@ import time
 import traceback
 from pathlib import Path
 
+from nearkin.distributed.cores import own_cores
 from nearkin.errors import NearkinError, Stopped
 from nearkin.files import replacing
 from nearkin.progress import owning_console
 from nearkin.startup import importing_torch
-
-
-def usable_cores() -> int:
-    """The cores that this process may run on."""
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 def _write(path: Path, value: object) -> None:
@@ -29,8 +25,7 @@ def main() -> None:
     folder, rank = Path(sys.argv[1]), os.environ["RANK"]
     signal.signal(signal.SIGINT, signal.SIG_DFL)  # the launcher reports it, once
     # Set before the job's imports start their thread pools.
-    threads = max(1, usable_cores() // int(os.environ["LOCAL_WORLD_SIZE"]))
-    os.environ.setdefault("OMP_NUM_THREADS", str(threads))
+    os.environ.setdefault("OMP_NUM_THREADS", str(own_cores()))
     os.environ["NEARKIN_LAUNCHER_PID"] = sys.argv[2]
     sys.argv = sys.argv[3:]  # a run records the command that the user typed
     if sys.platform == "linux":

@@ -13,6 +13,7 @@ from PIL import Image
 from nearkin.data.images.in_memory import ImageLike
 from nearkin.data.images.prefetching import prefetched
 from nearkin.data.images.resizing import Pixels, load_pixels
+from nearkin.distributed.cores import own_cores
 from nearkin.errors import InputError
 from nearkin.exporting.onnx_format import FORMAT, FORMAT_VERSION, INPUT, OUTPUT
 from nearkin.files import replacing
@@ -130,4 +131,4 @@ def _open_onnx(path: Path) -> Encoder:
 
 def _threads() -> int:
     asked = os.environ.get("OMP_NUM_THREADS", "")
-    return int(asked) if asked.isdigit() else min(_MOST_THREADS, os.cpu_count() or 1)
+    return int(asked) if asked.isdigit() else min(_MOST_THREADS, own_cores())

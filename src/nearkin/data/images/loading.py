@@ -13,12 +13,13 @@ from torch import Tensor
 
 from nearkin.data.images.decoding import Unreadable
 from nearkin.data.images.resizing import Pixels, Size
+from nearkin.distributed.cores import own_cores
 from nearkin.errors import InputError
 
 
 def default_workers() -> int:
-    """Decoding threads for this process."""
-    return min(8, torch.get_num_threads())
+    """Decoding threads. PyTorch's own count is no guide, as torchrun sets it to 1."""
+    return min(8, own_cores())
 
 
 class ImageCache:

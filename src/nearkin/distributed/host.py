@@ -1,0 +1,24 @@
+"""A gloo group beside the default one, for what lies in host memory and for long waits.
+
+NCCL carries only GPU tensors, and ends a job after ten minutes in one collective. A rank may wait
+far longer while another reads data or clusters. A dead rank still ends the wait at once, as its
+connections close.
+"""
+
+from datetime import timedelta
+from weakref import WeakKeyDictionary
+
+import torch.distributed as dist
+
+_LONGEST_WAIT = timedelta(days=7)
+
+_beside: WeakKeyDictionary[dist.ProcessGroup, dist.ProcessGroup] = WeakKeyDictionary()
+
+
+def host_group() -> dist.ProcessGroup:
+    """The first call after the default group is made is collective."""
+    world = dist.group.WORLD
+    assert world is not None
+    if world not in _beside:
+        _beside[world] = dist.new_group(backend="gloo", timeout=_LONGEST_WAIT)
+    return _beside[world]
