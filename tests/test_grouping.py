@@ -10,9 +10,7 @@ from sklearn.metrics import adjusted_rand_score
 import nearkin
 
 
-@pytest.mark.parametrize(
-    "sizes", [[1], [3] * 40, [20] * 30, [300, 100, 30, 10, 5, 5]], ids=len
-)
+@pytest.mark.parametrize("sizes", [[1], [3] * 40, [20] * 30, [300, 100, 30, 10, 5, 5]], ids=len)
 def test_the_number_of_groups_is_found(sizes, tmp_path):
     random = np.random.default_rng(0)
     truth = random.permutation(np.repeat(np.arange(len(sizes)), sizes))

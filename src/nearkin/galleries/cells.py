@@ -14,6 +14,7 @@ from nearkin.progress import log, quietly
 from nearkin.seeds import generator
 
 _CELLS_PER_ROOT = 4  # times the square root of the rows
+_MOST_ROWS_PER_CELL = 250  # on average; the centre of a fuller one says too little about its rows
 _KMEANS_STEPS = 8
 _TRIED_QUERIES = 500
 _NEIGHBORS = 10
@@ -22,7 +23,9 @@ _RECALL = 0.97
 
 def find_cells(vectors: Vectors) -> tuple[Cells, Integers]:
     """The cells, and the order of rows that puts each cell's together."""
-    count = round(_CELLS_PER_ROOT * math.sqrt(len(vectors)))
+    count = round(
+        max(_CELLS_PER_ROOT * math.sqrt(len(vectors)), len(vectors) / _MOST_ROWS_PER_CELL)
+    )
     log.info(f"Indexing {len(vectors):,} vectors in {count:,} cells.")
     with quietly():  # that it stopped early is no news
         kmeans = KMeans(count, max_iter=_KMEANS_STEPS, distributed=False).fit(vectors)
