@@ -8,6 +8,7 @@ import argparse
 import multiprocessing
 import random
 import shutil
+import sys
 import tempfile
 import time
 from collections import Counter
@@ -22,6 +23,14 @@ from nearkin.data.synthetic import write_beetles
 from nearkin.progress import quietly
 
 KINDS = ("add", "remove", "relabel", "upgrade")
+PRELOADED = [
+    "lancedb",
+    "onnxruntime",
+    "pandas",
+    "nearkin.exporting.onnx_file",
+    "nearkin.galleries.gallery",
+    "nearkin.galleries.upgrading",
+]
 State = tuple[dict[str, str], str]  # each path's label, and the space_id
 Change = tuple[str, object, object]
 
@@ -105,9 +114,10 @@ def main(scratch: Path, kills: int, small_disk: Path | None) -> None:
     state, outcomes = read_state(folder, vectors), Counter()
 
     processes = multiprocessing.get_context("forkserver")  # importing anew takes far longer
-    processes.set_forkserver_preload(["__main__", "nearkin.galleries.upgrading", "pandas"])
+    processes.set_forkserver_preload(PRELOADED)
     longest_wait = dict.fromkeys(KINDS, 0.2)
     for kill in range(kills):
+        print(f"Kill {kill + 1} of {kills}", end="\r", file=sys.stderr)
         ours, theirs = processes.Pipe()
         writer = processes.Process(target=write, args=(folder, theirs))
         writer.start()
