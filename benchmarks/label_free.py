@@ -42,8 +42,9 @@ def whitened(model: Embedder, train: Catalog) -> Embedder:
     return model
 
 
-def starting_model(data: Path, size: int) -> Embedder:
-    return plan_run(data, torch.device("cpu"), size=size).setup.embedder
+def starting_model(data: Path, settings: dict[str, Any]) -> Embedder:
+    chosen = {name: settings[name] for name in ("size", "backbone") if name in settings}
+    return plan_run(data, torch.device("cpu"), **chosen).setup.embedder
 
 
 def stages(run: Path, start: Embedder, train: Catalog, test: Catalog) -> list[str]:
@@ -82,7 +83,7 @@ def main(root: Path, names: list[str], given: dict[str, Any], tune: bool, folder
     print_row("Run", "Seconds", "Bare", "Whitened", "Blended too")
     for name in names:
         data = training_data(name, train, folder)
-        start = starting_model(data, settings["size"])
+        start = starting_model(data, settings)
         if name == "start":
             print_row(name, "", *bare_and_saved(whitened(start, train), test), "")
             continue
