@@ -1,10 +1,14 @@
 """Weight clustering: each layer's weights take only a few values, which train."""
 
+from dataclasses import dataclass
+
 import numpy as np
 import torch
-from torch import nn
+from torch import Tensor, nn
 
 from nearkin.compression.centroids import STARTS, first_centroids, first_centroids_with_zero
+from nearkin.compression.compensation import Compensation
+from nearkin.compression.equalizing import channel_sizes
 from nearkin.compression.layers import Layer, Names, prepare_layers
 from nearkin.errors import require, require_choice
 from nearkin.progress import log
@@ -42,23 +46,61 @@ def cluster_weights(
         clusters >= 3 or not sparse,
         "Keeping zeros takes at least 3 clusters: one for zero, and one on each side of it.",
     )
+    clustering = Clustering(start, lloyd_steps, per_channel, gradients == "mean", seed)
     for name, layer in layers.items():
-        weight, compression = layer.weight, layer.compression
-        rows = weight.reshape(len(weight) if per_channel else 1, -1).double().cpu().numpy()
-        if rows.shape[1] <= clusters:
-            log.warning(
-                f"{name} has only {rows.shape[1]} weights a codebook, so it is not clustered."
-            )
-            continue
-        choose = first_centroids_with_zero if name in sparse else first_centroids
-        random = generator(seed, "centroids", name)
-        centroids = np.stack([choose(row, clusters, start, lloyd_steps, random) for row in rows])
-        layer.bake()
-        compression.set_centroids(torch.from_numpy(centroids).to(weight))
-        compression.is_clustered, compression.has_zero_centroid = True, name in sparse
-        compression.averages_gradients, compression.mask = gradients == "mean", None
-        if name in sparse:
+        clustering.apply(name, layer, clusters, keeps_zeros=name in sparse)
+
+
+@dataclass(frozen=True)
+class Clustering:
+    """How each layer is clustered. See `cluster_weights`."""
+
+    start: str
+    lloyd_steps: int
+    per_channel: bool
+    averages_gradients: bool
+    seed: int
+
+    def apply(
+        self,
+        name: str,
+        layer: Layer,
+        clusters: int,
+        keeps_zeros: bool,
+        moments: Tensor | None = None,
+    ) -> None:
+        """With its inputs' `moments`, channels get scales, and rounding errors are compensated."""
+        weight = layer.weight
+        each = weight[0].numel() if self.per_channel else weight.numel()
+        if each <= clusters:
+            log.warning(f"{name} has only {each} weights a codebook, so it is not clustered.")
+            return
+        scales = None
+        if moments is not None and not self.per_channel:
+            scales = channel_sizes(weight).view(-1, *[1] * (weight.ndim - 1))
+        scaled = weight if scales is None else weight / scales
+        centroids = self._first_centroids(name, scaled, clusters, keeps_zeros)
+        mask = weight != 0 if keeps_zeros else None
+        if moments is not None:
+            scaled = Compensation.of(moments, layer.groups, mask).snapped(scaled, centroids, mask)
+        layer.latent.detach().copy_(scaled if scales is None else scaled * scales)
+
+        compression = layer.compression
+        compression.set_centroids(centroids)
+        compression.scales = scales
+        compression.is_clustered = True
+        compression.has_zero_centroid = keeps_zeros
+        compression.averages_gradients = self.averages_gradients
+        compression.mask = None
+        if keeps_zeros:
             compression.mask = layer.weight != 0
+
+    def _first_centroids(self, name: str, weight: Tensor, count: int, with_zero: bool) -> Tensor:
+        rows = weight.reshape(len(weight) if self.per_channel else 1, -1).double().cpu().numpy()
+        choose = first_centroids_with_zero if with_zero else first_centroids
+        random = generator(self.seed, "centroids", name)
+        centroids = [choose(row, count, self.start, self.lloyd_steps, random) for row in rows]
+        return torch.from_numpy(np.stack(centroids)).to(weight)
 
 
 def has_zeros(layer: Layer) -> bool:
@@ -74,6 +116,7 @@ def take_up_clusters(layer: Layer, keep_zero: bool) -> str | None:
     if 2 * int((values != 0).sum()) > int((weight != 0).sum()):
         return "its values hardly repeat"
     layer.bake()
+    layer.compression.scales = None
     layer.compression.set_centroids(values[values.abs().argsort()][None])  # any zero comes first
     layer.compression.is_clustered, layer.compression.has_zero_centroid = True, keep_zero
     return None

@@ -29,6 +29,10 @@ class Layer(NamedTuple):
             weight: Tensor = self.compression(self.latent)
         return weight.detach()
 
+    @property
+    def groups(self) -> int:
+        return getattr(self.module, "groups", 1)
+
     def bake(self) -> None:
         """Make the latent weight what the layer now computes with."""
         self.latent.detach().copy_(self.weight)

@@ -5,7 +5,8 @@ import math
 import torch
 from torch import Tensor, nn
 
-from nearkin.compression.layers import Names, prepare_layers
+from nearkin.compression.compensation import Compensation
+from nearkin.compression.layers import Layer, Names, prepare_layers
 from nearkin.errors import require, require_choice
 from nearkin.progress import log
 
@@ -27,15 +28,26 @@ def prune(
             not layer.compression.is_clustered,
             f"{name} is already clustered. Prune first, then cluster.",
         )
-        sizes = layer.weight.abs()
-        if pattern == "2:4" and sizes.shape[1] % 4 == 0:
-            groups = sizes.movedim(1, -1).unflatten(-1, (-1, 4))
-            kept = groups.argsort(dim=-1, stable=True).argsort(dim=-1) >= 2
-            layer.compression.mask = kept.flatten(-2).movedim(-1, 1).contiguous()
-            continue
-        if pattern == "2:4":
-            log.warning(f"{name} has {sizes.shape[1]} inputs, not fours, so it is pruned freely.")
-        layer.compression.mask = _largest(sizes, math.ceil(sparsity * sizes.numel()))
+        layer.compression.mask = _mask(name, layer.weight.abs(), sparsity, pattern)
+
+
+def prune_at_once(name: str, layer: Layer, sparsity: float, pattern: str, moments: Tensor) -> None:
+    """Zero the weights that the output misses least, and let the others make up for them."""
+    compensation = Compensation.of(moments, layer.groups)
+    weight = layer.weight
+    mask = _mask(name, compensation.importance(weight), sparsity, pattern)
+    layer.latent.detach().copy_(compensation.pruned(weight, mask))
+    layer.compression.mask = mask
+
+
+def _mask(name: str, sizes: Tensor, sparsity: float, pattern: str) -> Tensor:
+    if pattern == "2:4" and sizes.shape[1] % 4 == 0:
+        groups = sizes.movedim(1, -1).unflatten(-1, (-1, 4))
+        kept = groups.argsort(dim=-1, stable=True).argsort(dim=-1) >= 2
+        return kept.flatten(-2).movedim(-1, 1).contiguous()
+    if pattern == "2:4":
+        log.warning(f"{name} has {sizes.shape[1]} inputs, not fours, so it is pruned freely.")
+    return _largest(sizes, math.ceil(sparsity * sizes.numel()))
 
 
 def cubic_sparsity(step: int, steps: int, final: float, initial: float = 0.0) -> float:

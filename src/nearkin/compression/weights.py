@@ -18,34 +18,38 @@ class CompressedWeight(nn.Module):
     Attributes:
         mask: the weights that are not pruned, or None.
         centroids: (G, k). They may exist before `is_clustered`, for optimisers and DDP to see.
+        scales: (output channels, 1, …), which multiply a channel's centroids; or None.
         has_zero_centroid: whether each codebook's first centroid stays at zero.
         int_limit: the largest integer that weights are rounded to, or 0 for no rounding.
     """
 
     mask: Tensor | None
+    scales: Tensor | None
     centroids: nn.Parameter | None
 
     def __init__(self) -> None:
         super().__init__()
         self.register_buffer("mask", None)
+        self.register_buffer("scales", None)
         self.register_parameter("centroids", None)
         self.is_clustered = self.has_zero_centroid = self.averages_gradients = False
         self.int_limit = 0
 
     def forward(self, latent: Tensor) -> Tensor:
         weight = self._masked(latent)
-        if self.is_clustered:
-            centroids = self._live_centroids()
-            indices = nearest_centroids(weight.detach().reshape(len(centroids), -1), centroids)
-            values = self._rounded(centroids)
-            return cast(Tensor, _Snap.apply(weight, values, indices, self.averages_gradients))
-        return self._rounded(weight)
+        if not self.is_clustered:
+            return self._rounded(weight)
+        if self.scales is None:
+            return self._snapped(weight)
+        return self._snapped(weight / self.scales) * self.scales
 
     @torch.no_grad()
     def integers(self, latent: Tensor) -> tuple[Tensor, Tensor]:
         """int8 values, and each output channel's step. Their product is exactly the weight."""
         rows = self._live_centroids() if self.is_clustered else self._masked(latent)
         steps = self._steps(rows).flatten().expand(len(latent))
+        if self.is_clustered and self.scales is not None:
+            steps = steps * self.scales.flatten()
         whole = self(latent).reshape(len(latent), -1) / steps[:, None]
         return whole.round().to(torch.int8).view(latent.shape), steps
 
@@ -60,6 +64,12 @@ class CompressedWeight(nn.Module):
 
     def _masked(self, latent: Tensor) -> Tensor:
         return latent if self.mask is None else latent * self.mask
+
+    def _snapped(self, weight: Tensor) -> Tensor:
+        centroids = self._live_centroids()
+        indices = nearest_centroids(weight.detach().reshape(len(centroids), -1), centroids)
+        values = self._rounded(centroids)
+        return cast(Tensor, _Snap.apply(weight, values, indices, self.averages_gradients))
 
     def _live_centroids(self) -> Tensor:
         assert self.centroids is not None
@@ -88,8 +98,10 @@ class CompressedWeight(nn.Module):
 
     def adopt_shapes(self, saved: Mapping[str, Any], prefix: str, device: torch.device) -> None:
         """Whether there is a mask, and how many centroids, can depend on the saved weights."""
-        mask, centroids = (saved.get(prefix + name) for name in ("mask", "centroids"))
-        self.mask = None if mask is None else mask.to(device, copy=True)
+        for name in ("mask", "scales"):
+            values = saved.get(prefix + name)
+            setattr(self, name, None if values is None else values.to(device, copy=True))
+        centroids = saved.get(f"{prefix}centroids")
         if centroids is None:
             self.centroids = None
         else:
