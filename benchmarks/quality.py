@@ -29,7 +29,10 @@ def score(vectors: Any, test: Catalog, gallery: Any = None) -> str:
     sides = [vectors[asks], labels[asks], gallery[answers], labels[answers]]
     if not asks.any():  # a camera for each image leaves out only the query itself
         sides = [vectors, labels, gallery, labels, *[np.arange(len(test))] * 2]
-    metrics = nearkin.retrieval_metrics(*sides)
+    groups = {}
+    if test.group_column:  # the same cow on the same day does not count
+        groups = dict.fromkeys(("query_groups", "gallery_groups"), test.groups.codes)
+    metrics = nearkin.retrieval_metrics(*sides, **groups)
     return f"{100 * metrics['recall_at_1']:.1f} / {100 * metrics['map']:.1f}"
 
 

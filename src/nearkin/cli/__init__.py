@@ -17,6 +17,7 @@ from nearkin.cli import (
     cluster,
     compress,
     demo,
+    distill,
     embed,
     evaluate,
     export,
@@ -41,6 +42,7 @@ _COMMANDS = {
     "cluster": cluster,
     "audit": audit,
     "export": export,
+    "distill": distill,
     "compress": compress,
     "report": report,
 }

@@ -102,7 +102,7 @@ class Embedder(ImageModel):
         both = self.project(self.features(torch.cat([images, images.flip(3)])))
         plain, mirrored = both.unflatten(0, (2, -1))
         # Sums average out noise. A few differences keep a marking apart from its mirror image.
-        summed = self.dim - self.dim // 4
+        summed = summed_width(self.dim)
         sums = (plain + mirrored)[:, :summed]
         differences = (plain - mirrored)[:, summed:]
         return unit_rows(torch.cat([sums, differences], dim=1))
@@ -166,6 +166,11 @@ class Embedder(ImageModel):
                 f"{spec.pooling}, --stages {spec.stages} and --last-stride {spec.last_stride} "
                 f"({error}). Try a larger size, or --pooling backbone --stages 1."
             ) from error
+
+
+def summed_width(dim: int) -> int:
+    """How many first features of a mirrored model's embedding are sums."""
+    return dim - dim // 4
 
 
 def _create_neck(kind: str, width: int, dim: int) -> nn.Sequential:

@@ -11,6 +11,7 @@ from typing import Any
 from nearkin.data.images.resizing import RESIZE_RULES
 from nearkin.errors import InputError, require, require_choice
 from nearkin.files import check_format_version
+from nearkin.models.agreement import doubt_about
 from nearkin.models.spec import ModelSpec
 from nearkin.models.trained_classes import NONE, UNKNOWN, TrainedClasses
 
@@ -30,6 +31,7 @@ class ModelMetadata:
         validation: its metrics on held-out data, if that was measured.
         calibration: the match `threshold`, with its error rates on held-out classes.
         trained_classes: those that it and its ancestors trained on.
+        agreement: with the original whose `space_id` it has, if it was compressed or distilled.
     """
 
     space_id: str
@@ -37,6 +39,12 @@ class ModelMetadata:
     validation: dict[str, Any] | None = None
     calibration: dict[str, float] | None = None
     trained_classes: TrainedClasses = NONE
+    agreement: dict[str, Any] | None = None
+
+    @property
+    def space_doubt(self) -> str | None:
+        """Why it should not search its original's gallery, with the figures; or None if it may."""
+        return doubt_about(self.agreement)
 
 
 def describe(

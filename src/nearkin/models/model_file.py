@@ -27,7 +27,7 @@ from nearkin.models.metadata import (
 from nearkin.models.spec import ModelSpec
 from nearkin.models.tuning import add_lora, merge_lora
 
-FORMAT, FORMAT_VERSION = "nearkin-model", 2
+FORMAT, FORMAT_VERSION = "nearkin-model", 3
 MODEL_FILE = "model.safetensors"
 ONNX_FILE = "model.onnx"
 COMPRESSION_FILE = "compression.json"  # in a run, it says that the ONNX file is the run's model

@@ -43,6 +43,10 @@ class TrainedClasses:
             bits[_places(hashes, number, len(bits))] = True
         return TrainedClasses((*self.filters, np.packbits(bits).tobytes()), self.is_complete)
 
+    def joined(self, other: "TrainedClasses") -> "TrainedClasses":
+        filters = tuple(dict.fromkeys([*self.filters, *other.filters]))
+        return TrainedClasses(filters, self.is_complete and other.is_complete)
+
     def contains(self, names: Iterable[str]) -> NDArray[np.bool_]:
         return self._find(_hash(names))
 

@@ -1,5 +1,7 @@
 """Starting a neck from the features that it will see."""
 
+from typing import Any
+
 import torch
 from torch import Tensor, nn
 
@@ -45,11 +47,35 @@ def fit_neck(
             layer.weight.copy_(projection * scales)
             features = features @ layer.weight.to(features).T
         elif isinstance(layer, nn.BatchNorm1d):
-            variance, mean = torch.var_mean(features, dim=0, correction=0)
-            layer.get_buffer("running_mean").copy_(mean)
-            layer.get_buffer("running_var").copy_(variance)
-            spreads = (variance + layer.eps).sqrt()
-            features = (features - mean) / spreads
+            spreads = (features.var(dim=0, correction=0) + layer.eps).sqrt()
+            features = _standardised(layer, features)
+
+
+@torch.no_grad()
+def regress_neck(neck: nn.Sequential, features: Tensor, targets: Tensor) -> None:
+    """Make a linear neck the ridge regression from features (n, width) to unit targets (n, dim)."""
+    first, projection, last = neck
+    targets = targets.double() * targets.shape[1] ** 0.5  # the size that a norm's outputs have
+    inputs = _standardised(first, features.double())
+    gram = inputs.T @ inputs / len(inputs)
+    gram.diagonal().add_(_RIDGE + inputs.shape[1] / len(inputs))
+    solution = torch.linalg.solve(gram, inputs.T @ targets / len(inputs)).T  # (dim, width)
+    if not solution.any():  # the features do not vary
+        return
+    weight = _with_unit_rows(solution)
+    projection.get_parameter("weight").copy_(weight)
+    _standardised(last, inputs @ weight.T)
+    last.get_parameter("weight").copy_((inputs @ solution.T).std(0, correction=0))
+    last.get_parameter("bias").copy_(targets.mean(0))
+
+
+def _standardised(norm: Any, features: Tensor) -> Tensor:
+    """It also gives the norm the statistics of these features."""
+    variance, mean = torch.var_mean(features, dim=0, correction=0)
+    norm.running_mean.copy_(mean)
+    norm.running_var.copy_(variance)
+    standardised: Tensor = (features - mean) / (variance + norm.eps).sqrt()
+    return standardised
 
 
 @torch.no_grad()

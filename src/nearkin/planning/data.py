@@ -117,7 +117,9 @@ def judge_novelty(split: Split, trained: TrainedClasses) -> str | None:
     return "new" if trained.is_complete else "unknown"
 
 
-def describe_split(sets: TrainingSets, split: Split, labels: LabelUse) -> list[str]:
+def describe_split(
+    sets: TrainingSets, split: Split, labels: LabelUse, checked: Catalog | None = None
+) -> list[str]:
     """Sentences on what trains and what validates."""
     images = len(split.training)
     unlabelled = len(sets.training) - int(sets.training.labels.counts().sum())
@@ -126,8 +128,10 @@ def describe_split(sets: TrainingSets, split: Split, labels: LabelUse) -> list[s
         notes = [f"Training on {images:,} images, without labels."]
     elif labels is LabelUse.PARTIAL:
         notes.append(f"{unlabelled:,} of them have no label, and join a class or form new ones.")
-    elif unlabelled:
+    elif unlabelled and labels is LabelUse.REQUIRED:
         notes.append(f"{unlabelled:,} images have no label and are left out.")
+    if checked is not None:
+        return [*notes, f"{len(checked):,} more are set aside, to compare with the original on."]
     if split.validation is None:
         return [*notes, "Nothing is held out, so quality will not be measured."]
     held = f"{len(split.validation):,} images of {split.validation.num_classes:,}"

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any, Generic
 
+from nearkin.data.catalog import Catalog
 from nearkin.data.holdout import Split
 from nearkin.data.readers import Data
 from nearkin.data.training_sets import Snapshot, TrainingSets
@@ -72,6 +73,8 @@ class Plan(Generic[Settings]):
         inherited: the classes that the starting model trained on.
         trained: those, and the classes of this run.
         original: of the model whose embedding space the run stays in, if it does.
+        teacher_ids: the space ids of the models that it imitates, which a resume must not change.
+        checked: images that are set aside to compare it with the original, if none validate.
     """
 
     method_name: str
@@ -86,6 +89,8 @@ class Plan(Generic[Settings]):
     inherited: TrainedClasses
     trained: TrainedClasses
     original: ModelMetadata | None = None
+    teacher_ids: tuple[str, ...] = ()
+    checked: Catalog | None = None
 
     def create_method(self) -> Method[Settings]:
         """Collective."""

@@ -92,7 +92,7 @@ def plan_training(
         augmentation=shared.resolve_augmentation(descent, method.presets, preset),
         batches=batches,
         length=shared.resolve_length(descent, batches, sampler, images_per_epoch, _EPOCHS),
-        optimization=_resolve_optimization(descent, situation, batches, defaults.get("lr")),
+        optimization=resolve_optimization(descent, situation, batches, defaults.get("lr")),
         updates=shared.resolve_updates(descent, device),
         tuning=tuning,
         cache_bytes=training_bytes,
@@ -117,16 +117,20 @@ def plan_training(
 def _resolve_validation(
     request: Request, length: Length, split: Split, novelty: str | None, cache_bytes: float
 ) -> ValidationPlan:
-    every = math.ceil(max(length.steps_per_epoch, length.steps / _MOST_VALIDATIONS))
     is_held_out = split.kind not in ("nothing", "another set")
     return ValidationPlan(
-        every=request.resolve("validate_every") or every,
+        every=resolve_validation_interval(request, length),
         keep=request.resolve("keep"),
         refit=is_held_out and request.resolve("refit"),
         novelty=novelty,
         false_accept_rate=request.resolve("false_accept_rate"),
         cache_bytes=cache_bytes,
     )
+
+
+def resolve_validation_interval(request: Request, length: Length) -> int:
+    usual = math.ceil(max(length.steps_per_epoch, length.steps / _MOST_VALIDATIONS))
+    return int(request.resolve("validate_every") or usual)
 
 
 def _resolve_method(request: Request, catalog: Catalog) -> str:
@@ -154,7 +158,7 @@ def _create_model(
         return create_starting_model(request, inputs, preset, typical_size)
 
 
-def _resolve_optimization(
+def resolve_optimization(
     request: Request, situation: Situation, batches: Batches, methods_rate: float | None
 ) -> Optimization:
     kind = request.resolve("optimizer")

@@ -74,7 +74,7 @@ def _reviewers(
     events = trainer.events
     held_out = plan.split.validation
     steps = _review_steps(plan, method)
-    shows_clusters = plan.setup.labels is not LabelUse.REQUIRED and not method.stages
+    shows_clusters = plan.setup.labels is not LabelUse.REQUIRED and not (method.stages or plan.teacher_ids)
     lineage = Lineage(plan.original.space_id if plan.original else None, plan.trained)
     listeners: list[Listener] = [
         ReviewSchedule(events, method, steps, held_out is None, trainer.clock),
@@ -91,4 +91,4 @@ def _reviewers(
     # A staged run sets its threshold at the end, on the file that it exports.
     rate = None if method.stages else plan.validation.false_accept_rate
     listeners.append(KeepValidated(run, lineage, plan.validation.keep, rate))
-    return [*listeners, Verdict(events, run, plan, images)]
+    return [*listeners, Verdict(events, run, plan, images, judges=not method.stages)]

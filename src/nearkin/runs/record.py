@@ -43,6 +43,8 @@ def new_record(
     }
     if plan.original is not None:
         record["space_id"] = plan.original.space_id
+    if plan.teacher_ids:
+        record["teacher_ids"] = plan.teacher_ids
     if plan.validation.refit:
         record["refit"] = "pending"
     if method.stages:

@@ -4,6 +4,7 @@ from typing import Any
 
 from nearkin.data.holdout import FEWEST_TO_JUDGE
 from nearkin.methods import METHODS
+from nearkin.models.agreement import doubt_about, in_words
 from nearkin.settings.train import DEFAULT_BACKBONE
 from nearkin.training.setup import LabelUse
 from nearkin.wording import span, with_interval
@@ -26,13 +27,32 @@ def verdict_of(summary: Values, record: Values) -> str:
         sentences.append(f"At step {summary['step']:,} of {summary['total_steps']:,}.")
     if record["command"] == "compress":
         sentences.append(_of_compression(summary))
+    elif summary["held_out"] == "nothing" and record["command"] == "distill":
+        sentences.append("With no labels to validate on, retrieval was not measured.")
     elif summary["held_out"] == "nothing":
         sentences.append(_of_unmeasured(summary, record))
     elif summary["before"] and summary["after"]:
         sentences += _of_training(summary, record)
     else:
         sentences.append("The starting model has not been measured yet.")
+    if "distillation" in summary:
+        sentences += _of_student(summary["distillation"])
     return " ".join(sentences)
+
+
+def _of_student(metrics: Values) -> list[str]:
+    *teachers, student = metrics["points"]
+    size = sum(teacher["bytes"] for teacher in teachers) / student["bytes"]
+    speed = sum(student["images_per_second"] / each["images_per_second"] for each in teachers)
+    whom = "its teacher" if len(teachers) == 1 else "its teachers together"
+    sentences = [f"The student is {size:.1f}× smaller than {whom}, and {speed:.1f}× as fast here."]
+    if metrics["agreement"] is None:
+        return [*sentences, "It has an embedding space of its own."]
+    return [*sentences, _of_agreement(metrics["agreement"])]
+
+
+def _of_agreement(agreement: Values) -> str:
+    return doubt_about(agreement) or f"It can search its original's gallery: {in_words(agreement)}."
 
 
 def _of_unmeasured(summary: Values, record: Values) -> str:

@@ -1,4 +1,4 @@
-"""Starting or resuming a run: all that `train` and `compress` have in common."""
+"""Starting or resuming a run: all that `train`, `distill` and `compress` have in common."""
 
 import math
 from collections.abc import Callable, Iterator, Sequence
@@ -134,7 +134,8 @@ class Session:
         if record is not None:
             check_same_settings(request, self.request)
             require(
-                plan.original is None or plan.original.space_id == record["space_id"],
+                (plan.original and plan.original.space_id) == record.get("space_id")
+                and list(plan.teacher_ids) == record.get("teacher_ids", []),
                 f"{self.run.path} was started from another model. Give a new --out.",
             )
         if unused := [flag(name) for name in self.request.given if name not in request.resolved]:

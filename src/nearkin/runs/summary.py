@@ -45,4 +45,6 @@ def summarise_run(run: RunFolder) -> dict[str, Any]:
     if run.compression.exists():
         metrics = summary["compression"] = read_json(run.compression)
         summary |= {"after": metrics["validation"], "calibration": metrics["calibration"]}
+    if run.distillation.exists():
+        summary["distillation"] = read_json(run.distillation)
     return {**summary, "verdict": verdict_of(summary, record)}

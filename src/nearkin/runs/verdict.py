@@ -21,12 +21,16 @@ from nearkin.training.run_folder import RunFolder
 
 @dataclass
 class Verdict:
-    """A listener that writes `verdict.json`, and announces the kept model for the report."""
+    """A listener that writes `verdict.json`, and announces the kept model for the report.
+
+    Unless it `judges`, it only announces.
+    """
 
     events: Events
     run: RunFolder
     plan: Plan[Any]
     images: ValidationImages
+    judges: bool
     _latest: Validated | None = None
 
     def __call__(self, event: RunEvent) -> None:
@@ -34,7 +38,7 @@ class Verdict:
             self._latest = event
             if event.step == on_leader(self._kept_step):
                 self.events.announce(ModelKept(event.step, event.model, event.measured))
-        elif isinstance(event, Ended) and self.plan.original is None:
+        elif isinstance(event, Ended) and self.judges:
             self._judge(event.step)
 
     def _kept_step(self) -> int:

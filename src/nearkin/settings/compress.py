@@ -4,6 +4,7 @@ from functools import partial
 
 from nearkin.settings.train import AUGMENTATION, BATCHES, DATA, RUNTIME, UPDATES
 from nearkin.settings.values import (
+    NOT_NEGATIVE,
     POSITIVE,
     Option,
     choice,
@@ -29,6 +30,12 @@ _COMPRESSION = section(
     skip=Option(parse_names, "Layers to leave alone, like backbone.conv1,neck.", ()),
     size=Option(parse_size, "The input size of timm:NAME: N or HxW."),
 )
+CHECKING = section(
+    "data",
+    check_images=Option(
+        int, "If nothing validates: images to set aside, to compare with the original on. "
+        "Default: a tenth, at most 256; none with --holdout 0.", limits=NOT_NEGATIVE),
+)
 _LENGTH = section(
     "batches",
     epochs=Option(float, "Length of all stages together. Default: 3.", limits=POSITIVE),
@@ -40,5 +47,5 @@ _RATE = section(
 # fmt: on
 
 COMPRESS_OPTIONS = (
-    _COMPRESSION | DATA | AUGMENTATION | BATCHES | _LENGTH | _RATE | UPDATES | RUNTIME
+    _COMPRESSION | DATA | CHECKING | AUGMENTATION | BATCHES | _LENGTH | _RATE | UPDATES | RUNTIME
 )

@@ -8,6 +8,7 @@ from torch.optim import Optimizer
 
 from nearkin.data.catalog import Catalog
 from nearkin.data.images.loading import to_device
+from nearkin.data.images.resizing import Size
 from nearkin.data.transforms.augment import PRESETS, Augmentation
 from nearkin.models.embedder import Embedder
 from nearkin.models.tuning import hold_frozen_norms, rate_shares
@@ -89,13 +90,18 @@ class Method(nn.Module, Generic[Settings]):
         self.setup = setup
         self.settings = settings
         self.sampler = setup.sampler
-        self.images = setup.training_images(self.cache_share * setup.cache_bytes)
+        self.images = setup.training_images(self.cache_share * setup.cache_bytes, self.view_size)
         self.tables: dict[str, range] = {}
 
     @property
     def embedder(self) -> Embedder:
         """The model that trains. It is part of `network`."""
         return self.setup.embedder
+
+    @property
+    def view_size(self) -> Size:
+        """Of the views that `augmented` gives."""
+        return self.embedder.spec.size
 
     @property
     def seed(self) -> int:
@@ -128,7 +134,7 @@ class Method(nn.Module, Generic[Settings]):
 
     def augmented(self, batch: Batch) -> Tensor:
         """One view of each image of the batch, (n, 3, height, width)."""
-        size = self.embedder.spec.size
+        size = self.view_size
         places = self.sampler.places
         return self.setup.augmentation(batch.pixels, size, places, self.seed, batch.position)
 

@@ -107,6 +107,10 @@ class RunFolder:
         return self.path / COMPRESSION_FILE
 
     @property
+    def distillation(self) -> Path:
+        return self.path / "distillation.json"
+
+    @property
     def tensorboard(self) -> Path:
         return self.path / "tensorboard"
 

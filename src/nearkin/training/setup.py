@@ -5,7 +5,7 @@ from enum import StrEnum
 
 from nearkin.data.catalog import Catalog
 from nearkin.data.images.loading import ImageCache
-from nearkin.data.images.resizing import load_pixels_quickly
+from nearkin.data.images.resizing import Size, load_pixels_quickly
 from nearkin.data.samplers.base import PlannedSampler
 from nearkin.data.transforms.augment import Augmentation
 from nearkin.models.embedder import Embedder
@@ -17,6 +17,7 @@ class LabelUse(StrEnum):
 
     REQUIRED = "required"  # the labelled images alone
     PARTIAL = "partial"  # all images, with the labels that they have
+    OPTIONAL = "optional"  # the same, but an image without a label is never given one
     IGNORED = "ignored"  # all images, without labels
 
 
@@ -54,10 +55,10 @@ class Setup(Situation):
     tuning: Tuning
     cache_bytes: float
 
-    def training_images(self, cache_bytes: float) -> ImageCache:
+    def training_images(self, cache_bytes: float, view_size: Size | None = None) -> ImageCache:
         """The images at the size that augmentation starts from."""
         catalog = self.catalog
-        size = self.augmentation.source_size(self.embedder.spec.size)
+        size = self.augmentation.source_size(view_size or self.embedder.spec.size)
         return ImageCache(
             lambda index: load_pixels_quickly(catalog.image(index), size),
             len(catalog),

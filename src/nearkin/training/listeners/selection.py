@@ -11,6 +11,7 @@ from nearkin.distributed.collectives import on_leader
 from nearkin.files import copy_file
 from nearkin.metrics.intervals import is_clearly_better
 from nearkin.metrics.retrieval import identity_sums
+from nearkin.models.agreement import UNMEASURED
 from nearkin.models.checkpoint_model import save_finished_weights
 from nearkin.models.embedder import Embedder
 from nearkin.models.metadata import ModelMetadata
@@ -45,8 +46,13 @@ class Lineage:
     trained_classes: TrainedClasses
 
     def metadata(self, model: Embedder, step: int, **measured: Any) -> ModelMetadata:
-        space_id = self.space_id or space_id_of(model)
-        return ModelMetadata(space_id, step, trained_classes=self.trained_classes, **measured)
+        return ModelMetadata(
+            self.space_id or space_id_of(model),
+            step,
+            trained_classes=self.trained_classes,
+            agreement=UNMEASURED if self.space_id else None,
+            **measured,
+        )
 
 
 @dataclass

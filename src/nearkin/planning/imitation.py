@@ -1,0 +1,65 @@
+"""What `compress` and `distill` plan alike: which images judge a model against its original."""
+
+import numpy as np
+
+from nearkin.data.catalog import Catalog
+from nearkin.data.holdout import Split
+from nearkin.data.training_sets import TrainingSets
+from nearkin.errors import require
+from nearkin.models.metadata import ModelMetadata
+from nearkin.models.trained_classes import TrainedClasses
+from nearkin.planning.data import split_data, usable_images
+from nearkin.planning.plan import EarlierStart, Inputs
+from nearkin.seeds import generator
+from nearkin.settings.request import Request
+from nearkin.training.setup import LabelUse
+
+_CHECKED_SHARE = 0.1
+_FEWEST_CHECKED = 8
+_MOST_CHECKED = 256
+_FEWEST_LEFT = 4  # images to train on
+_FEWEST_NEW_CLASSES = 3
+_LARGEST_HOLDOUT = 0.5
+
+
+def split_for_imitation(
+    request: Request,
+    sets: TrainingSets,
+    inputs: Inputs,
+    inherited: TrainedClasses,
+    earlier: EarlierStart | None,
+) -> tuple[Split, Catalog | None]:
+    """The split, and any images that are set aside because nothing validates. Collective."""
+    usable = usable_images(sets.training, LabelUse.IGNORED, inputs)
+    if sets.validation is None and earlier is None and "holdout_by" not in request:
+        _hold_out_as_the_original(request, usable, inherited)
+    split = split_data(request, sets, usable, inherited, earlier)
+    if split.validation is not None:
+        return split, None
+    # A run that an earlier release began set none aside, and its config does not say so.
+    trains_on_all = earlier is not None or request.given.get("holdout") == 0
+    usual = 0 if trains_on_all else min(_MOST_CHECKED, int(_CHECKED_SHARE * len(usable)))
+    count = request.resolve("check_images", usual if usual >= _FEWEST_CHECKED else 0)
+    if not count:
+        return split, None
+    require(
+        _FEWEST_CHECKED <= count <= len(usable) - _FEWEST_LEFT,
+        f"--check-images must be 0, or at least {_FEWEST_CHECKED}, and leave {_FEWEST_LEFT} of the "
+        f"{len(usable):,} images to train on; got {count}.",
+    )
+    order = generator(request.resolve("seed"), "checked images").permutation(len(usable))
+    training = usable.take(np.sort(order[count:]))
+    return split._replace(training=training), usable.take(np.sort(order[:count]))
+
+
+def _hold_out_as_the_original(request: Request, usable: Catalog, known: TrainedClasses) -> None:
+    """The few classes that the original never trained on are those that set its threshold."""
+    new = int((~known.among(usable.labels.names)).sum())
+    if _FEWEST_NEW_CLASSES <= new <= _LARGEST_HOLDOUT * usable.num_classes:
+        request.resolve("holdout", new / usable.num_classes)
+
+
+def false_accept_rate_of(request: Request, original: ModelMetadata | None) -> float:
+    """By default, the rate that the original's threshold gave."""
+    rate = original and original.calibration and original.calibration["false_accept_rate"]
+    return float(request.resolve("false_accept_rate", float(f"{rate:.2g}") if rate else None))

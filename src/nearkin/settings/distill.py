@@ -1,0 +1,34 @@
+"""Every flag of `nearkin distill`: its own, and the sections of `train` that it uses."""
+
+from nearkin.settings.compress import CHECKING
+from nearkin.settings.train import (
+    AUGMENTATION,
+    BATCHES,
+    DATA,
+    MODEL,
+    OPTIMIZER,
+    RUNTIME,
+    SAMPLING,
+    SELECTION,
+    UPDATES,
+)
+from nearkin.settings.values import COUNT, NOT_NEGATIVE, Option, section
+
+# fmt: off
+_DISTILLATION = section(
+    "distillation",
+    teacher_views=Option(
+        int, "Let the teacher embed only this many views of each image, and replay them. "
+        "Default: new views at every step.", limits=COUNT),
+    label_weight=Option(
+        float, "Of the loss that uses labels, where there are any; 0 ignores them.", 0.1,
+        NOT_NEGATIVE),
+)
+# fmt: on
+_SELECTION = {name: SELECTION[name] for name in ("validate_every", "keep")}
+# fmt: off
+DISTILL_OPTIONS = (
+    _DISTILLATION | DATA | CHECKING | _SELECTION | AUGMENTATION | MODEL | BATCHES | SAMPLING
+    | OPTIMIZER | UPDATES | RUNTIME
+)
+# fmt: on
