@@ -7,14 +7,17 @@ import onnx
 import pytest
 import safetensors.torch
 import torch
+import torch.nn.functional as F
+from onnx.reference import ReferenceEvaluator
 from PIL import Image
 
 import nearkin
 from helpers import COMPRESSION, TINY, last_state, losses
 from nearkin.cli import main
 from nearkin.data.transforms.augment import as_float
+from nearkin.exporting.graph import Graph
 from nearkin.exporting.inspection import float_operators, read_layers
-from nearkin.exporting.int8_graph import int8_model
+from nearkin.exporting.int8_graph import int8_model, trace_open
 from nearkin.exporting.int8_weights import IntegerLayer
 from nearkin.exporting.onnx_file import OnnxModel
 from nearkin.models.model_file import load_model
@@ -63,18 +66,18 @@ def test_the_compressed_file(compressed, trained, beetles, files, tmp_path):
     figures, content = summary["compression"], (compressed / "model.onnx").read_bytes()
     assert figures["compressed"]["bytes"] == len(content) < figures["original"]["bytes"] / 5
     assert not any("Conv" in name or "Gemm" in name for name in figures["float_operators"])
-    stored = {
-        t.name: onnx.numpy_helper.to_array(t)
-        for t in onnx.load_from_string(content).graph.initializer
-    }
+    graph = Graph(onnx.load_from_string(content))
     baked = safetensors.torch.load_file(compressed / "model.safetensors")
     assert len(figures["layers"]) == sum(weight.ndim > 1 for weight in baked.values())
     for layer in figures["layers"]:
         name = f"{layer['name']}.weight"
-        integers = stored[f"{name}/codebook"][stored[f"{name}/uint4"].astype(int)]
+        integers = ReferenceEvaluator(graph.model([f"{name}/int8"])).run(None, {})[0]
         assert layer["values"] == len(np.unique(integers)) <= 16
         assert layer["zeros"] == (integers == 0).mean() >= 0.5
-        assert np.corrcoef(integers.flatten(), baked[name].flatten())[0, 1] > 0.999999
+        ours, theirs = (
+            torch.tensor(x.tolist()).flatten(1).float() for x in (integers, baked[name])
+        )
+        assert torch.allclose(F.normalize(ours), F.normalize(theirs), atol=1e-5)
     assert cosines(trained, compressed, files).mean() > 0.9
     assert nearkin.load(compressed).threshold == summary["calibration"]["threshold"]
     assert nearkin.load(compressed).threshold != nearkin.load(trained).threshold
@@ -128,7 +131,7 @@ def test_zero_and_negative_norm_scales_fold(trained, files):
     nearkin.quantize(model, [images], preserve_sparsity=False, weight_bits=7)
     plain.load_state_dict(nearkin.plain_state_dict(model))
     layers = IntegerLayer.all_of(model)
-    content = int8_model(plain, layers, pixels).SerializeToString()
+    content = int8_model(trace_open(plain, list(layers)), layers, pixels).SerializeToString()
     assert (OnnxModel(content, model.spec)(images) * model(images)).sum(1).min() > 0.99
     assert max(layer["values"] for layer in read_layers(content)) <= 16
     operators = [node.op_type for node in onnx.load_from_string(content).graph.node]

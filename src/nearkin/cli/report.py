@@ -8,6 +8,13 @@ import nearkin
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("run", metavar="RUN", help="The run folder.")
+    parser.add_argument(
+        "--compare",
+        metavar="RUN",
+        nargs="+",
+        default=[],
+        help="Runs of distill or compress, whose models join the plots of size and latency.",
+    )
 
 
 def run(**arguments: Any) -> dict[str, Any]:

@@ -35,7 +35,12 @@ class Compensation(NamedTuple):
         reordered = torch.stack([m[o][:, o] for m, o in zip(moments, backwards, strict=True)])
         factor = torch.linalg.cholesky(reordered).flip(1, 2)  # upper: moments = factor @ factor.T
         diagonal = factor.diagonal(dim1=1, dim2=2)[:, None]
-        return Compensation(groups, order[:, None], (factor / diagonal).mT.contiguous(), diagonal**2)
+        shares = (factor / diagonal).mT.contiguous()
+        return Compensation(groups, order[:, None], shares, diagonal**2)
+
+    def output_error(self, change: Tensor) -> float:
+        """The mean square that a change of the weight adds to an output, summed over channels."""
+        return float(((self._gathered(change) @ self.shares.mT).square() * self.costs).sum())
 
     def importance(self, weight: Tensor) -> Tensor:
         """What it would cost to zero each weight."""

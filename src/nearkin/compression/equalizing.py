@@ -1,7 +1,6 @@
 """Giving a layer's output channels one size, so that one codebook suits them all."""
 
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack
 from typing import Any
 
 import torch
@@ -20,26 +19,30 @@ def channel_sizes(weight: Tensor) -> Tensor:
     return (sizes / sizes.median()).nan_to_num(1, 1).clamp_min(_SMALLEST)
 
 
-@contextmanager
-def keeping_output(model: nn.Module, batch: Any) -> Iterator[None]:
-    """Run the model once, then the block. If the block changes the output, it is undone."""
-    with evaluating(model):
-        before = model(batch)
-        saved = {name: values.clone() for name, values in model.state_dict().items()}
-        yield
-        if not (model(batch) - before).norm() <= 1e-2 * before.norm():
-            model.load_state_dict(saved)
-
-
 @torch.no_grad()
 def equalize_channels(model: nn.Module, batch: Any) -> None:
     """Rescale the prepared layers that feed a batch norm, and let the norm undo that.
 
     If the model's output would change, as when something else reads such a layer, nothing does.
     """
+    with evaluating(model):
+        before, pairs = _run_and_find_pairs(model, batch)
+        saved = {name: values.clone() for name, values in model.state_dict().items()}
+        for layer, norm in pairs:
+            factors = 1 / channel_sizes(layer.weight)
+            layer.latent.mul_(factors.view(-1, *[1] * (layer.latent.ndim - 1)))
+            for values in (layer.module.bias, norm.running_mean):
+                if values is not None:
+                    values.mul_(factors)
+            norm.running_var.add_(norm.eps).mul_(factors**2).sub_(norm.eps).clamp_min_(0)
+        if not (model(batch) - before).norm() <= 1e-2 * before.norm():
+            model.load_state_dict(saved)
+
+
+def _run_and_find_pairs(model: nn.Module, batch: Any) -> tuple[Tensor, list[tuple[Layer, Any]]]:
     layers = {layer.module: layer for layer in compressed_layers(model).values()}
     latest: list[Any] = [None, None]  # a layer and its output
-    pairs: dict[Any, Layer] = {}
+    pairs = {}
 
     def after_layer(module: nn.Module, _: Any, output: Tensor) -> None:
         latest[:] = layers[module], output
@@ -54,16 +57,4 @@ def equalize_channels(model: nn.Module, batch: Any) -> None:
                 hooks.enter_context(module.register_forward_hook(after_layer))
             elif isinstance(module, _BatchNorm) and module.running_var is not None:
                 hooks.enter_context(module.register_forward_pre_hook(before_norm))
-        with keeping_output(model, batch):
-            hooks.close()
-            for norm, layer in pairs.items():
-                _equalize(layer, norm)
-
-
-def _equalize(layer: Layer, norm: Any) -> None:
-    factors = 1 / channel_sizes(layer.weight)
-    layer.latent.mul_(factors.view(-1, *[1] * (layer.latent.ndim - 1)))
-    for values in (layer.module.bias, norm.running_mean):
-        if values is not None:
-            values.mul_(factors)
-    norm.running_var.add_(norm.eps).mul_(factors**2).sub_(norm.eps).clamp_min_(0)
+        return model(batch), [(layer, norm) for norm, layer in pairs.items()]

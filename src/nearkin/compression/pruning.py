@@ -31,8 +31,16 @@ def prune(
         layer.compression.mask = _mask(name, layer.weight.abs(), sparsity, pattern)
 
 
-def prune_at_once(name: str, layer: Layer, sparsity: float, pattern: str, moments: Tensor) -> None:
-    """Zero the weights that the output misses least, and let the others make up for them."""
+def prune_at_once(
+    name: str, layer: Layer, sparsity: float, pattern: str, moments: Tensor | None
+) -> None:
+    """Zero the weights that the output misses least, and let the others make up for them.
+
+    Without the `moments` of its inputs, the smallest go.
+    """
+    if moments is None:
+        layer.compression.mask = _mask(name, layer.weight.abs(), sparsity, pattern)
+        return
     compensation = Compensation.of(moments, layer.groups)
     weight = layer.weight
     mask = _mask(name, compensation.importance(weight), sparsity, pattern)
@@ -47,7 +55,7 @@ def _mask(name: str, sizes: Tensor, sparsity: float, pattern: str) -> Tensor:
         return kept.flatten(-2).movedim(-1, 1).contiguous()
     if pattern == "2:4":
         log.warning(f"{name} has {sizes.shape[1]} inputs, not fours, so it is pruned freely.")
-    return _largest(sizes, math.ceil(sparsity * sizes.numel()))
+    return largest(sizes, sparsity)
 
 
 def cubic_sparsity(step: int, steps: int, final: float, initial: float = 0.0) -> float:
@@ -56,9 +64,10 @@ def cubic_sparsity(step: int, steps: int, final: float, initial: float = 0.0) ->
     return final + (initial - final) * (1 - progress) ** 3
 
 
-def _largest(sizes: Tensor, dropped: int) -> Tensor:
-    """False at exactly the `dropped` smallest. Among equals, the first go."""
+def largest(sizes: Tensor, sparsity: float) -> Tensor:
+    """False at exactly that share, the smallest. Among equals, the first go."""
     flat = sizes.flatten()
+    dropped = math.ceil(sparsity * len(flat))
     if not dropped:
         return torch.ones_like(sizes, dtype=torch.bool)
     bar = flat.kthvalue(dropped).values

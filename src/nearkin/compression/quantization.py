@@ -35,14 +35,14 @@ def quantize(
     require(batches, "Give at least one batch, to set the ranges of the activations.")
     modes = {}
     for name, layer in prepare_layers(model, skip).items():
-        modes[name] = _choose_mode(name, layer, preserve_sparsity, preserve_clusters)
-        layer.compression.int_limit = 2 ** (weight_bits - 1) - 1
+        modes[name] = round_weights(name, layer, preserve_sparsity, preserve_clusters, weight_bits)
         add_input_range(layer)
     calibrate_activations(model, batches)
     return modes
 
 
-def _choose_mode(name: str, layer: Layer, sparsity: bool, clusters: bool) -> str:
+def round_weights(name: str, layer: Layer, sparsity: bool, clusters: bool, bits: int) -> str:
+    """`quantize` for one layer's weights. It keeps the `sparsity` and `clusters` that it can."""
     compression, reasons = layer.compression, []
     if sparsity and not has_zeros(layer):
         sparsity = False
@@ -56,6 +56,7 @@ def _choose_mode(name: str, layer: Layer, sparsity: bool, clusters: bool) -> str
     elif compression.mask is not None:
         layer.latent.detach().mul_(compression.mask)  # so that a weight set free starts at zero
     compression.mask = mask
+    compression.int_limit = 2 ** (bits - 1) - 1
     mode = "P" * sparsity + "C" * compression.is_clustered + "QAT"
     if reasons:
         log.warning(f"{name} falls back to {mode}: {', and '.join(reasons)}.")

@@ -14,6 +14,7 @@ class Graph:
     def __init__(self, model: onnx.ModelProto) -> None:
         self._source = model
         self.nodes = {node.output[0]: node for node in model.graph.node}
+        self.inputs = [each.name for each in model.graph.input]
         self._constants = {tensor.name: tensor for tensor in model.graph.initializer}
 
     def constant(self, name: str) -> NDArray[Any] | None:

@@ -1,10 +1,10 @@
 """What an exported file really holds, and how fast it runs."""
 
 import tempfile
-import time
 import zlib
 from collections import Counter
 from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -16,8 +16,8 @@ from nearkin.data.images.resizing import Pixels
 from nearkin.exporting.graph import Graph, attribute
 from nearkin.exporting.onnx_file import open_session
 from nearkin.exporting.onnx_format import INPUT
+from nearkin.exporting.timing import TIMED_BATCH, images_per_second
 
-_TIMED_SECONDS, _TIMED_BATCH = 1.0, 32
 # These run on integers, convert, or only move values about.
 _NOT_FLOAT = (
     *("Q", "Dequantize", "MatMulInteger", "Nhwc", "Cast", "Transpose", "Reshape", "Shape"),
@@ -26,20 +26,27 @@ _NOT_FLOAT = (
 
 
 def read_layers(content: bytes) -> list[dict[str, Any]]:
-    """Each int8 layer's `weights`, `bits`, most `values` in a codebook, and share of `zeros`."""
-    graph, layers = Graph(onnx.load_model_from_string(content)), []
-    for node in graph.nodes.values():
-        if node.op_type == "DequantizeLinear" and node.output[0].endswith(".weight"):
-            name, axis = node.output[0], attribute(node, "axis", 0)
+    """Each int8 layer's `weights`, `bits` for each, most `values` in a codebook, and `zeros`."""
+    model = onnx.load_model_from_string(content)
+    graph = Graph(model)
+    stored: Counter[str] = Counter()
+    for tensor in model.graph.initializer:
+        if tensor.name.endswith(("/uint4", "/uint8", "/int8")):
+            stored[tensor.name.partition("/")[0]] += len(tensor.raw_data)
+    layers = []
+    for name, node in graph.nodes.items():
+        if node.op_type == "DequantizeLinear" and name.endswith(".weight"):
             integers = _integers(graph, node.input[0])
-            is_per_channel = f"{name}/rows" in graph.nodes
-            codebooks = np.moveaxis(integers, axis, 0) if is_per_channel else [integers]
+            codebooks = integers[None]
+            if f"{name}/rows" in graph.nodes:
+                codebooks = np.moveaxis(integers, attribute(node, "axis", 0), 0)
+            counts = (np.bincount(each.view(np.uint8).ravel()) for each in codebooks)
             layers.append(
                 {
                     "name": name.removesuffix(".weight"),
                     "weights": integers.size,
-                    "bits": 8 if graph.constant(f"{name}/uint4") is None else 4,
-                    "values": max(len(np.unique(codebook)) for codebook in codebooks),
+                    "bits": round(8 * stored[name] / integers.size, 1),
+                    "values": max(int(np.count_nonzero(each)) for each in counts),
                     "zeros": float((integers == 0).mean()),
                 }
             )
@@ -47,17 +54,14 @@ def read_layers(content: bytes) -> list[dict[str, Any]]:
 
 
 def _integers(graph: Graph, name: str) -> NDArray[Any]:
+    """As onnxruntime unpacks them."""
     if (stored := graph.constant(name)) is not None:
         return stored
-    node = graph.nodes[name]
-    first, *others = (_integers(graph, source) for source in node.input)
-    if node.op_type == "Cast":
-        return first.astype(np.int32)
-    if node.op_type == "Reshape":
-        return first.reshape(others[0])
-    if node.op_type == "GatherElements":
-        return np.take_along_axis(first, others[0], attribute(node, "axis", 0))
-    return first.take(others[0])
+    unpacking = graph.model([name])
+    del unpacking.graph.input[:]
+    session = open_session(unpacking.SerializeToString(), optimise=False)
+    integers: NDArray[Any] = session.run(None, {})[0]
+    return integers
 
 
 def float_operators(content: bytes) -> dict[str, int]:
@@ -70,20 +74,13 @@ def float_operators(content: bytes) -> dict[str, int]:
 
 def measure(contents: Sequence[bytes], images: Pixels) -> list[dict[str, float]]:
     """Each file's raw and zipped bytes, and its best speed. They take turns, so noise is shared."""
-    feed = {INPUT: np.resize(images, (_TIMED_BATCH, *images.shape[1:]))}
-    sessions = [open_session(content) for content in contents]
-    fastest = [np.inf] * len(sessions)
-    for _ in range(2):
-        for number, session in enumerate(sessions):
-            until = time.perf_counter() + _TIMED_SECONDS / 2
-            while (started := time.perf_counter()) < until:
-                session.run(None, feed)
-                fastest[number] = min(fastest[number], time.perf_counter() - started)
+    feed = {INPUT: np.resize(images, (TIMED_BATCH, *images.shape[1:]))}
+    runs = [partial(open_session(content).run, None, feed) for content in contents]
     return [
         {
             "bytes": len(content),
             "zipped_bytes": len(zlib.compress(content)),
-            "images_per_second": _TIMED_BATCH / seconds,
+            "images_per_second": speed,
         }
-        for content, seconds in zip(contents, fastest, strict=True)
+        for content, speed in zip(contents, images_per_second(runs), strict=True)
     ]

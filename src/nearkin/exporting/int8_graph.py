@@ -4,7 +4,7 @@ Activations are unsigned: with signed ones onnxruntime leaves many convolutions 
 """
 
 import copy
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 import onnx
@@ -16,20 +16,36 @@ from nearkin.exporting.graph import Graph
 from nearkin.exporting.int8_weights import Bounds, IntegerLayer, write_layer
 from nearkin.exporting.onnx_file import open_session
 from nearkin.exporting.onnx_format import INPUT
+from nearkin.exporting.packing import stored_bytes
 from nearkin.exporting.tracing import trace
 from nearkin.models.embedder import Embedder
 
 _IMAGES_PER_BATCH = 8
+_SPARE_BYTES = 500  # for each layer, as the operators that unpack it vary in size
 
 
-def int8_model(
-    embedder: Embedder, layers: Mapping[str, IntegerLayer], images: Pixels
-) -> onnx.ModelProto:
-    """`images` set the ranges of the activations that training did not round."""
+def trace_open(embedder: Embedder, layers: Sequence[str]) -> Graph:
+    """The graph that `int8_model` starts from, which still lacks these layers' weights."""
     # Integer convolutions put channels last, where broadcasting three values at a time is slow.
     embedder, width = copy.deepcopy(embedder), embedder.spec.size[1]
     embedder.mean, embedder.std = (x.repeat(1, 1, width) for x in (embedder.mean, embedder.std))
-    graph = trace(embedder, [f"{name}.weight" for name in layers])
+    return trace(embedder, [f"{name}.weight" for name in layers])
+
+
+def bytes_beside_weights(embedder: Embedder, layers: Sequence[str]) -> int:
+    """Of its int8 graph: the operators, scales, biases and whatever stays in float."""
+    blank = {}
+    for name in layers:
+        shape = embedder.get_parameter(f"{name}.weight").shape
+        blank[name] = IntegerLayer(np.zeros(shape, np.int8), np.ones(shape[0], np.float32), (0, 1))
+    images = np.zeros((1, *embedder.spec.size, 3), np.uint8)
+    size: int = int8_model(trace_open(embedder, layers), blank, images).ByteSize()
+    weights = sum(stored_bytes(layer.integers.size, 1, 0) for layer in blank.values())
+    return size - weights + _SPARE_BYTES * len(layers)
+
+
+def int8_model(graph: Graph, layers: Mapping[str, IntegerLayer], images: Pixels) -> onnx.ModelProto:
+    """`images` set the ranges of the activations that training did not round. It edits `graph`."""
     bounds: dict[str, Bounds] = {}
     written = (write_layer(graph, f"{n}.weight", layer, bounds) for n, layer in layers.items())
     operators = [node for node in written if node is not None]

@@ -2,19 +2,18 @@
 
 from typing import Any, NamedTuple
 
-import ml_dtypes
 import numpy as np
 from numpy.typing import NDArray
-from onnx import NodeProto, TensorProto
+from onnx import NodeProto
 from torch import nn
 
 from nearkin.compression.layers import compressed_layers
 from nearkin.compression.quantization import uint8_grid
 from nearkin.exporting.graph import Graph, attribute
+from nearkin.exporting.packing import store_integers
 
 Bounds = tuple[float, float]
 
-_PACKED_VALUES = 16
 _LARGEST_BIAS = 2**30  # leaves half of int32 for the sum of products
 _SMALLEST_SCALE = 1e-12
 
@@ -48,7 +47,7 @@ def write_layer(
         if node is not None:
             node.input[1], integers, axis = name, integers.T, 1
     if node is None or layer.input_bounds is None or not _is_plain(graph, node, name):
-        _dequantize(graph, name, _store(graph, name, integers, axis), scales, axis)
+        _dequantize(graph, name, store_integers(graph, name, integers, axis), scales, axis)
         return None
 
     input_step = uint8_grid(*bounds.setdefault(node.input[0], layer.input_bounds))[0]
@@ -61,7 +60,7 @@ def write_layer(
         whole = graph.add_constant(f"{name}/bias/int32", np.round(bias / bias_scales).astype("i4"))
         del node.input[2:]
         node.input.append(_dequantize(graph, f"{name}/bias", whole, bias_scales, 0, np.int32))
-    _dequantize(graph, name, _store(graph, name, integers, axis), scales, axis)
+    _dequantize(graph, name, store_integers(graph, name, integers, axis), scales, axis)
     return node
 
 
@@ -96,31 +95,3 @@ def _dequantize(
     if kind is np.int8:
         inputs.append(graph.add_constant(f"{name}/zero", np.zeros(len(scales), kind)))
     return graph.add("DequantizeLinear", inputs, name, axis=axis)
-
-
-def _store(graph: Graph, name: str, integers: NDArray[np.int8], axis: int) -> str:
-    """As 4-bit indices into one codebook or each channel's, if they fit; else as they are."""
-    output = f"{name}/int8"
-
-    def packed(indices: NDArray[Any]) -> str:
-        stored = graph.add_constant(f"{name}/uint4", indices.astype(ml_dtypes.uint4))
-        return graph.add("Cast", [stored], f"{name}/indices", to=TensorProto.INT32)
-
-    codebook, indices = np.unique(integers, return_inverse=True)
-    if len(codebook) <= _PACKED_VALUES:
-        inputs = [graph.add_constant(f"{name}/codebook", codebook), packed(indices)]
-        return graph.add("Gather", inputs, output)
-
-    rows = np.moveaxis(integers, axis, 0).reshape(integers.shape[axis], -1)
-    by_row = [np.unique(row, return_inverse=True) for row in rows]
-    fits = all(len(values) <= _PACKED_VALUES for values, _ in by_row)
-    if not fits or rows.shape[1] <= 2 * _PACKED_VALUES:  # or the codebooks outweigh the saving
-        return graph.add_constant(output, np.ascontiguousarray(integers))
-    codebooks = np.stack([np.resize(values, _PACKED_VALUES) for values, _ in by_row], axis)
-    inputs = [
-        graph.add_constant(f"{name}/codebook", codebooks),
-        packed(np.stack([places for _, places in by_row], axis)),
-    ]
-    flat = graph.add("GatherElements", inputs, f"{name}/rows", axis=1 - axis)
-    shape = graph.add_constant(f"{name}/shape", np.array(integers.shape))
-    return graph.add("Reshape", [flat, shape], output)

@@ -22,9 +22,10 @@ from nearkin.models.metadata import (
     verify_checksum,
 )
 from nearkin.models.spec import ModelSpec
-from nearkin.models.trained_classes import UNKNOWN
+from nearkin.models.trained_classes import UNKNOWN, TrainedClasses
 
 _MOST_BYTES = 2**31 - 1  # protobuf's limit
+_MOST_METRICS_BYTES = 4000
 _MOST_CLASS_BYTES = 100_000  # the file is for shipping, and a list of classes must not outweigh it
 
 
@@ -40,6 +41,12 @@ def as_bytes(model: onnx.ModelProto, spec: ModelSpec, metadata: ModelMetadata) -
     onnx.helper.set_model_props(model, entries)
     content: bytes = model.SerializeToString()
     return content
+
+
+def description_bytes(spec: ModelSpec, trained: TrainedClasses) -> int:
+    """At most what `as_bytes` adds to a graph."""
+    described = as_bytes(onnx.ModelProto(), spec, ModelMetadata("", trained_classes=trained))
+    return len(described) + _MOST_METRICS_BYTES
 
 
 def check_fits(model: ImageModel) -> None:

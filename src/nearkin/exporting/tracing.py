@@ -58,6 +58,14 @@ def trace(embedder: Embedder, open_weights: Sequence[str] = ()) -> Graph:
     return Graph(program.model_proto)
 
 
+def float_twin(traced: Graph, embedder: Embedder) -> Graph:
+    """A graph that was traced with open weights, with those filled in. It saves a second trace."""
+    twin = copy.deepcopy(traced)
+    for name in traced.inputs[1:]:
+        twin.add_constant(name, embedder.get_parameter(name).detach().cpu().numpy())
+    return twin
+
+
 @contextmanager
 def _quiet() -> Iterator[None]:
     """The exporter warns about its own internals."""

@@ -21,6 +21,8 @@ from nearkin.files import check_format_version, read_json, replacing, write_json
 from nearkin.inference.detail_weights import GalleryDetails, Weight
 from nearkin.kernels.tiles import spans
 from nearkin.matching.index_file import load_index, save_index
+from nearkin.models.agreement import Agreement, doubt_about
+from nearkin.models.metadata import ModelMetadata
 from nearkin.outputs import FolderKind, building
 from nearkin.progress import log
 
@@ -54,10 +56,12 @@ def write_store(
     dim: int,
     space_id: str,
     find_details: Callable[[Catalog, Tensor], GalleryDetails] | None = None,
+    agreement: Agreement | None = None,
 ) -> dict[str, Any]:
     """Write on all ranks together, each giving its own rows' vectors. Returns the manifest.
 
-    All ranks call `find_details` with the readable images and their vectors.
+    All ranks call `find_details` with the readable images and their vectors. `agreement` is that
+    of a model which only imitates the one that gave the space its id.
     """
 
     def begin() -> tuple[Path, int]:
@@ -95,6 +99,8 @@ def write_store(
             "count": len(readable),
             "skipped": len(catalog) - len(readable),
         }
+        if agreement is not None:
+            manifest["agreement"] = agreement
         if find_details is not None:
             vectors = np.load(new / _VECTORS_FILE, mmap_mode="r")[readable]
             details = find_details(catalog.take(readable), torch.from_numpy(vectors))
@@ -147,8 +153,8 @@ def _check_unit_rows(path: Path, vectors: NDArray[np.float32]) -> None:
             )
 
 
-def read_store(folder: Path) -> Store:
-    """The vectors with their records."""
+def read_store(folder: Path, searcher: ModelMetadata | None = None) -> Store:
+    """The vectors with their records. It warns if `searcher` shares their space, but poorly."""
     vectors, manifest = read_vectors(folder)
     require(
         isinstance(manifest.get("space_id"), str),
@@ -159,7 +165,19 @@ def read_store(folder: Path) -> Store:
         len(catalog) == len(vectors),
         f"{folder} has {len(vectors)} vectors but {len(catalog)} items. {_AGAIN}",
     )
+    if searcher is not None and searcher.space_id == manifest["space_id"]:
+        _warn_of_poor_fit(folder, manifest.get("agreement"), searcher)
     return Store(vectors, catalog, manifest["space_id"])
+
+
+def _warn_of_poor_fit(folder: Path, agreement: Agreement | None, searcher: ModelMetadata) -> None:
+    if agreement == searcher.agreement:  # a model always fits its own vectors
+        return
+    advice = "Results may be poor. Run `nearkin embed` again with this model."
+    if searcher.space_doubt:
+        log.warning(f"{folder} was embedded by a related model. {searcher.space_doubt} {advice}")
+    elif doubt_about(agreement):
+        log.warning(f"{folder} was embedded by a model that fits this one's space poorly. {advice}")
 
 
 def read_details(folder: Path) -> GalleryDetails | None:

@@ -15,7 +15,7 @@ def imitation_loss(embeddings: Tensor, targets: Tensor, batch_size: int) -> Tens
 
 
 def gallery_loss(embeddings: Tensor, targets: Tensor, labels: Tensor) -> Tensor:
-    """Each labelled embedding searches the batch's labelled targets for its own label. Collective."""
+    """Each embedding searches the labelled targets of the batch for its label. Collective."""
     shares = Shares(len(labels))
     gallery = shares.gather(targets)
     gallery_labels = shares.gather(labels)

@@ -87,7 +87,9 @@ class Distill(Method[Settings]):
                     targets.append(wanted.cpu())
                 advance()
         shares = Shares(sum(map(len, features)))
-        regress_neck(self.embedder.neck, *(shares.gather(torch.cat(x)) for x in (features, targets)))
+        regress_neck(
+            self.embedder.neck, *(shares.gather(torch.cat(x)) for x in (features, targets))
+        )
 
     def loss(self, batch: Batch, forward: Forward) -> tuple[Tensor, dict[str, Tensor]]:
         views, targets = self._lesson(batch)

@@ -39,6 +39,17 @@ def score_chart(histograms: Sequence[Sequence[int]], threshold: float | None) ->
     return _as_url(axes)
 
 
+def tradeoff_chart(points: Sequence[tuple[float, float, Sequence[float]]], label: str) -> str:
+    """Numbered models, each a cost, its Recall@1 and that figure's interval."""
+    axes = _axes()
+    for number, (cost, recall, interval) in enumerate(points, 1):
+        axes.vlines(cost, *np.multiply(100, interval), color=_GREY)
+        axes.plot(cost, 100 * recall, "o", color=_BLUE)
+        axes.annotate(number, (cost, 100 * recall), xytext=(5, 3), textcoords="offset points")
+    axes.set(xlabel=label, ylabel="Recall@1, %", xlim=(0, 1.1 * max(p[0] for p in points)))
+    return _as_url(axes)
+
+
 def map_chart(points: Sequence[Sequence[float]], groups: Sequence[int]) -> str | None:
     """t-SNE of some vectors, with the first groups coloured; None if there is nothing to see."""
     from matplotlib import colormaps

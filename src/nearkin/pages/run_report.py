@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from nearkin.metrics.rankings import METRIC_NAMES
-from nearkin.pages.charts import line_chart, map_chart, score_chart
+from nearkin.pages.charts import line_chart, map_chart, score_chart, tradeoff_chart
 from nearkin.pages.rendering import write_page
 
 _MOST_POINTS = 400
@@ -40,8 +40,12 @@ def write_run_page(
     examples: dict[str, Any],
     config: str,
     has_skipped: bool,
+    points: list[dict[str, Any]],
 ) -> None:
-    """`record` is what `run.json` holds, and `lines` are those of `metrics.jsonl`."""
+    """`record` is what `run.json` holds, and `lines` are those of `metrics.jsonl`.
+
+    `points` are models to compare by accuracy, size and speed.
+    """
     threshold = (summary["calibration"] or {}).get("threshold")
     seconds: Counter[str] = Counter()
     for line in lines:
@@ -55,6 +59,8 @@ def write_run_page(
         metric_names=METRIC_NAMES,
         stages=_stages(record, lines),
         curves=_curves(lines),
+        points=points,
+        tradeoffs=_tradeoffs(points),
         examples=examples,
         scores=score_chart(examples["scores"], threshold) if "scores" in examples else None,
         map=map_chart(*examples["map"]) if "map" in examples else None,
@@ -79,6 +85,22 @@ def _stages(record: dict[str, Any], lines: list[dict[str, Any]]) -> list[tuple[s
         for name, end in ends
     ]
     return [row for row in rows if row[2]]
+
+
+def _tradeoffs(points: list[dict[str, Any]]) -> dict[str, str]:
+    if not points or "recall_at_1" not in points[0]:
+        return {}
+
+    def chart(costs: list[float], label: str) -> str:
+        scores = [(point["recall_at_1"], point["recall_at_1_interval"]) for point in points]
+        return tradeoff_chart([(c, *score) for c, score in zip(costs, scores, strict=True)], label)
+
+    megabytes = [point["bytes"] / 1e6 for point in points]
+    milliseconds = [1000 / point["images_per_second"] for point in points]
+    return {
+        "Accuracy against size": chart(megabytes, "MB"),
+        "Accuracy against latency": chart(milliseconds, "ms for each image"),
+    }
 
 
 def _curves(lines: list[dict[str, Any]]) -> dict[str, str]:

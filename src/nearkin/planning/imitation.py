@@ -3,7 +3,7 @@
 import numpy as np
 
 from nearkin.data.catalog import Catalog
-from nearkin.data.holdout import Split
+from nearkin.data.holdout import Split, default_holdout
 from nearkin.data.training_sets import TrainingSets
 from nearkin.errors import require
 from nearkin.models.metadata import ModelMetadata
@@ -37,8 +37,7 @@ def split_for_imitation(
     if split.validation is not None:
         return split, None
     # A run that an earlier release began set none aside, and its config does not say so.
-    trains_on_all = earlier is not None or request.given.get("holdout") == 0
-    usual = 0 if trains_on_all else min(_MOST_CHECKED, int(_CHECKED_SHARE * len(usable)))
+    usual = min(_MOST_CHECKED, int(_CHECKED_SHARE * len(usable))) if earlier is None else 0
     count = request.resolve("check_images", usual if usual >= _FEWEST_CHECKED else 0)
     if not count:
         return split, None
@@ -57,6 +56,8 @@ def _hold_out_as_the_original(request: Request, usable: Catalog, known: TrainedC
     new = int((~known.among(usable.labels.names)).sum())
     if _FEWEST_NEW_CLASSES <= new <= _LARGEST_HOLDOUT * usable.num_classes:
         request.resolve("holdout", new / usable.num_classes)
+    elif new < _FEWEST_NEW_CLASSES:  # only images can be held out, and a few show the agreement
+        request.resolve("holdout", min(_CHECKED_SHARE, default_holdout(usable)))
 
 
 def false_accept_rate_of(request: Request, original: ModelMetadata | None) -> float:

@@ -1,19 +1,26 @@
 """The end of a compression run: exporting the model, and measuring the file itself."""
 
 import dataclasses
+from typing import Any
+
+import onnx
 
 from nearkin.distributed.collectives import on_leader
 from nearkin.exporting.inspection import float_operators, measure, read_layers
-from nearkin.exporting.int8_graph import int8_model
+from nearkin.exporting.int8_graph import int8_model, trace_open
 from nearkin.exporting.int8_weights import IntegerLayer
 from nearkin.exporting.onnx_file import OnnxModel, as_bytes, save_onnx
-from nearkin.exporting.tracing import trace
+from nearkin.exporting.tracing import float_twin, trace
 from nearkin.files import write_json
-from nearkin.inference.validating import Measurement, ValidationImages
+from nearkin.inference.validating import Measurement
 from nearkin.methods.compress import Compress, Settings
 from nearkin.models.metadata import ModelMetadata
+from nearkin.models.model_file import copy_model
+from nearkin.planning.budget import BYTES_PER_MB
 from nearkin.planning.plan import Plan
 from nearkin.progress import log
+from nearkin.runs.judging import change_in_recall, judge, measure_agreement, warn_of_no_threshold
+from nearkin.runs.tradeoffs import point_of
 from nearkin.training.run_folder import RunFolder
 
 
@@ -21,60 +28,88 @@ def write_compressed_file(run: RunFolder, plan: Plan[Settings], method: Compress
     """Every metric of the last stage comes from running the exported graph. Collective."""
     assert plan.original is not None
     spec = method.embedder.spec
-    images = method.calibration_pixels
     metadata = ModelMetadata(
         plan.original.space_id, plan.setup.length.steps, trained_classes=plan.trained
     )
-    layers = IntegerLayer.all_of(method.embedder)
-    graph = on_leader(lambda: int8_model(method.finished_model(), layers, images))
-    exported = OnnxModel(as_bytes(graph, spec, metadata), spec)
-    if plan.split.validation is not None:
-        measured = ValidationImages(plan.split, spec).measure(exported)
-        calibration = _calibrate(plan, plan.original, method, measured)
+    in_float: list[bytes] = []  # stays on the leader
+
+    def export() -> onnx.ModelProto:
+        model = method.plain_model()
+        layers = IntegerLayer.all_of(method.embedder)
+        traced = trace_open(model, list(layers))
+        twin = trace(method.original) if method.is_narrowed else float_twin(traced, model)
+        in_float.append(as_bytes(twin.model(), spec, metadata))
+        return int8_model(traced, layers, plan.settings.images.pixels)
+
+    graph = on_leader(export)
+    ours = judge(plan, OnnxModel(as_bytes(graph, spec, metadata), spec))
+    theirs = judge(plan, method.original)
+    metadata = dataclasses.replace(metadata, agreement=measure_agreement(plan, ours, theirs))
+    change = None
+    if ours.measured is not None and theirs.measured is not None:
+        calibration = _calibrate(plan, plan.original, ours.measured, theirs.measured)
         metadata = dataclasses.replace(
-            metadata, validation=measured.metrics, calibration=calibration
+            metadata, validation=ours.measured.metrics, calibration=calibration
         )
-    agreement = method.agreement_of(exported)
+        change = change_in_recall(ours.measured, theirs.measured)
+    warn_of_no_threshold(plan.original, metadata)
 
     def write() -> None:
-        in_float = as_bytes(trace(method.original).model(), spec, metadata)
         content = as_bytes(graph, spec, metadata)
-        original, compressed = measure([in_float, content], images)
+        original, compressed = measure([*in_float, content], plan.settings.images.pixels)
+        files = (("float32", theirs, original), ("compressed", ours, compressed))
         metrics = {
             "original": original,
             "compressed": compressed,
-            "agreement": agreement,
+            "agreement": metadata.agreement,
             "validation": metadata.validation,
             "calibration": metadata.calibration,
+            "change": change,
             "layers": read_layers(content),
             "float_layers": method.float_layers,
             "float_operators": float_operators(content),
+            "points": [
+                point_of(name, each.measured, file["bytes"], file["images_per_second"])
+                for name, each, file in files
+            ],
         }
+        _warn_if_over_budget(plan.settings, len(content), change)
+        # The same weights as floats differ from the file only by the rounding of activations.
+        copy_model(run.model, run.model, agreement=metadata.agreement)
         save_onnx(run.onnx, content)
         write_json(run.compression, metrics)
 
     on_leader(write)
 
 
-def _calibrate(
-    plan: Plan[Settings], original: ModelMetadata, method: Compress, measured: Measurement
-) -> dict[str, float] | None:
-    calibration = None
-    if plan.trained.is_complete or _holds_out_as_original(plan, original, method):
-        calibration = measured.calibrate(plan.validation.false_accept_rate, plan.trained, warn=True)
-    if calibration is None and original.calibration:
+def _warn_if_over_budget(settings: Settings, size: int, change: dict[str, Any] | None) -> None:
+    if settings.max_mb is not None and size > settings.max_mb * BYTES_PER_MB:
         log.warning(
-            "The compressed model has no match threshold: setting one takes classes that the "
-            "original never trained on. Give some as --validate."
+            f"The file has {size / BYTES_PER_MB:.3f} MB, more than --max-mb {settings.max_mb:g}. "
+            "Ask for a little less, and leave out any --layers."
         )
-    return calibration
+    if settings.max_loss is not None and change and -change["points"] > settings.max_loss:
+        log.warning(
+            f"The file loses {-change['points']:.1f} points of Recall@1 on the validation images, "
+            f"more than --max-loss {settings.max_loss:g}. Ask for less, or train for longer."
+        )
 
 
-def _holds_out_as_original(plan: Plan[Settings], original: ModelMetadata, method: Compress) -> bool:
+def _calibrate(
+    plan: Plan[Settings], original: ModelMetadata, ours: Measurement, theirs: Measurement
+) -> dict[str, float] | None:
+    if plan.trained.is_complete or _holds_out_as_original(plan, original, theirs):
+        return ours.calibrate(plan.validation.false_accept_rate, plan.trained, warn=True)
+    return None
+
+
+def _holds_out_as_original(
+    plan: Plan[Settings], original: ModelMetadata, theirs: Measurement
+) -> bool:
     """An original that does not list its classes held these out if it scores what it stored."""
     if plan.split.kind == "another set":
         return True
     if original.validation is None or not original.calibration:
         return False
-    here = ValidationImages(plan.split, method.original.spec).measure(method.original).metrics
+    here = theirs.metrics
     return all(abs(here[name] - original.validation[name]) < 1e-3 for name in ("queries", "map"))

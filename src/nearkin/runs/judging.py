@@ -16,6 +16,7 @@ from nearkin.metrics.intervals import is_clearly_better
 from nearkin.metrics.retrieval import identity_sums, summarise
 from nearkin.models.agreement import doubt_about
 from nearkin.models.embedder import ImageModel
+from nearkin.models.metadata import ModelMetadata
 from nearkin.planning.plan import Plan
 from nearkin.progress import log
 
@@ -55,9 +56,27 @@ def measure_agreement(plan: Plan[Any], ours: Judged, original: Judged) -> dict[s
     if plan.original.agreement is not None:
         agreement["inherited"] = plan.original.agreement
     if doubt := doubt_about(agreement):
-        fix = "Train for longer" if agreement["is_held_out"] else "Give --check-images or --validate"
+        fix = "Train for longer" if agreement["is_held_out"] else "Give --check-images"
         log.warning(f"{doubt} {fix}, or embed the gallery again with this model.")
     return agreement
+
+
+def change_in_recall(ours: Measurement, original: Measurement) -> dict[str, Any]:
+    """In `points` of Recall@1, and whether the same queries show that it `is_beyond_noise`."""
+    new, old = (identity_sums(x.comparison, x.rankings, "recall_at_1") for x in (ours, original))
+    return {
+        "points": 100 * (ours.metrics["recall_at_1"] - original.metrics["recall_at_1"]),
+        "is_beyond_noise": is_clearly_better(new, old) or is_clearly_better(old, new),
+    }
+
+
+def warn_of_no_threshold(original: ModelMetadata, ours: ModelMetadata) -> None:
+    if original.calibration and not ours.calibration:
+        log.warning(
+            'The new model has no match threshold, so `search` cannot answer "unknown": setting '
+            "one takes classes that the original never trained on, and none were held out here. "
+            "Give the original's own DATA without --holdout, or such classes as --validate."
+        )
 
 
 def _compare_vectors(ours: Tensor, theirs: Tensor) -> dict[str, float]:

@@ -74,7 +74,8 @@ def _reviewers(
     events = trainer.events
     held_out = plan.split.validation
     steps = _review_steps(plan, method)
-    shows_clusters = plan.setup.labels is not LabelUse.REQUIRED and not (method.stages or plan.teacher_ids)
+    imitates = bool(plan.original or plan.teacher_ids)
+    shows_clusters = plan.setup.labels is not LabelUse.REQUIRED and not imitates
     lineage = Lineage(plan.original.space_id if plan.original else None, plan.trained)
     listeners: list[Listener] = [
         ReviewSchedule(events, method, steps, held_out is None, trainer.clock),

@@ -12,6 +12,7 @@ from nearkin.wording import span, with_interval
 Values = dict[str, Any]
 
 _WIDEST_USEFUL_INTERVAL = 0.4
+_FEWEST_QUERIES = 50
 _MEASURED_ON = {
     "new": "classes that it never trained on",
     "trained": "other images of classes that it trained on",
@@ -129,12 +130,25 @@ def _of_compression(summary: Values) -> str:
         f"The file is {old['bytes'] / new['bytes']:.1f}× smaller than float32 ONNX, and runs "
         f"{new['images_per_second'] / old['images_per_second']:.1f}× as fast here."
     )
+    agreement = metrics["agreement"]
+    # Earlier releases measured it on training images, and did not say how many.
+    fitness = f" {_of_agreement(agreement)}" if "images" in agreement else ""
     if summary["after"] and summary["before"]:
-        return f"{gain} On the validation images, {_change(summary['before'], summary['after'])}."
-    return (
-        f"{gain} With no labels to validate on, retrieval was not measured; it finds "
-        f"{metrics['agreement']['neighbors_kept']:.0%} of the original's nearest neighbours."
-    )
+        loss = _of_loss(summary["before"], summary["after"], metrics.get("change"))
+        return f"{gain} {loss}{fitness}"
+    return f"{gain} With no labels to validate on, retrieval was not measured.{fitness}"
+
+
+def _of_loss(before: Values, after: Values, change: Values | None) -> str:
+    queries = after["queries"]
+    if queries < _FEWEST_QUERIES:
+        return f"The {queries} validation images are too few to show what that costs in Recall@1."
+    if change and not change["is_beyond_noise"]:
+        return (
+            f"On the validation images, its Recall@1 of {with_interval(after, 'recall_at_1')} "
+            f"cannot be told from the original's {before['recall_at_1']:.1%}."
+        )
+    return f"On the validation images, {_change(before, after)}."
 
 
 def _change(before: Values, after: Values) -> str:

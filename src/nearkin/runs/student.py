@@ -8,10 +8,10 @@ from nearkin.exporting.timing import time_modules
 from nearkin.files import write_json
 from nearkin.methods.distill import Distill, Settings
 from nearkin.models.embedder import ImageModel
-from nearkin.models.model_file import copy_model, read_weights
+from nearkin.models.model_file import copy_model, read_description, read_weights
 from nearkin.models.tuning import merge_lora
 from nearkin.planning.plan import Plan
-from nearkin.runs.judging import judge, measure_agreement
+from nearkin.runs.judging import judge, measure_agreement, warn_of_no_threshold
 from nearkin.runs.tradeoffs import point_of
 from nearkin.training.run_folder import RunFolder
 
@@ -27,6 +27,7 @@ def judge_student(run: RunFolder, plan: Plan[Settings], method: Distill) -> None
     judged = [judge(plan, model) for model in models]
     if plan.original is not None:
         agreement = measure_agreement(plan, judged[-1], judged[0])
+        warn_of_no_threshold(plan.original, read_description(run.model)[1])
     names = [f"teacher {number + 1}" for number in range(len(teachers))]
     names = [*(names if len(teachers) > 1 else ["teacher"]), "student"]
 

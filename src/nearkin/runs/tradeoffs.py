@@ -17,7 +17,7 @@ def point_of(
     measured: Measurement | None,
     size: int,
     images_per_second: float,
-    runtime: str,
+    runtime: str = "onnxruntime",
 ) -> Point:
     """`images` tells which points were scored on the same images, and so can be compared."""
     point = {"name": name, "bytes": size, "images_per_second": images_per_second}
@@ -44,7 +44,8 @@ def with_points_of(own: Sequence[Point], others: Sequence[RunFolder]) -> list[Po
     points = list(own)
     for run in others:
         theirs = read_points(run)
-        if not (own and theirs and "images" in own[0] and theirs[0].get("images") == own[0]["images"]):
+        images = {point.get("images") for point in (*own, *theirs)}
+        if not (own and theirs) or len(images) > 1 or None in images:
             log.warning(f"The report leaves out {run.path}, as other images or none scored it.")
             continue
         known = {_identity(point) for point in points}

@@ -24,7 +24,7 @@ from nearkin.files import check_format_version, partial_path, publish, sync, wri
 from nearkin.kernels.tiles import spans
 from nearkin.models.model_file import packed
 
-FORMAT, FORMAT_VERSION = "nearkin-checkpoint", 2
+FORMAT, FORMAT_VERSION = "nearkin-checkpoint", 3
 
 _PIECE_BYTES = 1 << 26  # bounds the memory that saving and loading need
 _RENAMED_IN_VERSION_2 = {"watch": "collapse_monitor", "start": "starting_backbone"}

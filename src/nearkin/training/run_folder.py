@@ -30,7 +30,7 @@ from nearkin.outputs import LOCK_FILE, FolderKind, locked
 from nearkin.progress import log
 from nearkin.version import __version__
 
-FORMAT, FORMAT_VERSION = "nearkin-run", 2
+FORMAT, FORMAT_VERSION = "nearkin-run", 3
 
 _FOLDER = FolderKind("a nearkin run", FORMAT, "run.json")
 

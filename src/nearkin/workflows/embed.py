@@ -72,4 +72,5 @@ def _embed(
     batches = embed_batches(loaded.module, images, own_rows(len(catalog)))
     vectors = (prefix(batch, width).numpy() for batch in batches)
     find_details = partial(prepare_gallery, loaded.metadata) if match_details else None
-    return write_store(out, catalog, vectors, width, loaded.space_id, find_details)
+    agreement = loaded.metadata.agreement
+    return write_store(out, catalog, vectors, width, loaded.space_id, find_details, agreement)

@@ -1,5 +1,6 @@
 """Write a run's page again."""
 
+from collections.abc import Sequence
 from pathlib import Path
 
 from nearkin.files import PathLike, as_path
@@ -7,8 +8,18 @@ from nearkin.runs.report import write_report
 from nearkin.training.run_folder import RunFolder
 
 
-def report(run: PathLike) -> Path:
-    """Write `report.html` from the run's files as they are now, and return its path."""
+def report(run: PathLike, *, compare: PathLike | Sequence[PathLike] = ()) -> Path:
+    """Write `report.html` from the run's files as they are now, and return its path.
+
+    Args:
+        run: the run folder.
+        compare: other runs of `distill` or `compress`, whose models join this run's in the plots
+            of accuracy against size and latency. The same images must have validated them.
+    """
     folder = RunFolder(as_path("run", run))
-    write_report(folder)
+    paths = compare if isinstance(compare, list | tuple) else [compare]
+    others = [RunFolder(as_path("compare", path)) for path in paths]
+    for other in others:
+        other.read_record()  # it refuses what is not a run
+    write_report(folder, others)
     return folder.report

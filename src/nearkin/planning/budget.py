@@ -1,0 +1,131 @@
+"""Choosing each layer's values and sparsity, for `--max-mb`, `--max-loss` and `--layers`."""
+
+import copy
+import math
+from collections.abc import Mapping
+
+import numpy as np
+
+from nearkin.compression.budget import (
+    CHOICES,
+    Choice,
+    Cost,
+    best_within,
+    estimate_errors,
+    total_bytes,
+)
+from nearkin.compression.codebooks import LLOYD_STEPS, MOST_CLUSTERS, Clustering
+from nearkin.compression.layers import choose_layers, plain_state_dict, prepare_layers
+from nearkin.compression.moments import input_moments
+from nearkin.compression.norms import recalibrating_norms
+from nearkin.compression.sensitivity import output_sensitivities
+from nearkin.errors import InputError, did_you_mean, require
+from nearkin.exporting.int8_graph import bytes_beside_weights
+from nearkin.exporting.packing import stored_bytes
+from nearkin.inference.validating import ValidationImages
+from nearkin.models.embedder import Embedder
+from nearkin.progress import log, progress
+from nearkin.training.probe_images import ProbeImages
+
+BYTES_PER_MB = 1e6
+
+_TRIED_SIZES = 4
+
+
+def parse_choices(entries: tuple[str, ...], names: list[str]) -> dict[str, Choice]:
+    """From entries like "neck.1=16" and "neck.1=16/0.5"."""
+    choices = {}
+    for entry in entries:
+        name, _, text = entry.partition("=")
+        values, _, sparsity = text.partition("/")
+        require(name in names, f"--layers: no layer is called {name}.{did_you_mean(name, names)}")
+        try:
+            choice = Choice(int(values), float(sparsity or 0))
+        except ValueError:
+            raise InputError(f"--layers takes NAME=VALUES[/SPARSITY]; got {entry}.") from None
+        fewest = 3 if choice.sparsity else 2
+        require(
+            (not choice.values or fewest <= choice.values <= MOST_CLUSTERS)
+            and 0 <= choice.sparsity < 1,
+            f"--layers {entry}: give 0 or {fewest} to {MOST_CLUSTERS:,} values, and a sparsity "
+            "below 1.",
+        )
+        choices[name] = choice
+    return choices
+
+
+def as_entries(choices: Mapping[str, Choice]) -> tuple[str, ...]:
+    return tuple(
+        f"{name}={values}/{sparsity}" if sparsity else f"{name}={values}"
+        for name, (values, sparsity) in choices.items()
+    )
+
+
+class Budget:
+    """What each choice would cost each layer of a model, in bytes and in error."""
+
+    def __init__(self, model: Embedder, skip: tuple[str, ...], images: ProbeImages) -> None:
+        self._model = model
+        self._skip = skip
+        self._images = images
+        layers = choose_layers(model, skip)
+        self._moments = input_moments(model, layers, images.for_moments())
+        sensitivities = output_sensitivities(model, layers, images.for_gradients())
+        self._costs: dict[str, dict[Choice, Cost]] = {}
+        with progress("Weighing layers", len(layers)) as advance:
+            for name, layer in layers.items():
+                weight = layer.get_parameter("weight").detach()
+                errors = {CHOICES[0]: 0.0}  # a layer that cannot be measured is only rounded
+                if name in self._moments and name in sensitivities:
+                    groups = getattr(layer, "groups", 1)
+                    errors = estimate_errors(
+                        weight, groups, self._moments[name], sensitivities[name]
+                    )
+                self._costs[name] = {
+                    choice: Cost(_bytes_of(weight.numel(), choice), error)
+                    for choice, error in errors.items()
+                    if choice.values < weight.numel()
+                }
+                advance()
+
+    def for_size(self, megabytes: float, description_bytes: int) -> dict[str, Choice]:
+        beside = bytes_beside_weights(self._model, list(self._costs)) + description_bytes
+        chosen = best_within(self._costs, megabytes * BYTES_PER_MB - beside)
+        needed = (total_bytes(self._costs, chosen) + beside) / BYTES_PER_MB
+        require(
+            needed <= megabytes,
+            f"This model needs at least --max-mb {math.ceil(100 * needed) / 100}. For less, give "
+            "--remove-channels, or distil it into a smaller backbone.",
+        )
+        return chosen
+
+    def for_loss(self, validation: ValidationImages, least_recall: float) -> dict[str, Choice]:
+        """The smallest of some sizes that reaches a Recall@1 before any training. Collective."""
+        ends = (best_within(self._costs, limit) for limit in (0, math.inf))
+        low, high = (total_bytes(self._costs, chosen) for chosen in ends)
+        for _ in range(_TRIED_SIZES):
+            middle = int(np.sqrt(low * high))
+            tried = self._compressed(best_within(self._costs, middle))
+            recall = validation.measure(tried).metrics["recall_at_1"]
+            log.info(f"With {middle / BYTES_PER_MB:.2f} MB of weights, Recall@1 is {recall:.1%}.")
+            if recall >= least_recall:
+                high = middle
+            else:
+                low = middle
+        return best_within(self._costs, high)
+
+    def _compressed(self, choices: Mapping[str, Choice]) -> Embedder:
+        model = copy.deepcopy(self._model)
+        clustering = Clustering("kmeans++", LLOYD_STEPS, False, False, 0)
+        with recalibrating_norms(model, self._images.for_norms()):
+            for name, layer in prepare_layers(model, self._skip).items():
+                values, sparsity = choices[name]
+                if values:
+                    clustering.prune_and_apply(name, layer, values, sparsity, self._moments[name])
+        plain = copy.deepcopy(self._model)
+        plain.load_state_dict(plain_state_dict(model))
+        return plain
+
+
+def _bytes_of(weights: int, choice: Choice) -> int:
+    return stored_bytes(weights, choice.values, int(choice.sparsity * weights))
