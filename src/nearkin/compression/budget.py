@@ -49,8 +49,8 @@ def estimate_errors(
     compensation = Compensation.of(moments, groups)
     errors = {}
     for choice in CHOICES:
-        error = compensation.output_error(_tried(choice, scaled, compensation) - scaled)
-        errors[choice] = importance * error / len(scaled)
+        change = _tried(choice, scaled, compensation) - scaled
+        errors[choice] = importance * float(compensation.output_squares(change).mean())
     return errors
 
 

@@ -10,7 +10,6 @@ from nearkin.compression.centroids import STARTS, first_centroids, first_centroi
 from nearkin.compression.compensation import Compensation
 from nearkin.compression.equalizing import channel_sizes
 from nearkin.compression.layers import Layer, Names, prepare_layers
-from nearkin.compression.pruning import prune_at_once
 from nearkin.errors import require, require_choice
 from nearkin.progress import log
 from nearkin.seeds import generator
@@ -96,13 +95,6 @@ class Clustering:
         compression.mask = None
         if keeps_zeros:
             compression.mask = layer.weight != 0
-
-    def prune_and_apply(
-        self, name: str, layer: Layer, clusters: int, sparsity: float, moments: Tensor
-    ) -> None:
-        if sparsity:
-            prune_at_once(name, layer, sparsity, "any", moments)
-        self.apply(name, layer, clusters, bool(sparsity), moments)
 
     def _first_centroids(self, name: str, weight: Tensor, count: int, with_zero: bool) -> Tensor:
         rows = weight.reshape(len(weight) if self.per_channel else 1, -1).double().cpu().numpy()

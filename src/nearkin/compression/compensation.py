@@ -12,6 +12,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+_LEAST_WORTH = 0.3  # of the mean channel's
 _CHUNK = 64  # inputs whose errors are passed on in one product
 
 
@@ -38,13 +39,21 @@ class Compensation(NamedTuple):
         shares = (factor / diagonal).mT.contiguous()
         return Compensation(groups, order[:, None], shares, diagonal**2)
 
-    def output_error(self, change: Tensor) -> float:
-        """The mean square that a change of the weight adds to an output, summed over channels."""
-        return float(((self._gathered(change) @ self.shares.mT).square() * self.costs).sum())
+    def output_squares(self, weight: Tensor) -> Tensor:
+        """The mean square of each channel's output, for a weight or for a change in one."""
+        squares = (self._gathered(weight) @ self.shares.mT).square() * self.costs
+        return squares.sum(2).unflatten(0, (self.groups, -1)).sum(1).flatten()
 
-    def importance(self, weight: Tensor) -> Tensor:
-        """What it would cost to zero each weight."""
-        return self._scattered(self._gathered(weight).square() * self.costs, weight)
+    def importance(self, weight: Tensor, sensitivities: Tensor | None = None) -> Tensor:
+        """What it would cost to zero each weight, if its channel has one of `sensitivities`."""
+        costs = self._scattered(self._gathered(weight).square() * self.costs, weight)
+        if sensitivities is None:
+            return costs
+        # A channel that a few images never woke may matter for others, so each keeps some worth.
+        squares = self.output_squares(weight)
+        least = _LEAST_WORTH * (sensitivities * squares).mean()
+        worths = sensitivities + least / squares.clamp_min(1e-3 * squares.median() + 1e-30)
+        return costs * worths.view(-1, *[1] * (weight.ndim - 1))
 
     def pruned(self, weight: Tensor, mask: Tensor) -> Tensor:
         """Zero outside the mask."""

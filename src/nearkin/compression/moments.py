@@ -14,7 +14,7 @@ from torch import Tensor, nn
 from nearkin.compression.norms import evaluating
 
 _WIDEST_BLOCK = 1536  # the work grows with the square, and wider blocks gain little
-_ROWS_PER_BATCH = 1024
+_ROWS_PER_BATCH = 2048
 _DAMPING = 0.01
 _DAMPING_FOR_FEW_ROWS = 0.1  # times inputs over rows: a small sample shows chance correlations
 

@@ -32,7 +32,12 @@ def prune(
 
 
 def prune_at_once(
-    name: str, layer: Layer, sparsity: float, pattern: str, moments: Tensor | None
+    name: str,
+    layer: Layer,
+    sparsity: float,
+    pattern: str,
+    moments: Tensor | None,
+    sensitivities: Tensor | None,
 ) -> None:
     """Zero the weights that the output misses least, and let the others make up for them.
 
@@ -43,7 +48,7 @@ def prune_at_once(
         return
     compensation = Compensation.of(moments, layer.groups)
     weight = layer.weight
-    mask = _mask(name, compensation.importance(weight), sparsity, pattern)
+    mask = _mask(name, compensation.importance(weight, sensitivities), sparsity, pattern)
     layer.latent.detach().copy_(compensation.pruned(weight, mask))
     layer.compression.mask = mask
 

@@ -9,6 +9,7 @@ from typing import Any, cast
 import torch
 from torch import Tensor, nn
 
+_MOST_TO_COUNT = 16  # for so few centroids, counting midpoints is quicker than searching them
 _FLAGS = ("is_clustered", "has_zero_centroid", "averages_gradients", "int_limit")
 
 
@@ -112,7 +113,12 @@ def nearest_centroids(rows: Tensor, centroids: Tensor) -> Tensor:
     """(G, n) for values (G, n). It searches sorted midpoints, so it never holds n × k."""
     ordered, order = centroids.detach().sort(dim=1, stable=True)
     midpoints = (ordered[:, 1:] + ordered[:, :-1]) / 2
-    return order.gather(1, torch.searchsorted(midpoints, rows.contiguous()))
+    if centroids.shape[1] > _MOST_TO_COUNT:
+        return order.gather(1, torch.searchsorted(midpoints, rows.contiguous()))
+    below = torch.zeros_like(rows, dtype=torch.uint8)
+    for midpoint in midpoints.split(1, dim=1) if midpoints.numel() else ():
+        below += (rows > midpoint).view(torch.uint8)
+    return order.gather(1, below.long())
 
 
 class _Snap(torch.autograd.Function):

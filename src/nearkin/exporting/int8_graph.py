@@ -44,13 +44,18 @@ def bytes_beside_weights(embedder: Embedder, layers: Sequence[str]) -> int:
     return size - weights + _SPARE_BYTES * len(layers)
 
 
-def int8_model(graph: Graph, layers: Mapping[str, IntegerLayer], images: Pixels) -> onnx.ModelProto:
+def int8_model(
+    graph: Graph, layers: Mapping[str, IntegerLayer], images: Pixels, rounds_attention: bool = True
+) -> onnx.ModelProto:
     """`images` set the ranges of the activations that training did not round. It edits `graph`."""
     bounds: dict[str, Bounds] = {}
     written = (write_layer(graph, f"{n}.weight", layer, bounds) for n, layer in layers.items())
     operators = [node for node in written if node is not None]
     results = _integer_results(graph, {n.output[0] for n in operators if n.op_type == "Conv"})
-    bounds = _measure(graph, [name for name in results if name not in bounds], images) | bounds
+    products = _attention_products(graph) if rounds_attention else []
+    factors = [name for node in products for name in node.input]
+    unknown = [name for name in dict.fromkeys([*results, *factors]) if name not in bounds]
+    bounds = _measure(graph, unknown, images) | bounds
     for name in reversed(results):
         if (node := graph.nodes[name]).op_type == "MaxPool":  # it runs on integers if grids agree
             bounds[node.input[0]] = bounds[name]
@@ -59,6 +64,10 @@ def int8_model(graph: Graph, layers: Mapping[str, IntegerLayer], images: Pixels)
         # Other readers of a float value, such as a residual stream, keep it whole.
         if (source := node.input[0]) not in results:
             node.input[0] = _round(graph, source, f"{source}/rounded", bounds[source])
+    for node in products:
+        node.input[:] = [
+            _round(graph, name, f"{name}/rounded", bounds[name]) for name in node.input
+        ]
     for name in results:
         node = graph.nodes[name]
         if node.op_type == "Relu":  # a grid that starts at zero does the same
@@ -67,6 +76,18 @@ def int8_model(graph: Graph, layers: Mapping[str, IntegerLayer], images: Pixels)
             graph.rename_output(node, f"{name}/float")
             _round(graph, node.output[0], name, bounds[name])
     return graph.model()
+
+
+def _attention_products(graph: Graph) -> list[NodeProto]:
+    """Those of two activations: queries with keys, and attention weights with values."""
+    activations = {INPUT}
+    products = []
+    for node in graph.in_order():
+        if node.op_type == "MatMul" and activations.issuperset(node.input):
+            products.append(node)
+        if node.op_type != "Shape" and activations.intersection(node.input):
+            activations.update(node.output)
+    return products
 
 
 def _integer_results(graph: Graph, convolutions: set[str]) -> list[str]:

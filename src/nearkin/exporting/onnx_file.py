@@ -90,7 +90,7 @@ def open_session(content: bytes, *, optimise: bool = True, save_to: Path | None 
     options, levels = onnxruntime.SessionOptions(), onnxruntime.GraphOptimizationLevel
     options.intra_op_num_threads, options.log_severity_level = torch.get_num_threads(), 4
     if not optimise:
-        options.graph_optimization_level = levels.ORT_DISABLE_ALL
+        options.graph_optimization_level = levels.ORT_ENABLE_BASIC  # it still unpacks only once
     if save_to is not None:
         options.optimized_model_filepath = str(save_to)
     return onnxruntime.InferenceSession(content, options, ["CPUExecutionProvider"])

@@ -20,6 +20,7 @@ from nearkin.compression.moments import input_moments
 from nearkin.compression.norms import recalibrating_norms
 from nearkin.compression.pruning import cubic_sparsity, prune, prune_at_once
 from nearkin.compression.quantization import add_input_range, calibrate_activations, round_weights
+from nearkin.compression.sensitivity import output_sensitivities
 from nearkin.distributed.collectives import from_leader
 from nearkin.distributed.ranks import world_size
 from nearkin.inference.embedding import embed_on_all_ranks, inference_images
@@ -59,6 +60,7 @@ class Stages:
     per_channel: bool
     cluster_start: str
     weight_bits: int
+    int8_attention: bool
     preserve: bool
     compensate: bool
     skip: tuple[str, ...]
@@ -159,11 +161,16 @@ class Compress(Method[Settings]):
         if not any(choice.sparsity for choice in self.settings.choices.values()):
             return
         moments = self._moments()
+        model = self.plain_model()
+        layers = choose_layers(model, self.settings.stages.skip)
+        worths = output_sensitivities(model, layers, self.settings.images.for_gradients())
         with recalibrating_norms(self.embedder, self.settings.images.for_norms()):
             for name, layer in self._layers.items():
                 if sparsity := self.settings.choices[name].sparsity:
                     pattern = self.settings.stages.pattern if sparsity == 0.5 else "any"
-                    prune_at_once(name, layer, sparsity, pattern, moments.get(name))
+                    prune_at_once(
+                        name, layer, sparsity, pattern, moments.get(name), worths.get(name)
+                    )
 
     def _cluster(self) -> None:
         stages = self.settings.stages

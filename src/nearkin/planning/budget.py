@@ -18,6 +18,7 @@ from nearkin.compression.codebooks import LLOYD_STEPS, MOST_CLUSTERS, Clustering
 from nearkin.compression.layers import choose_layers, plain_state_dict, prepare_layers
 from nearkin.compression.moments import input_moments
 from nearkin.compression.norms import recalibrating_norms
+from nearkin.compression.pruning import prune_at_once
 from nearkin.compression.sensitivity import output_sensitivities
 from nearkin.errors import InputError, did_you_mean, require
 from nearkin.exporting.int8_graph import bytes_beside_weights
@@ -71,6 +72,7 @@ class Budget:
         layers = choose_layers(model, skip)
         self._moments = input_moments(model, layers, images.for_moments())
         sensitivities = output_sensitivities(model, layers, images.for_gradients())
+        self._sensitivities = sensitivities
         self._costs: dict[str, dict[Choice, Cost]] = {}
         with progress("Weighing layers", len(layers)) as advance:
             for name, layer in layers.items():
@@ -120,8 +122,11 @@ class Budget:
         with recalibrating_norms(model, self._images.for_norms()):
             for name, layer in prepare_layers(model, self._skip).items():
                 values, sparsity = choices[name]
+                moments = self._moments.get(name)
+                if sparsity:
+                    prune_at_once(name, layer, sparsity, "any", moments, self._sensitivities[name])
                 if values:
-                    clustering.prune_and_apply(name, layer, values, sparsity, self._moments[name])
+                    clustering.apply(name, layer, values, bool(sparsity), moments)
         plain = copy.deepcopy(self._model)
         plain.load_state_dict(plain_state_dict(model))
         return plain

@@ -175,6 +175,8 @@ def _resolve_settings(
         validation = ValidationImages(split, model.spec)
         least = validation.measure(original).metrics["recall_at_1"] - max_loss / 100
         entries = as_entries(Budget(model, stages.skip, images).for_loss(validation, least))
+    elif is_new and stages.compensate and not {"layers", "clusters"} & request.given.keys():
+        entries = _spare_the_neck(model, list(layers))
     own = parse_choices(request.resolve("layers", from_leader(entries)), list(layers))
     usual = Choice(stages.clusters[0], stages.sparsity)
     require(
@@ -183,6 +185,16 @@ def _resolve_settings(
     )
     choices = {name: own.get(name, usual) for name in layers}
     return Settings(stages, choices, original, images, max_mb, max_loss)
+
+
+def _spare_the_neck(model: Embedder, names: list[str]) -> tuple[str, ...]:
+    """A transformer's neck magnifies faint features, and errors in its own weights with them."""
+    if model.adapter.patch_size is None:
+        return ()
+    spared = {name: Choice(0, 0.0) for name in names if name.startswith("neck.")}
+    if spared:
+        log.info("A transformer's neck is sensitive, so it is only rounded. --layers changes that.")
+    return as_entries(spared)
 
 
 def _remove_channels(

@@ -39,7 +39,8 @@ def write_compressed_file(run: RunFolder, plan: Plan[Settings], method: Compress
         traced = trace_open(model, list(layers))
         twin = trace(method.original) if method.is_narrowed else float_twin(traced, model)
         in_float.append(as_bytes(twin.model(), spec, metadata))
-        return int8_model(traced, layers, plan.settings.images.pixels)
+        settings = plan.settings
+        return int8_model(traced, layers, settings.images.pixels, settings.stages.int8_attention)
 
     graph = on_leader(export)
     ours = judge(plan, OnnxModel(as_bytes(graph, spec, metadata), spec))

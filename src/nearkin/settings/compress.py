@@ -38,6 +38,7 @@ _COMPRESSION = section(
     cluster_start=choice(
         ("kmeans++", "linear", "density", "random"), "The first centroids.", "kmeans++"),
     weight_bits=Option(int, "With 8, sums can saturate on x86 CPUs that lack VNNI.", 7, "[4, 8]"),
+    int8_attention=Option(bool, "Also multiply queries, keys and values as integers.", True),
     preserve=Option(bool, "Keep the zeros and the clusters while training for int8.", True),
     compensate=Option(
         bool, "Let a layer's other weights make up for each one that is pruned or clustered.",
