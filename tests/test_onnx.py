@@ -144,7 +144,8 @@ def test_other_families(backbone, beetles, files, tmp_path):
     nearkin.train(beetles, tmp_path / "run", **TINY | {"backbone": backbone}, steps=12, holdout=0)
     summary = nearkin.compress(tmp_path / "run", beetles, tmp_path / "small", steps=2, holdout=0)
     assert summary["compression"]["float_operators"]
-    assert not any("Conv" in name for name in summary["compression"]["float_operators"])
+    in_float = summary["compression"]["float_operators"]
+    assert not any(kind in name for name in in_float for kind in ("Conv", "MatMul", "Gemm"))
     assert cosines(tmp_path / "small/model.safetensors", tmp_path / "small", files).mean() > 0.9
 
 

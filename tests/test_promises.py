@@ -116,3 +116,35 @@ def test_a_version_1_embed_folder_of_a_bare_backbone_is_still_searched(stored):
     best = found["queries"][0]["results"][0]
     assert best["path"] == "beetle-0002/01.jpg"
     assert best["score"] == pytest.approx(1, abs=1e-4)
+
+
+@pytest.fixture
+def second(stored):
+    """What version 2 wrote, beside the images that it trained on."""
+    return shutil.copytree(HERE / "fixtures/version-2", stored / "second")
+
+
+@pytest.mark.parametrize(("model", "cosine"), [("model.safetensors", 0.9999), ("compressed", 0.85)])
+def test_version_2_models_and_embeddings(model, cosine, second, stored):
+    files = sorted((stored / "images").glob("*/*.jpg"))
+    loaded = nearkin.load(second / model)
+    assert (loaded.embed(files) * np.load(second / "embedded/embeddings.npy")).sum(
+        1
+    ).mean() > cosine
+    assert loaded.metadata.space_doubt is None
+    assert nearkin.search(loaded, second / "embedded", files[4])["queries"][0]["results"]
+
+
+def test_a_finished_version_2_compression_still_has_a_report(second):
+    assert "smaller than float32" in nearkin.report(second / "compressed").read_text("utf-8")
+
+
+@pytest.mark.parametrize("command", ["train", "compress"])
+def test_a_stopped_version_2_run_resumes(command, second, stored):
+    run = second / f"stopped-{command}"
+    (checkpoint,) = run.glob("checkpoints/step-*")
+    assert nearkin.load(checkpoint).dim == 16
+    model = [second / "model.safetensors"] if command == "compress" else []
+    getattr(nearkin, command)(*model, stored / "images", run, stop_after=8, log_every=1)
+    expected = json.loads((second / "losses.json").read_text())[command]
+    assert losses(run) == pytest.approx(expected[:8], rel=2e-2)

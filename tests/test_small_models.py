@@ -1,0 +1,201 @@
+"""`distill`, budgets for `compress`, and earning the original's space."""
+
+import json
+import shutil
+
+import numpy as np
+import pytest
+import safetensors.torch
+import torch
+
+import nearkin
+from helpers import COMPRESSION, TINY, flags, last_state, losses
+from nearkin.cli import main
+from nearkin.inference.store import read_store
+from nearkin.losses.imitation import gallery_loss
+from nearkin.models.agreement import doubt_about
+from nearkin.models.teachers import Teachers
+from nearkin.runs.sentences import verdict_of
+
+STUDENT = TINY | {"size": 24, "lr": 5e-3, "log_every": 1}
+FIT = {"images": 99, "is_held_out": True, "cosine_to_original": 0.97, "neighbors_found": 0.9}
+
+
+@pytest.fixture(scope="module")
+def files(beetles):
+    return sorted(beetles.glob("*/*.jpg"))
+
+
+@pytest.fixture(scope="module")
+def student(trained, beetles, tmp_path_factory):
+    run = tmp_path_factory.mktemp("student") / "run"
+    nearkin.distill(trained, beetles, run, **STUDENT, steps=60, validate_every=60)
+    return run
+
+
+def test_a_student_lives_in_its_teachers_space(student, trained, files):
+    ours, theirs = nearkin.load(student), nearkin.load(trained)
+    assert (ours.size, ours.space_id) == ((24, 24), theirs.space_id)
+    is_new = ~theirs.metadata.trained_classes.contains(file.parent.name for file in files)
+    held_out = [file for file, new in zip(files, is_new, strict=True) if new]
+    queries, gallery = ours.embed(held_out), theirs.embed(held_out)
+    agreement = ours.metadata.agreement
+    assert agreement["images"] == len(held_out)
+    assert agreement["cosine_to_original"] == pytest.approx((queries * gallery).sum(1).mean(), 1e-4)
+    assert agreement["cosine_to_original"] > 0.5
+    labels = np.array([file.parent.name for file in held_out])
+    scores = queries @ gallery.T - 9 * np.eye(len(labels))
+    assert agreement["recall_at_1"] == pytest.approx((labels[scores.argmax(1)] == labels).mean())
+    assert ours.threshold not in (None, theirs.threshold)
+
+
+def test_teachers_stay_out_of_checkpoints(student):
+    (shared,) = student.glob("checkpoints/*/shared.safetensors")
+    names = {name for name in safetensors.torch.load_file(shared) if "optimizer" not in name}
+    own = safetensors.torch.load_file(student / "model.safetensors")
+    assert names == {f"network.embedder.{name}" for name in own}
+
+
+def test_a_short_run_is_flagged_where_it_meets_the_gallery(trained, beetles, tmp_path, messages):
+    summary = nearkin.distill(trained, beetles, tmp_path / "run", **STUDENT, steps=1, holdout=0)
+    short = nearkin.load(tmp_path / "run").metadata
+    assert "not fit for its original's gallery" in short.space_doubt
+    assert short.space_doubt in summary["verdict"]
+    assert short.agreement["is_held_out"]
+    assert any("no match threshold" in message for message in messages)
+
+    original = nearkin.load(trained).metadata
+    nearkin.embed(trained, beetles / "beetle-0000", tmp_path / "theirs")
+    nearkin.embed(tmp_path / "run", beetles / "beetle-0000", tmp_path / "ours")
+    for folder, searcher, warns in [
+        ("theirs", short, True),
+        ("ours", original, True),
+        ("theirs", original, False),
+        ("ours", short, False),
+    ]:
+        messages.clear()
+        read_store(tmp_path / folder, searcher)
+        assert bool(messages) == warns
+
+
+@pytest.mark.parametrize(
+    "changes",
+    [
+        {"cosine_to_original": 0.71},
+        {"cosine_to_original": float("nan")},
+        {"neighbors_found": 0.3},
+        {"is_held_out": False},
+        {"images": 0},
+        {"inherited": FIT | {"cosine_to_original": 0.5}},
+        {"recall_at_1": 0.55, "original_recall_at_1": 0.64, "is_loss_beyond_noise": True},
+    ],
+)
+def test_each_shortfall_raises_a_doubt(changes):
+    assert doubt_about(FIT) is None
+    assert "fit for its original's gallery" in doubt_about(FIT | changes)
+
+
+def test_replayed_views_resume_and_run_on_two_processes(trained, beetles, tmp_path, monkeypatch):
+    options = STUDENT | {"steps": 7, "batch_size": 60, "teacher_views": 1, "optimizer": "sgd"}
+    options |= {"validate_every": 7}
+    embed = Teachers.embed
+    calls = []
+    monkeypatch.setattr(Teachers, "embed", lambda *given: calls.append(1) or embed(*given))
+    nearkin.distill(trained, beetles, tmp_path / "whole", **options)
+    assert len(calls) == 3  # one epoch
+    for stop_after in (4, None):
+        nearkin.distill(trained, beetles, tmp_path / "parts", **options, stop_after=stop_after)
+    assert last_state(tmp_path / "parts") == last_state(tmp_path / "whole")
+    nearkin.distill(trained, beetles, tmp_path / "two", **options, processes=2)
+    assert losses(tmp_path / "two") == pytest.approx(losses(tmp_path / "whole"), rel=1e-2)
+
+
+def test_several_teachers_give_a_new_space_without_labels(trained, student, beetles, tmp_path):
+    command = ["distill", str(trained), str(beetles / "beetle-0000"), "--out", str(tmp_path)]
+    options = flags(**STUDENT | {"dim": 32, "batch_size": 6, "steps": 2})
+    assert main([*command, "--also", str(student), *options]) == 0
+    joined = nearkin.load(tmp_path)
+    assert (joined.dim, joined.metadata.agreement) == (32, None)
+    assert joined.space_id != nearkin.load(trained).space_id
+    assert main([*command, *options]) == 2  # it was started from other teachers
+
+
+def test_a_mirrored_teachers_embedding_of_a_mirror_image_is_known(trained):
+    teacher = nearkin.load(trained).module
+    teacher.spec = type(teacher.spec)(**vars(teacher.spec) | {"mirror": True})
+    teachers = Teachers([teacher, teacher])
+    images = torch.rand(3, 3, 32, 32)
+    expected = teachers.embed(images.flip(3))
+    assert torch.allclose(teachers.of_mirror_images(teachers.embed(images)), expected, atol=1e-5)
+
+
+def test_the_label_loss_against_a_loop():
+    embeddings, targets = torch.nn.functional.normalize(torch.randn(2, 5, 4), dim=2)
+    labels = torch.tensor([0, 1, -1, 0, 2])
+    known = [0, 1, 3, 4]
+    expected = 0
+    for row in known:
+        shares = (16 * targets[known] @ embeddings[row]).softmax(0)
+        expected -= shares[labels[known] == labels[row]].sum().log() / 5
+    assert gallery_loss(embeddings, targets, labels) == pytest.approx(float(expected), abs=1e-4)
+
+
+def test_a_size_budget_with_removed_channels_resumes(compressed, trained, beetles, tmp_path):
+    megabytes = 0.13
+    options = {"max_mb": megabytes, "remove_channels": 0.25, "steps": 4, "batch_size": 16}
+    nearkin.compress(trained, beetles, tmp_path, **options, stop_after=1)
+    summary = nearkin.compress(trained, beetles, tmp_path, **options)
+    assert 0.85 * megabytes < (tmp_path / "model.onnx").stat().st_size / 1e6 <= megabytes
+    layers = summary["compression"]["layers"]
+    assert len({layer["bits"] for layer in layers}) > 2
+    whole = json.loads((compressed / "compression.json").read_text())["layers"]
+    assert sum(x["weights"] for x in layers) < 0.9 * sum(x["weights"] for x in whole)
+    assert summary["before"]["map"] == pytest.approx(
+        nearkin.load(trained).metadata.validation["map"]
+    )
+    assert summary["calibration"]  # on the classes that the original held out, unasked
+    assert summary["compression"]["agreement"]["cosine_to_original"] > 0.8
+
+
+def test_a_looser_loss_budget_chooses_fewer_values(trained, beetles, tmp_path):
+    sizes = []
+    for points in (0, 100):
+        run = tmp_path / str(points)
+        nearkin.compress(trained, beetles, run, max_loss=points, steps=2, stop_after=1)
+        weights = safetensors.torch.load_file(run / "model.safetensors").values()
+        sizes.append(sum(len(row.unique()) for w in weights if w.ndim > 1 for row in w))
+    assert sizes[1] < sizes[0]
+
+
+@pytest.mark.parametrize(
+    ("extra", "message"),
+    [
+        (["--max-mb=1", "--max-loss=1"], "not both"),
+        (["--max-mb=1", "--sparsity=0.5"], "Leave out --sparsity"),
+        (["--max-loss=1", "--holdout=0"], "needs labelled images"),
+        (["--layers=nek.1=4"], "no layer is called nek.1"),
+        (["--layers=neck.1=four"], "NAME=VALUES"),
+        (["--layers=neck.1=2/0.5"], "give 0 or 3 to"),
+    ],
+)
+def test_impossible_budgets(extra, message, trained, beetles, tmp_path, capsys):
+    assert main(["compress", str(trained), str(beetles), f"--out={tmp_path / 'run'}", *extra]) == 2
+    assert message in capsys.readouterr().err
+    assert not (tmp_path / "run").exists()
+
+
+def test_a_headline_from_ten_images_claims_no_gain(compressed, trained, beetles):
+    summary = nearkin.compress(trained, beetles, compressed, **COMPRESSION)
+    summary["before"] |= {"recall_at_1": 0.8}
+    summary["after"] |= {"recall_at_1": 0.9, "queries": 10}
+    verdict = verdict_of(summary, {"command": "compress"})
+    assert "too few" in verdict
+    assert "90.0%" not in verdict.split("too few")[0]
+
+
+def test_the_report_plots_related_runs(student, compressed, trained, tmp_path, messages):
+    run = shutil.copytree(student, tmp_path / "run")
+    page = nearkin.report(run, compare=[compressed, trained]).read_text("utf-8")
+    for text in ("Accuracy against size", "Accuracy against latency", "teacher", ": compressed"):
+        assert text in page
+    assert [message for message in messages if f"leaves out {trained}" in message]
