@@ -21,6 +21,7 @@ nav:
       - reidentification.md
       - audit.md
       - clustering.md
+      - distillation.md
       - compression.md
   - In Python:
       - python.md

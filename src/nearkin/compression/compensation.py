@@ -41,7 +41,7 @@ class Compensation(NamedTuple):
 
     def output_squares(self, weight: Tensor) -> Tensor:
         """The mean square of each channel's output, for a weight or for a change in one."""
-        squares = (self._gathered(weight) @ self.shares.mT).square() * self.costs
+        squares: Tensor = (self._gathered(weight) @ self.shares.mT).square() * self.costs
         return squares.sum(2).unflatten(0, (self.groups, -1)).sum(1).flatten()
 
     def importance(self, weight: Tensor, sensitivities: Tensor | None = None) -> Tensor:
@@ -53,7 +53,7 @@ class Compensation(NamedTuple):
         squares = self.output_squares(weight)
         least = _LEAST_WORTH * (sensitivities * squares).mean()
         worths = sensitivities + least / squares.clamp_min(1e-3 * squares.median() + 1e-30)
-        return costs * worths.view(-1, *[1] * (weight.ndim - 1))
+        return costs.mul_(worths.view(-1, *[1] * (weight.ndim - 1)))
 
     def pruned(self, weight: Tensor, mask: Tensor) -> Tensor:
         """Zero outside the mask."""

@@ -24,7 +24,7 @@ def input_moments(
     model: nn.Module, layers: Mapping[str, nn.Module], batches: Iterable[Any]
 ) -> dict[str, Tensor]:
     """(B, d, d) for each linear layer and 2-d convolution that runs: its inputs' mean products."""
-    names = {
+    names: dict[nn.Module, str] = {
         module: name for name, module in layers.items() if isinstance(module, nn.Linear | nn.Conv2d)
     }
     sums: dict[str, Tensor] = {}

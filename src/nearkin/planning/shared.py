@@ -1,4 +1,4 @@
-"""Resolving the groups of settings that `train` and `compress` both have."""
+"""Resolving the groups of settings that `train`, `distill` and `compress` share."""
 
 import dataclasses
 import math

@@ -70,7 +70,7 @@ def write_compressed_file(run: RunFolder, plan: Plan[Settings], method: Compress
             "float_layers": method.float_layers,
             "float_operators": float_operators(content),
             "points": [
-                point_of(name, each.measured, file["bytes"], file["images_per_second"])
+                point_of(name, each.measured, int(file["bytes"]), file["images_per_second"])
                 for name, each, file in files
             ],
         }

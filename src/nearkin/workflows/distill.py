@@ -38,7 +38,7 @@ def distill(
     Returns:
         The summary that `train` gives, with the comparison to the teacher under `distillation`.
     """
-    teachers = list(teacher) if isinstance(teacher, list | tuple) else [teacher]
+    teachers: list[Any] = list(teacher) if isinstance(teacher, list | tuple) else [teacher]
     require(teachers, "teacher is empty. Give at least one model.")
     request, inputs = read_request(data, settings, DISTILL_OPTIONS, config=config)
     run = RunFolder(as_path("out", out))
