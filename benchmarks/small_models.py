@@ -48,15 +48,15 @@ def report(run: Path, original: Path | None, test: Catalog, folder: Path) -> Non
     vectors = embed_test(file, test, folder)
     print_row("Recall@1 / mAP", score(vectors, test))
     print_row("Bytes", f"{file.stat().st_size:,}")
+    if (run / "compression.json").exists():
+        report_compression(json.loads((run / "compression.json").read_text()))
     if original is None:
         return
+    print_row("Doubt", nearkin.load(file).metadata.space_doubt)
     gallery = embed_test(original, test, folder)
     print_row("On the original's gallery", score(vectors, test, gallery))
     print_row("The original, in PyTorch", score(gallery, test))
     print_row("Cosine to the original", f"{(vectors * gallery).sum(1).mean():.3f}")
-    print_row("Doubt", nearkin.load(file).metadata.space_doubt)
-    if (run / "compression.json").exists():
-        report_compression(json.loads((run / "compression.json").read_text()))
 
 
 def report_compression(figures: dict[str, Any]) -> None:

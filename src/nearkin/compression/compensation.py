@@ -42,7 +42,7 @@ class Compensation(NamedTuple):
     def output_squares(self, weight: Tensor) -> Tensor:
         """The mean square of each channel's output, for a weight or for a change in one."""
         squares: Tensor = (self._gathered(weight) @ self.shares.mT).square() * self.costs
-        return squares.sum(2).unflatten(0, (self.groups, -1)).sum(1).flatten()
+        return squares.view(self.groups, -1, *squares.shape[1:]).sum((1, 3)).flatten()
 
     def importance(self, weight: Tensor, sensitivities: Tensor | None = None) -> Tensor:
         """What it would cost to zero each weight, if its channel has one of `sensitivities`."""
@@ -100,7 +100,8 @@ class Compensation(NamedTuple):
 
     def _scattered(self, blocks: Tensor, like: Tensor) -> Tensor:
         blocks = blocks.gather(2, self.order.argsort(2).expand_as(blocks))
-        return blocks.unflatten(0, (self.groups, -1)).transpose(1, 2).reshape(like.shape)
+        by_group: Tensor = blocks.unflatten(0, (self.groups, -1))
+        return by_group.transpose(1, 2).reshape(like.shape)
 
 
 def _as_blocks(values: Tensor, groups: int, width: int) -> Tensor:

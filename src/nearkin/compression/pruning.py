@@ -56,7 +56,7 @@ def prune_at_once(
 def _mask(name: str, sizes: Tensor, sparsity: float, pattern: str) -> Tensor:
     if pattern == "2:4" and sizes.shape[1] % 4 == 0:
         groups = sizes.movedim(1, -1).unflatten(-1, (-1, 4))
-        kept = groups.argsort(dim=-1, stable=True).argsort(dim=-1) >= 2
+        kept: Tensor = groups.argsort(dim=-1, stable=True).argsort(dim=-1) >= 2
         return kept.flatten(-2).movedim(-1, 1).contiguous()
     if pattern == "2:4":
         log.warning(f"{name} has {sizes.shape[1]} inputs, not fours, so it is pruned freely.")
