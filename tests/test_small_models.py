@@ -1,7 +1,9 @@
 """`distill`, budgets for `compress`, and earning the original's space."""
 
 import json
+import re
 import shutil
+import tomllib
 
 import numpy as np
 import pytest
@@ -157,14 +159,13 @@ def test_a_size_budget_with_removed_channels_resumes(compressed, trained, beetle
     assert summary["compression"]["agreement"]["cosine_to_original"] > 0.8
 
 
-def test_a_looser_loss_budget_chooses_fewer_values(trained, beetles, tmp_path):
-    sizes = []
-    for points in (0, 100):
-        run = tmp_path / str(points)
-        nearkin.compress(trained, beetles, run, max_loss=points, steps=2, stop_after=1)
-        weights = safetensors.torch.load_file(run / "model.safetensors").values()
-        sizes.append(sum(len(row.unique()) for w in weights if w.ndim > 1 for row in w))
-    assert sizes[1] < sizes[0]
+def test_a_loss_budget_grows_only_while_it_loses_too_much(trained, beetles, tmp_path, messages):
+    summary = nearkin.compress(trained, beetles, tmp_path, max_loss=4, steps=2, stop_after=1)
+    least = 100 * summary["before"]["recall_at_1"] - 4
+    tries = re.findall(r"With ([\d.]+) MB of weights, Recall@1 is ([\d.]+)%", "\n".join(messages))
+    sizes, recalls = np.array(tries, float).T
+    assert np.array_equal(np.diff(sizes) > 0, recalls[:-1] < least)
+    assert tomllib.loads((tmp_path / "config.toml").read_text())["layers"]
 
 
 @pytest.mark.parametrize(
