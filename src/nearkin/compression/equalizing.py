@@ -13,6 +13,12 @@ from nearkin.compression.norms import evaluating
 _SMALLEST = 0.1  # of the median channel; a smaller one is nearly dead, and need not grow
 
 
+def channel_sizes(weight: Tensor) -> Tensor:
+    """Each output channel's length, as a multiple of the median channel's."""
+    sizes: Tensor = weight.flatten(1).norm(dim=1)
+    return (sizes / sizes.median()).nan_to_num(1, 1).clamp_min(_SMALLEST)
+
+
 @torch.no_grad()
 def equalize_channels(model: nn.Module, batch: Any) -> None:
     """Rescale the prepared layers that feed a batch norm, and let the norm undo that.
@@ -23,8 +29,7 @@ def equalize_channels(model: nn.Module, batch: Any) -> None:
         before, pairs = _run_and_find_pairs(model, batch)
         saved = {name: values.clone() for name, values in model.state_dict().items()}
         for layer, norm in pairs:
-            sizes = layer.weight.flatten(1).norm(dim=1)
-            factors = 1 / (sizes / sizes.median()).nan_to_num(1, 1).clamp_min(_SMALLEST)
+            factors = 1 / channel_sizes(layer.weight)
             layer.latent.mul_(factors.view(-1, *[1] * (layer.latent.ndim - 1)))
             for values in (layer.module.bias, norm.running_mean):
                 if values is not None:

@@ -4,6 +4,7 @@ from typing import Any
 
 from nearkin.data.holdout import FEWEST_TO_JUDGE
 from nearkin.methods import METHODS
+from nearkin.models.agreement import doubt_about, in_words
 from nearkin.settings.train import DEFAULT_BACKBONE
 from nearkin.training.setup import LabelUse
 from nearkin.wording import span, with_interval
@@ -11,6 +12,7 @@ from nearkin.wording import span, with_interval
 Values = dict[str, Any]
 
 _WIDEST_USEFUL_INTERVAL = 0.4
+_FEWEST_QUERIES = 50
 _MEASURED_ON = {
     "new": "classes that it never trained on",
     "trained": "other images of classes that it trained on",
@@ -26,13 +28,32 @@ def verdict_of(summary: Values, record: Values) -> str:
         sentences.append(f"At step {summary['step']:,} of {summary['total_steps']:,}.")
     if record["command"] == "compress":
         sentences.append(_of_compression(summary))
+    elif summary["held_out"] == "nothing" and record["command"] == "distill":
+        sentences.append("With no labels to validate on, retrieval was not measured.")
     elif summary["held_out"] == "nothing":
         sentences.append(_of_unmeasured(summary, record))
     elif summary["before"] and summary["after"]:
         sentences += _of_training(summary, record)
     else:
         sentences.append("The starting model has not been measured yet.")
+    if "distillation" in summary:
+        sentences += _of_student(summary["distillation"])
     return " ".join(sentences)
+
+
+def _of_student(metrics: Values) -> list[str]:
+    *teachers, student = metrics["points"]
+    size = sum(teacher["bytes"] for teacher in teachers) / student["bytes"]
+    speed = sum(student["images_per_second"] / each["images_per_second"] for each in teachers)
+    whom = "its teacher" if len(teachers) == 1 else "its teachers together"
+    sentences = [f"The student is {size:.1f}× smaller than {whom}, and {speed:.1f}× as fast here."]
+    if metrics["agreement"] is None:
+        return [*sentences, "It has an embedding space of its own."]
+    return [*sentences, _of_agreement(metrics["agreement"])]
+
+
+def _of_agreement(agreement: Values) -> str:
+    return doubt_about(agreement) or f"It can search its original's gallery: {in_words(agreement)}."
 
 
 def _of_unmeasured(summary: Values, record: Values) -> str:
@@ -109,12 +130,25 @@ def _of_compression(summary: Values) -> str:
         f"The file is {old['bytes'] / new['bytes']:.1f}× smaller than float32 ONNX, and runs "
         f"{new['images_per_second'] / old['images_per_second']:.1f}× as fast here."
     )
+    agreement = metrics["agreement"]
+    # Earlier releases measured it on training images, and did not say how many.
+    fitness = f" {_of_agreement(agreement)}" if "images" in agreement else ""
     if summary["after"] and summary["before"]:
-        return f"{gain} On the validation images, {_change(summary['before'], summary['after'])}."
-    return (
-        f"{gain} With no labels to validate on, retrieval was not measured; it finds "
-        f"{metrics['agreement']['neighbors_kept']:.0%} of the original's nearest neighbours."
-    )
+        loss = _of_loss(summary["before"], summary["after"], metrics.get("change"))
+        return f"{gain} {loss}{fitness}"
+    return f"{gain} With no labels to validate on, retrieval was not measured.{fitness}"
+
+
+def _of_loss(before: Values, after: Values, change: Values | None) -> str:
+    queries = after["queries"]
+    if queries < _FEWEST_QUERIES:
+        return f"The {queries} validation images are too few to show what that costs in Recall@1."
+    if change and not change["is_beyond_noise"]:
+        return (
+            f"On the validation images, its Recall@1 of {with_interval(after, 'recall_at_1')} "
+            f"cannot be told from the original's {before['recall_at_1']:.1%}."
+        )
+    return f"On the validation images, {_change(before, after)}."
 
 
 def _change(before: Values, after: Values) -> str:

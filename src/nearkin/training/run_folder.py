@@ -30,7 +30,7 @@ from nearkin.outputs import LOCK_FILE, FolderKind, locked
 from nearkin.progress import log
 from nearkin.version import __version__
 
-FORMAT, FORMAT_VERSION = "nearkin-run", 2
+FORMAT, FORMAT_VERSION = "nearkin-run", 3
 
 _FOLDER = FolderKind("a nearkin run", FORMAT, "run.json")
 
@@ -105,6 +105,10 @@ class RunFolder:
     @property
     def compression(self) -> Path:
         return self.path / COMPRESSION_FILE
+
+    @property
+    def distillation(self) -> Path:
+        return self.path / "distillation.json"
 
     @property
     def tensorboard(self) -> Path:
