@@ -38,7 +38,7 @@ class Photos(NamedTuple):
 def embed(model: Path, table: Path, folder: Path) -> Photos:
     if not folder.exists():
         nearkin.embed(model, table, folder)
-    vectors, catalog, _ = read_store(folder)
+    vectors, catalog, *_ = read_store(folder)
     records = list(catalog)
     cows, days = [each.label for each in records], [each.group for each in records]
     return Photos(np.array(vectors), np.array(cows), np.array(days))

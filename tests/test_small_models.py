@@ -1,5 +1,6 @@
 """`distill`, budgets for `compress`, and earning the original's space."""
 
+import html
 import json
 import re
 import shutil
@@ -13,9 +14,8 @@ import torch
 import nearkin
 from helpers import COMPRESSION, TINY, flags, last_state, losses
 from nearkin.cli import main
-from nearkin.inference.store import read_store
 from nearkin.losses.imitation import gallery_loss
-from nearkin.models.agreement import doubt_about
+from nearkin.models.agreement import doubt_about, doubt_between
 from nearkin.models.teachers import Teachers
 from nearkin.runs.sentences import verdict_of
 
@@ -58,26 +58,57 @@ def test_teachers_stay_out_of_checkpoints(student):
     assert names == {f"network.embedder.{name}" for name in own}
 
 
-def test_a_short_run_is_flagged_where_it_meets_the_gallery(trained, beetles, tmp_path, messages):
-    summary = nearkin.distill(trained, beetles, tmp_path / "run", **STUDENT, steps=1, holdout=0)
-    short = nearkin.load(tmp_path / "run").metadata
-    assert "not fit for its original's gallery" in short.space_doubt
-    assert short.space_doubt in summary["verdict"]
-    assert short.agreement["is_held_out"]
-    assert any("no match threshold" in message for message in messages)
+@pytest.fixture(scope="module")
+def short(trained, beetles, tmp_path_factory):
+    """A student of one step, beside `embed` folders from it and from its teacher."""
+    folder = tmp_path_factory.mktemp("short")
+    nearkin.distill(trained, beetles, folder / "run", **STUDENT, steps=1, holdout=0)
+    nearkin.embed(trained, beetles, folder / "teacher's")
+    nearkin.embed(folder / "run", beetles, folder / "student's")
+    return folder / "run"
 
-    original = nearkin.load(trained).metadata
-    nearkin.embed(trained, beetles / "beetle-0000", tmp_path / "theirs")
-    nearkin.embed(tmp_path / "run", beetles / "beetle-0000", tmp_path / "ours")
-    for folder, searcher, warns in [
-        ("theirs", short, True),
-        ("ours", original, True),
-        ("theirs", original, False),
-        ("ours", short, False),
+
+def test_a_short_run_is_flagged(short):
+    metadata = nearkin.load(short).metadata
+    assert "not fit for its original's gallery" in metadata.space_doubt
+    assert metadata.space_doubt in html.unescape((short / "report.html").read_text())
+    assert metadata.agreement["is_held_out"]
+    assert "no match threshold" in (short / "warnings.jsonl").read_text()
+
+
+def test_a_search_warns_where_a_poor_fit_meets_the_vectors(short, trained, files, herd, messages):
+    for model, vectors, warns in [
+        (short, short.parent / "teacher's", True),
+        (trained, short.parent / "student's", True),
+        (short, herd.folder, True),
+        (trained, short.parent / "teacher's", False),
+        (short, short.parent / "student's", False),
+        (trained, herd.folder, False),
     ]:
         messages.clear()
-        read_store(tmp_path / folder, searcher)
-        assert bool(messages) == warns
+        nearkin.search(model, vectors, files[0])
+        assert any("not fit" in message for message in messages) == warns
+
+
+def test_a_gallery_refuses_a_poor_fit_unless_told(short, herd):
+    before = herd.info()
+    with pytest.raises(nearkin.InputError, match=r"not fit .* --embed-again"):
+        herd.upgrade(short)
+    with pytest.raises(nearkin.InputError, match=r"not fit .* --force"):
+        herd.add(short.parent / "student's")
+    assert herd.info() == before
+    assert herd.upgrade(short, force=True)["embedded"] == 0
+    with pytest.raises(nearkin.InputError, match="not fit"):
+        herd.add(short.parent / "teacher's")
+    assert herd.add(short.parent / "teacher's", force=True)["added"] == 240
+
+
+def test_a_faithful_copy_of_a_poor_student_fits_that_students_gallery():
+    poor = FIT | {"cosine_to_original": 0.5}
+    copy = FIT | {"inherited": poor}
+    assert doubt_between(copy, poor) is None
+    assert doubt_between(poor, copy) is None
+    assert doubt_between(copy, None)
 
 
 @pytest.mark.parametrize(

@@ -12,13 +12,14 @@ from nearkin.data.catalog import Catalog
 from nearkin.data.columns import MISSING, Category
 from nearkin.data.readers import Data, as_data_sets, is_path
 from nearkin.data.readers.options import ReadOptions
-from nearkin.errors import require
+from nearkin.errors import InputError, require
 from nearkin.files import has_format
 from nearkin.galleries.changes import Change
 from nearkin.galleries.enrolling import Enrolment
 from nearkin.galleries.inputs import read_images, with_labels
 from nearkin.galleries.rows import Vectors, numbers_of
 from nearkin.galleries.threshold import MOST_PHOTOS
+from nearkin.models.agreement import Agreement, doubt_between
 from nearkin.progress import log
 from nearkin.wording import counted
 
@@ -29,6 +30,7 @@ class Batch(NamedTuple):
     catalog: Catalog
     vectors: Vectors | None = None
     space_id: str | None = None
+    agreement: Agreement | None = None
 
 
 def read_batches(data: Data, labels: object, options: ReadOptions) -> list[Batch]:
@@ -56,7 +58,7 @@ def _read_one(data: Data, options: ReadOptions) -> list[Batch]:
     from nearkin.inference.store import read_store  # needs PyTorch
 
     store = read_store(Path(data))
-    return [Batch(store.catalog, store.vectors, store.space_id)]
+    return [Batch(store.catalog, store.vectors, store.space_id, store.agreement)]
 
 
 def check_labelled(batches: Sequence[Batch]) -> None:
@@ -67,8 +69,10 @@ def check_labelled(batches: Sequence[Batch]) -> None:
     )
 
 
-def add_batches(change: Change, batches: Sequence[Batch]) -> dict[str, Any]:
+def add_batches(change: Change, batches: Sequence[Batch], force: bool) -> dict[str, Any]:
     enrolment = _begin(change, batches)
+    if not force:
+        _check_fit(enrolment.encoder.metadata.agreement, batches)
     first = change.manifest.next_id
     for batch in batches:
         for rows in enrolment.rows(batch.catalog, batch.vectors):
@@ -84,11 +88,20 @@ def add_batches(change: Change, batches: Sequence[Batch]) -> dict[str, Any]:
     }
 
 
+def _check_fit(agreement: Agreement | None, batches: Sequence[Batch]) -> None:
+    for batch in batches:
+        if batch.vectors is not None and (doubt := doubt_between(agreement, batch.agreement)):
+            raise InputError(
+                f"That folder was embedded by a model related to the gallery's. {doubt} Add its "
+                "images instead, or add --force."
+            )
+
+
 def set_strangers(change: Change, batches: Sequence[Batch]) -> None:
     """They are kept, so that the threshold can follow the gallery."""
     enrolment = _begin(change, batches)
     tables: list[pa.Table] = []
-    for number, (catalog, vectors, _) in enumerate(batches):
+    for number, (catalog, vectors, *_) in enumerate(batches):
         rows = np.array(catalog.spread(MOST_PHOTOS // len(batches) + 1))
         if len(rows) < len(catalog):
             log.info(f"Using {len(rows):,} of the {len(catalog):,} strangers' photos.")

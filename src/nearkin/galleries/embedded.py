@@ -18,6 +18,7 @@ from nearkin.galleries.snapshot import Follower
 from nearkin.inference import store
 from nearkin.inference.detail_weights import GalleryDetails, Weight, prepare_gallery
 from nearkin.inference.model import Model
+from nearkin.models.agreement import Agreement, doubt_between
 from nearkin.progress import log
 
 
@@ -67,7 +68,9 @@ class _EmbedFolder:
         self.catalog = self._store.catalog
 
     def vectors_for(self, model: Model) -> Tensor:
-        _check_space(self.folder, self._store.space_id, model, "Run `nearkin embed` again with")
+        fix = "Run `nearkin embed` again with this model."
+        _check_space(self.folder, self._store.space_id, model, fix)
+        _warn_of_poor_fit(self.folder, self._store.agreement, model, fix)
         with warnings.catch_warnings(action="ignore"):  # the map is read-only, and is only read
             return torch.from_numpy(self._store.vectors)
 
@@ -85,8 +88,9 @@ class _Enrolled:
         self.catalog = catalog_of(self._snapshot, self._snapshot.index.live_rows)
 
     def vectors_for(self, model: Model) -> Tensor:
-        space_id = self._snapshot.manifest.space_id
-        _check_space(self.folder, space_id, model, "Run `nearkin gallery upgrade` with")
+        fix = "Run `nearkin gallery upgrade --embed-again` with this model."
+        _check_space(self.folder, self._snapshot.manifest.space_id, model, fix)
+        _warn_of_poor_fit(self.folder, self._snapshot.encoder().metadata.agreement, model, fix)
         index = self._snapshot.index
         return torch.from_numpy(index.vectors_at(index.live_rows))
 
@@ -98,6 +102,10 @@ class _Enrolled:
 def _check_space(folder: Path, space_id: str, model: Model, fix: str) -> None:
     require(
         space_id == model.space_id,
-        f"{folder} was embedded by another model, so its vectors mean nothing to this one. "
-        f"{fix} this model.",
+        f"{folder} was embedded by another model, so its vectors mean nothing to this one. {fix}",
     )
+
+
+def _warn_of_poor_fit(folder: Path, agreement: Agreement | None, model: Model, fix: str) -> None:
+    if doubt := doubt_between(model.metadata.agreement, agreement):
+        log.warning(f"{folder} was embedded by a related model. {doubt} {fix}")

@@ -109,7 +109,7 @@ class Gallery:
         batches = read_batches(data, labels, ReadOptions.parse(**reading))
         check_labelled(batches)
         with changing(self._follower) as change:
-            return add_batches(change, batches)
+            return add_batches(change, batches, force)
 
     def add_vectors(self, vectors: ArrayLike, labels: object) -> Integers:
         """Enrol (n, dim) vectors that the same model made elsewhere, and return their ids."""

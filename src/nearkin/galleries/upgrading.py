@@ -33,6 +33,7 @@ from nearkin.galleries.rows import (
 )
 from nearkin.galleries.snapshot import Follower, Snapshot, checksum_of
 from nearkin.inference.model import Model
+from nearkin.models.agreement import doubt_between
 from nearkin.progress import log, progress
 from nearkin.seeds import derive_seed
 from nearkin.wording import counted, some_of
@@ -68,6 +69,8 @@ class Upgrade:
     def switch_alone(self) -> dict[str, Any]:
         """For a model in the gallery's space."""
         with changing(self.follower) as change:
+            if change.manifest.images and not self.force:
+                self._check_fit(change.snapshot())
             self._adopt_model(change)
             require(change.manifest.dim == self.model.dim, "The model has another width.")
         return {"embedded": 0, "comparison": None}
@@ -85,6 +88,14 @@ class Upgrade:
         shutil.rmtree(self._staging, ignore_errors=True)
         (self.follower.folder / MISSING_FILE).unlink(missing_ok=True)
         return {"embedded": self._embedded, "comparison": comparison}
+
+    def _check_fit(self, snapshot: Snapshot) -> None:
+        doubt = doubt_between(self.model.metadata.agreement, snapshot.encoder().metadata.agreement)
+        require(
+            doubt is None,
+            f"The new model is related to the gallery's. {doubt} The gallery is unchanged. Add "
+            "--embed-again, or --force to keep its vectors anyway.",
+        )
 
     def _compare(self, snapshot: Snapshot) -> dict[str, Any] | None:
         if not snapshot.manifest.images:

@@ -21,8 +21,7 @@ from nearkin.files import check_format_version, read_json, replacing, write_json
 from nearkin.inference.detail_weights import GalleryDetails, Weight
 from nearkin.kernels.tiles import spans
 from nearkin.matching.index_file import load_index, save_index
-from nearkin.models.agreement import Agreement, doubt_about
-from nearkin.models.metadata import ModelMetadata
+from nearkin.models.agreement import Agreement
 from nearkin.outputs import FolderKind, building
 from nearkin.progress import log
 
@@ -42,6 +41,7 @@ class Store(NamedTuple):
     vectors: NDArray[np.float32]  # a memory map
     catalog: Catalog
     space_id: str
+    agreement: Agreement | None  # of the model that embedded it
 
 
 def is_store(folder: Path) -> bool:
@@ -153,8 +153,8 @@ def _check_unit_rows(path: Path, vectors: NDArray[np.float32]) -> None:
             )
 
 
-def read_store(folder: Path, searcher: ModelMetadata | None = None) -> Store:
-    """The vectors with their records. It warns if `searcher` shares their space, but poorly."""
+def read_store(folder: Path) -> Store:
+    """The vectors with their records."""
     vectors, manifest = read_vectors(folder)
     require(
         isinstance(manifest.get("space_id"), str),
@@ -165,19 +165,7 @@ def read_store(folder: Path, searcher: ModelMetadata | None = None) -> Store:
         len(catalog) == len(vectors),
         f"{folder} has {len(vectors)} vectors but {len(catalog)} items. {_AGAIN}",
     )
-    if searcher is not None and searcher.space_id == manifest["space_id"]:
-        _warn_of_poor_fit(folder, manifest.get("agreement"), searcher)
-    return Store(vectors, catalog, manifest["space_id"])
-
-
-def _warn_of_poor_fit(folder: Path, agreement: Agreement | None, searcher: ModelMetadata) -> None:
-    if agreement == searcher.agreement:  # a model always fits its own vectors
-        return
-    advice = "Results may be poor. Run `nearkin embed` again with this model."
-    if searcher.space_doubt:
-        log.warning(f"{folder} was embedded by a related model. {searcher.space_doubt} {advice}")
-    elif doubt_about(agreement):
-        log.warning(f"{folder} was embedded by a model that fits this one's space poorly. {advice}")
+    return Store(vectors, catalog, manifest["space_id"], manifest.get("agreement"))
 
 
 def read_details(folder: Path) -> GalleryDetails | None:

@@ -16,16 +16,26 @@ def doubt_about(agreement: Agreement | None) -> str | None:
     """A sentence with the figures, if they fall short. See docs/formats.md for the keys."""
     if agreement is None:
         return None
-    opening = "This model is not shown to be fit for its original's gallery:"
+    opening = "The smaller model is not shown to be fit for its original's gallery:"
     if not agreement["images"]:
         return f"{opening} it was saved before its run had measured that."
     if _falls_short(agreement):
-        return f"This model is not fit for its original's gallery: {in_words(agreement)}."
+        return f"The smaller model is not fit for its original's gallery: {in_words(agreement)}."
     if not agreement["is_held_out"]:
         return f"{opening} {in_words(agreement)}, but new images may agree less."
     if doubt_about(agreement.get("inherited")):
         return f"{opening} it imitates a model that is not. {doubt_about(agreement['inherited'])}"
     return None
+
+
+def doubt_between(one: Agreement | None, other: Agreement | None) -> str | None:
+    """Why two models with one `space_id` may not share a gallery."""
+    if one == other:  # a model always fits its own vectors
+        return None
+    for copy, original in ((one, other), (other, one)):
+        if copy is not None and copy.get("inherited") == original:
+            return doubt_about({**copy, "inherited": None})
+    return doubt_about(one) or doubt_about(other)
 
 
 def in_words(agreement: Agreement) -> str:
