@@ -1,19 +1,34 @@
 """What goes wrong on real clusters, as far as CPUs can show it."""
 
+import errno
+import fcntl
 import os
+import signal
+import subprocess
+import sys
 import time
 from datetime import timedelta
+from functools import partial
 
 import pytest
 import torch
 import torch.distributed as dist
+from safetensors.torch import load_file
 
 import nearkin
+from helpers import TINY, last_state, losses
+from nearkin import locks
+from nearkin.cli import main
 from nearkin.data.images.loading import default_workers
-from nearkin.distributed import cores, group
+from nearkin.diagnosing import feeding
+from nearkin.distributed import cores, group, signals
 from nearkin.distributed.collectives import on_leader
 from nearkin.distributed.launch import run_on_processes
 from nearkin.errors import Stopped
+from nearkin.kernels import dispatch
+from nearkin.methods.cluster import Cluster
+from nearkin.training import loop
+from nearkin.training.run_folder import RunFolder
 
 
 def work_in_a_group_like_nccl():
@@ -77,3 +92,99 @@ def test_the_loader_uses_the_ranks_cores(variables, workers, monkeypatch):
     monkeypatch.setattr(cores, "usable_cores", lambda: 24)
     monkeypatch.setattr(os, "environ", variables | {"OMP_NUM_THREADS": "1"})
     assert default_workers() == workers
+
+
+@pytest.fixture
+def without_flock(monkeypatch):
+    def refuse(*_):
+        raise OSError(errno.ENOSYS, "Function not implemented")
+
+    monkeypatch.setattr(fcntl, "flock", refuse)
+    monkeypatch.setattr(locks, "_RENEWAL_SECONDS", 0.05)
+
+
+@pytest.mark.usefixtures("without_flock")
+def test_without_flock_a_live_holder_blocks_and_a_dead_one_does_not(beetles, tmp_path):
+    options = TINY | {"steps": 2, "holdout": 0}
+    nearkin.train(beetles, tmp_path, **options, stop_after=1)
+    with RunFolder(tmp_path).locked():
+        (lock,) = tmp_path.glob("*lock*")
+        with pytest.raises(nearkin.InputError, match="Another trainer"):
+            nearkin.train(beetles, tmp_path, **options)
+    lock.write_text("4242\nanother-host\n")
+    assert nearkin.train(beetles, tmp_path, **options)["finished"]
+
+
+def test_a_signal_cuts_a_long_round_short(beetles, tmp_path, monkeypatch):
+    options = TINY | {"method": "cluster", "steps": 4, "rounds": 2, "holdout": 0, "log_every": 1}
+    nearkin.train(beetles, tmp_path / "whole", **options)
+    prepare = Cluster.before_round
+
+    def cluster_for_long(method, number):
+        if number == 1:
+            os.kill(os.getpid(), signal.SIGUSR1)
+            for _ in range(3000):
+                time.sleep(0.01)
+            pytest.fail("The round was waited for.")
+        return prepare(method, number)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(signals, "_GRACE_SECONDS", 0.1)
+        patch.setattr(loop, "_MOST_LOST_SECONDS", 0)
+        patch.setattr(Cluster, "before_round", cluster_for_long)
+        with pytest.raises(Stopped, match="SIGUSR1, and saved at step 2"):
+            nearkin.train(beetles, tmp_path / "run", **options)
+    nearkin.train(beetles, tmp_path / "run", **options)
+    assert last_state(tmp_path / "run") == last_state(tmp_path / "whole")
+
+
+def test_it_imports_without_the_signals_that_windows_lacks():
+    program = (
+        "import signal; del signal.SIGQUIT, signal.SIGUSR1, signal.SIGHUP\n"
+        "import nearkin.distributed.launch as launch; launch.run_on_processes(1, print)"
+    )
+    subprocess.run([sys.executable, "-c", program], check=True)
+
+
+def test_gradient_checkpointing_keeps_less_and_changes_nothing(beetles, tmp_path):
+    saved_bytes = {}
+    for is_on in (False, True):
+        sizes = []
+
+        def note(tensor, sizes=sizes):
+            sizes.append(tensor.nbytes)
+            return tensor
+
+        options = TINY | {"steps": 3, "holdout": 0, "gradient_checkpointing": is_on}
+        with torch.autograd.graph.saved_tensors_hooks(note, lambda tensor: tensor):
+            nearkin.train(beetles, tmp_path / str(is_on), **options)
+        saved_bytes[is_on] = sum(sizes)
+    plain, recomputed = (load_file(tmp_path / f"{on}/model.safetensors") for on in (False, True))
+    torch.testing.assert_close(recomputed, plain)
+    assert saved_bytes[True] < 0.8 * saved_bytes[False]
+
+
+def test_a_compiled_network_trains_as_the_plain_one(beetles, tmp_path, monkeypatch):
+    graphs = []
+
+    def backend(graph, _):  # Inductor would spend minutes in the C++ compiler
+        graphs.append(graph)
+        return graph.forward
+
+    monkeypatch.setattr(torch, "compile", partial(torch.compile, backend=backend))
+    options = TINY | {"steps": 3, "holdout": 0, "log_every": 1}
+    nearkin.train(beetles, tmp_path / "plain", **options)
+    nearkin.train(beetles, tmp_path / "compiled", **options, compile=True)
+    assert len(graphs) == 1
+    assert losses(tmp_path / "compiled") == pytest.approx(losses(tmp_path / "plain"), rel=1e-2)
+    assert nearkin.load(tmp_path / "compiled").dim == 16
+
+
+def test_the_doctor_fails_on_a_wrong_kernel(beetles, monkeypatch, capsys):
+    monkeypatch.setattr(feeding, "_SIZE", (32, 32))
+    monkeypatch.setattr(feeding, "_SECONDS", 0)
+    assert main(["doctor", str(beetles)]) == 0
+    assert "images a second are decoded" in capsys.readouterr().out
+    monkeypatch.setattr(dispatch, "agree", lambda *_: False)
+    assert main(["doctor", str(beetles)]) == 1
+    assert "NEARKIN_KERNELS=torch" in capsys.readouterr().out

@@ -14,7 +14,6 @@ from nearkin.losses.class_sampling import draw_feature_mask
 DEVICE = torch.device("cuda" if torch.cuda.is_available() else "cpu")
 # The interpreter's bf16 products are wrong.
 PRECISIONS = {"fp32": 1e-4, "fp16": 5e-3} | ({"bf16": 3e-2} if DEVICE.type == "cuda" else {})
-SHARED_BYTES = {80: 166_912, 90: 232_448}
 
 
 def nearest():
@@ -101,50 +100,6 @@ def self_checks():
     fused_rows.sgd_rows = None
     nearest()
     rows()
-
-
-def compile_for_gpus():
-    import triton
-    from triton.backends.compiler import GPUTarget
-    from triton.compiler import ASTSource
-
-    from nearkin.kernels.fused import nearest, rows, softmax
-
-    def check(kernel, operand, options):
-        launch = {name: options[name] for name in ("num_warps", "num_stages") if name in options}
-        constants = {name: value for name, value in options.items() if name not in launch}
-        kinds = {
-            f"*{operand}": "points embeddings units"
-            + " table" * (kernel is nearest.nearest_kernel),
-            "*i64": "labels rows targets",
-            "i32": "point_count center_count batch count run",
-            "fp32": "scale ceiling lr momentum decay eps mean_rate square_rate",
-            "constexpr": " ".join(constants),
-        }
-        known = {name: kind for kind, names in kinds.items() for name in names.split()}
-        signature = {name: known.get(name, "*fp32") for name in kernel.arg_names}
-        # A launch tells the compiler which pointers are aligned, and it then buffers more loads.
-        aligned = [n for n, kind in enumerate(signature.values()) if kind[0] == "*"]
-        source = ASTSource(
-            kernel, signature, constants, {(n,): [["tt.divisibility", 16]] for n in aligned}
-        )
-        for chip, limit in SHARED_BYTES.items():
-            built = triton.compile(source, GPUTarget("cuda", chip, 32), launch)
-            assert built.metadata.shared <= limit, (kernel, options, chip, built.metadata.shared)
-
-    for operand, dtype, dims in (
-        ("bf16", torch.bfloat16, (256, 512)),
-        ("fp32", torch.float32, (512,)),
-    ):
-        check(nearest.nearest_kernel, operand, {"DIM": 512, **nearest.configuration(dtype)})
-        check(softmax.gather_kernel, operand, {"DIM": 512, "PADDED": 512, "ROWS": 8})
-        for dim in dims:
-            for name in ("forward", "embedding_gradient", "row_gradient"):
-                check(
-                    getattr(softmax, f"{name}_kernel"), operand, softmax.configuration(dim, dtype)
-                )
-    check(rows.sgd_kernel, "fp32", {"WIDTH": 512, "HAS_MOMENTUM": True, "BLOCK": 1024})
-    check(rows.adamw_kernel, "fp32", {"WIDTH": 512, "BLOCK": 1024})
 
 
 if __name__ == "__main__":

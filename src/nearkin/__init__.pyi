@@ -51,6 +51,7 @@ from .workflows.cluster import cluster as cluster
 from .workflows.compress import compress as compress
 from .workflows.demo import demo as demo
 from .workflows.distill import distill as distill
+from .workflows.doctor import doctor as doctor
 from .workflows.embed import embed as embed
 from .workflows.evaluate import evaluate as evaluate
 from .workflows.export import export as export

@@ -9,10 +9,9 @@ from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import NamedTuple
 
-import filelock
-
 from nearkin.errors import InputError, NearkinError, require
 from nearkin.files import PARTIAL, has_format, make_folder, sync, write_json
+from nearkin.locks import holding
 
 LOCK_FILE = ".lock"
 
@@ -51,17 +50,14 @@ class FolderKind(NamedTuple):
 
 @contextmanager
 def locked(folder: Path, refusal: str) -> Iterator[None]:
-    """Create a folder and hold it. The system frees the lock when its process dies."""
+    """Create a folder and hold it, until the block or the process ends."""
     make_folder(folder)
-    lock = filelock.FileLock(folder / LOCK_FILE)
-    try:
-        lock.acquire(_LOCK_WAIT_SECONDS)
-    except filelock.Timeout as error:
-        raise InputError(refusal) from error
-    try:
+    with ExitStack() as held:
+        try:
+            held.enter_context(holding(folder / LOCK_FILE, _LOCK_WAIT_SECONDS))
+        except TimeoutError as error:
+            raise InputError(refusal) from error
         yield
-    finally:
-        lock.release()
 
 
 @contextmanager

@@ -79,7 +79,7 @@ def find_leaks(
 ) -> Findings:
     """Each image that has a copy in another set, and the closest such copy."""
     with progress("Looking for leaks", len(vectors)) as advance:
-        nearest = top_k(vectors, other_vectors, CANDIDATES, advance)[1]
+        nearest = top_k(vectors, other_vectors, CANDIDATES, advance)[1].cpu()
     scores, best = _likeness_of(small, other_small, nearest).max(1)
     rows = (scores >= _LEAST_LIKENESS).nonzero()[:, 0]
     return Findings.ranked(rows, nearest[rows, best[rows]], scores[rows])

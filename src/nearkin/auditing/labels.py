@@ -8,6 +8,7 @@ from torch import Tensor
 
 from nearkin.auditing.findings import Findings
 from nearkin.data.columns import MISSING
+from nearkin.kernels.hardware import CPU
 from nearkin.kernels.neighbors import top_k
 from nearkin.kernels.tiles import spans, sums_by_label, unit_rows
 from nearkin.metrics.health import nearest_others
@@ -20,7 +21,9 @@ _MOST_MIXED = 200  # images of a class that are compared with the other's
 _ROWS_PER_TILE = 8192
 
 
-def find_mislabelled(vectors: Tensor, labels: Tensor, neighbors: Tensor) -> Findings:
+def find_mislabelled(
+    vectors: Tensor, labels: Tensor, neighbors: Tensor, device: torch.device = CPU
+) -> Findings:
     """Images, their likelier class, and by how much it is nearer than their own.
 
     A score of 1 is the usual lead of an image's own class over an unrelated one.
@@ -31,12 +34,13 @@ def find_mislabelled(vectors: Tensor, labels: Tensor, neighbors: Tensor) -> Find
         return Findings.none()
     means, own, rival = unit_rows(sums), torch.empty(len(rows)), torch.empty(len(rows))
     likelier, unrelated, mean_of_means = torch.empty_like(rows), own.clone(), means.sum(0)
+    placed_means = means.to(device)
     with progress("Checking labels", len(rows)) as advance:
         for span in spans(len(rows), _ROWS_PER_TILE):
             tile, its_labels = vectors[rows[span]], labels[rows[span]]
             own[span] = (tile * unit_rows(sums[its_labels] - tile)).sum(1)  # without the image
             unrelated[span] = (tile * (mean_of_means - means[its_labels])).sum(1) / (len(means) - 1)
-            cosines, classes = top_k(tile, means, 2)
+            cosines, classes = (part.cpu() for part in top_k(tile.to(device), placed_means, 2))
             other = (classes[:, :1] == its_labels[:, None]).long()
             rival[span], likelier[span] = (
                 cosines.gather(1, other)[:, 0],
@@ -49,7 +53,7 @@ def find_mislabelled(vectors: Tensor, labels: Tensor, neighbors: Tensor) -> Find
     return Findings.ranked(rows[suspect], likelier[suspect], gaps[suspect])
 
 
-def find_same_identity(vectors: Tensor, labels: Tensor) -> Findings:
+def find_same_identity(vectors: Tensor, labels: Tensor, device: torch.device = CPU) -> Findings:
     """Pairs of classes that look alike and whose images mix. One class's halves score about 1."""
     sums, counts = _class_sums(vectors, labels)
     if len(counts) < 2 or not (counts > 1).any():
@@ -57,7 +61,7 @@ def find_same_identity(vectors: Tensor, labels: Tensor) -> Findings:
     # The mean cosine between two images of a class; a lone image gets the usual one.
     within = (sums.square().sum(1) - counts) / (counts * (counts - 1))
     within = torch.where(counts > 1, within, within[counts > 1].median()).clamp_min(1e-6)
-    nearest = nearest_others(sums, min(_CANDIDATE_CLASSES, len(sums) - 1))
+    nearest = nearest_others(sums.to(device), min(_CANDIDATE_CLASSES, len(sums) - 1)).cpu()
     first = torch.arange(len(sums))[:, None].expand_as(nearest)
     pairs = (
         torch.stack([first.minimum(nearest), first.maximum(nearest)], -1).view(-1, 2).unique(dim=0)

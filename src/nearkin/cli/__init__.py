@@ -18,6 +18,7 @@ from nearkin.cli import (
     compress,
     demo,
     distill,
+    doctor,
     embed,
     evaluate,
     export,
@@ -51,6 +52,7 @@ _COMMANDS = {
     "distill": distill,
     "compress": compress,
     "report": report,
+    "doctor": doctor,
 }
 
 
@@ -89,7 +91,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         text = json.dumps(result) if as_json else printable(command.describe(result))
         encoding = sys.stdout.encoding or "utf-8"  # a label must not crash an ASCII terminal
         print(text.encode(encoding, "backslashreplace").decode(encoding))
-    return 0
+    return 0 if result.get("ok", True) else 1
 
 
 def _fail(message: str, status: int) -> int:

@@ -4,7 +4,7 @@ import argparse
 from typing import Any, NoReturn
 
 from nearkin.errors import did_you_mean
-from nearkin.settings.train import DEVICES
+from nearkin.settings.train import DEVICES, WORKERS_HELP
 from nearkin.settings.values import COLUMNS_HELP, ENCODING_HELP, IMAGES_HELP, UNKNOWN_LABELS_HELP
 
 DATA_HELP = "A folder, table or archive of images, on disk or at a URL."
@@ -67,6 +67,10 @@ def add_device(parser: argparse.ArgumentParser) -> None:
 
 def add_processes(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--processes", type=int, metavar="N", help="Local processes to start.")
+
+
+def add_workers(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--workers", type=int, metavar="N", help=WORKERS_HELP)
 
 
 def add_dim(parser: argparse.ArgumentParser) -> None:

@@ -4,7 +4,14 @@ import argparse
 from typing import Any
 
 import nearkin
-from nearkin.cli.common import DATA_HELP, add_dim, add_embedding_options, add_model, add_processes
+from nearkin.cli.common import (
+    DATA_HELP,
+    add_dim,
+    add_embedding_options,
+    add_model,
+    add_processes,
+    add_workers,
+)
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -17,6 +24,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     add_embedding_options(parser)
     add_processes(parser)
+    add_workers(parser)
 
 
 def run(**arguments: Any) -> dict[str, Any]:

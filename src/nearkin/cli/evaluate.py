@@ -11,6 +11,7 @@ from nearkin.cli.common import (
     add_embedding_options,
     add_model,
     add_processes,
+    add_workers,
 )
 from nearkin.wording import span, with_interval
 
@@ -41,6 +42,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_dim(parser)
     add_embedding_options(parser)
     add_processes(parser)
+    add_workers(parser)
 
 
 def run(**arguments: Any) -> dict[str, Any]:

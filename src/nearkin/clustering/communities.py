@@ -52,7 +52,7 @@ def _links(points: Tensor, seed: int) -> sparse.csr_array:
     with progress("Finding neighbours", count) as advance:
         cosines, rows = (x.cpu().numpy() for x in top_k(points, points, neighbors + 1, advance))
     first, second = generator(seed, "pairs").integers(count, size=(2, _SAMPLED_PAIRS))
-    unrelated = float((points[first] * points[second]).sum(1).quantile(0.4))
+    unrelated = float((points[first] * points[second]).sum(1).cpu().quantile(0.4))
     usual = float(np.median(cosines[:, 1]))
     nearness = 1 - (usual - cosines) / max(usual - unrelated, 1e-3)
     weights = nearness.clip(0, 1) ** _SHARPNESS

@@ -49,7 +49,7 @@ class KMeans(ClusterMixin, BaseEstimator):  # type: ignore[misc]
             Lloyd, and 0.007 for the longer steps of "two-level".
         memory_gb: how much of the input is read out of order at a time. The input is never copied,
             so a memory map needs only this much to stay in memory.
-        device: where points meet centres: "auto", "cpu" or "cuda".
+        device: where points meet centres: "auto", "cpu", "cuda" or "mps".
         random_state: None draws a seed, the same on all ranks.
         distributed: False clusters this process's rows alone, also inside a DDP job.
 

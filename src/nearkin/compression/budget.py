@@ -63,7 +63,7 @@ def _tried(choice: Choice, weight: Tensor, compensation: Compensation) -> Tensor
         mask = largest(compensation.importance(weight), choice.sparsity)
         kept = weight[mask]
     random = generator("budget")
-    sample = random.choice(kept.flatten().double().cpu().numpy(), _SAMPLED_WEIGHTS)
+    sample = random.choice(kept.flatten().cpu().double().numpy(), _SAMPLED_WEIGHTS)
     choose = first_centroids_with_zero if choice.sparsity else first_centroids
     centroids = choose(sample, choice.values, "kmeans++", LLOYD_STEPS, random)
     return compensation.snapped(weight, torch.from_numpy(centroids).to(weight)[None], mask)

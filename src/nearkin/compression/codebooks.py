@@ -97,7 +97,7 @@ class Clustering:
             compression.mask = layer.weight != 0
 
     def _first_centroids(self, name: str, weight: Tensor, count: int, with_zero: bool) -> Tensor:
-        rows = weight.reshape(len(weight) if self.per_channel else 1, -1).double().cpu().numpy()
+        rows = weight.reshape(len(weight) if self.per_channel else 1, -1).cpu().double().numpy()
         choose = first_centroids_with_zero if with_zero else first_centroids
         random = generator(self.seed, "centroids", name)
         centroids = [choose(row, count, self.start, self.lloyd_steps, random) for row in rows]

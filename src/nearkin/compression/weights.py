@@ -9,6 +9,8 @@ from typing import Any, cast
 import torch
 from torch import Tensor, nn
 
+from nearkin.kernels.hardware import widest_float
+
 _MOST_TO_COUNT = 16  # for so few centroids, counting midpoints is quicker than searching them
 _FLAGS = ("is_clustered", "has_zero_centroid", "averages_gradients", "int_limit")
 
@@ -135,7 +137,8 @@ class _Snap(torch.autograd.Function):
     @staticmethod
     def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
         (indices,) = ctx.saved_tensors
-        rows = gradient.reshape(indices.shape).double()  # a cluster can have a million terms
+        # A cluster can have a million terms.
+        rows = gradient.reshape(indices.shape).to(widest_float(gradient.device))
         sums = rows.new_zeros(ctx.shape).scatter_add_(1, indices, rows)
         if ctx.averages:
             sums /= (

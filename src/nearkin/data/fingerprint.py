@@ -3,8 +3,9 @@
 import hashlib
 import struct
 import zlib
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from contextlib import closing
+from dataclasses import replace
 
 import numpy as np
 import torch
@@ -17,7 +18,9 @@ from nearkin.data.images.decoding import Unreadable
 from nearkin.data.images.loading import default_workers
 from nearkin.data.images.prefetching import prefetched
 from nearkin.data.images.resizing import load_pixels_quickly
-from nearkin.data.images.sources import Content
+from nearkin.data.images.sources import Content, version_of
+from nearkin.data.skipped import Skipped
+from nearkin.data.storage.kept import kept
 from nearkin.data.storage.retries import is_passing, retried
 from nearkin.distributed.collectives import Shares, failing_together
 from nearkin.distributed.ranks import own_rows
@@ -37,22 +40,43 @@ def sign_files(catalog: Catalog, *, decode: bool) -> NDArray[np.uint32]:
     With `decode`, a missing file, or a sampled one that does not decode, is skipped and signed
     `UNREADABLE`.
     """
-    own, stride = own_rows(len(catalog)), len(catalog) // _OPENED_FILES + 1
+    own = own_rows(len(catalog))
+    with failing_together():
+        if (version := version_of(catalog.source)) is None:
+            local = _sign_rows(catalog, own, decode)
+        else:
+            local = _kept_signatures(catalog, own, decode, version)
+    return Shares(len(own)).gather(torch.from_numpy(local)).numpy().astype(np.uint32)
+
+
+def _kept_signatures(
+    catalog: Catalog, rows: range, decode: bool, version: object
+) -> NDArray[np.int64]:
+    """Only the files that failed are looked at again."""
+    key = version, zlib.crc32(catalog.positions.tobytes()), len(catalog), rows
+    aside = replace(catalog, skipped=Skipped(len(catalog)))
+    signatures = kept(key, lambda: _sign_rows(aside, rows, decode=True))
+    failed = np.flatnonzero(signatures == UNREADABLE)
+    signatures[failed] = _sign_rows(catalog, (failed + rows.start).tolist(), decode)
+    return signatures
+
+
+def _sign_rows(catalog: Catalog, rows: Sequence[int], decode: bool) -> NDArray[np.int64]:
+    stride = len(catalog) // _OPENED_FILES + 1
 
     def sign(span: slice) -> list[int]:
-        return [_sign(catalog, index, index % stride == 0, decode) for index in own[span]]
+        return [_sign(catalog, index, index % stride == 0, decode) for index in rows[span]]
 
-    local = np.empty(len(own), np.int64)
-    parts = list(spans(len(own), _FILES_PER_TASK))
+    signatures = np.empty(len(rows), np.int64)
+    parts = list(spans(len(rows), _FILES_PER_TASK))
     with (
-        failing_together(),
         closing(prefetched(sign, parts, default_workers())) as signed,
-        progress("Checking files", len(own)) as advance,
+        progress("Checking files", len(rows)) as advance,
     ):
         for span, values in zip(parts, signed, strict=True):
-            local[span] = values
+            signatures[span] = values
             advance(len(values))
-    return Shares(len(own)).gather(torch.from_numpy(local)).numpy().astype(np.uint32)
+    return signatures
 
 
 @retried

@@ -13,6 +13,7 @@ import torch.distributed as dist
 
 from nearkin.distributed.host import host_group
 from nearkin.errors import Stopped, require, require_choice
+from nearkin.settings.train import DEVICES
 
 _has_failed = threading.Event()
 
@@ -24,7 +25,11 @@ def under_torchrun() -> bool:
 
 def choose_device(name: str = "auto") -> torch.device:
     """The device for this process: its own GPU if there is one to use, or the CPU."""
-    require_choice("device", name, ("auto", "cpu", "cuda"))
+    require_choice("device", name, DEVICES)
+    if name == "mps":
+        require(torch.backends.mps.is_available(), "PyTorch sees no Apple GPU. Use --device cpu.")
+        require(not under_torchrun(), "--device mps takes one process. Leave out --processes.")
+        return torch.device("mps", 0)
     joined_on_cpus = dist.is_initialized() and dist.get_backend() == "gloo"
     if name == "cpu" or (name == "auto" and (joined_on_cpus or not torch.cuda.is_available())):
         return torch.device("cpu")
@@ -68,8 +73,13 @@ def noting_failure() -> Iterator[None]:
     except Stopped:  # all ranks stop together
         raise
     except BaseException:
-        _has_failed.set()
+        leave_without_waiting()
         raise
+
+
+def leave_without_waiting() -> None:
+    """This process will not wait for the others as it exits."""
+    _has_failed.set()
 
 
 def _leave() -> None:

@@ -6,6 +6,7 @@ connections close.
 """
 
 from datetime import timedelta
+from typing import cast
 from weakref import WeakKeyDictionary
 
 import torch.distributed as dist
@@ -20,5 +21,6 @@ def host_group() -> dist.ProcessGroup:
     world = dist.group.WORLD
     assert world is not None
     if world not in _beside:
-        _beside[world] = dist.new_group(backend="gloo", timeout=_LONGEST_WAIT)
+        group = dist.new_group(backend="gloo", timeout=_LONGEST_WAIT)
+        _beside[world] = cast(dist.ProcessGroup, group)
     return _beside[world]

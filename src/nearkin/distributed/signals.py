@@ -1,5 +1,6 @@
 """Turning a signal to any rank into a stop that all ranks take at the same step."""
 
+import _thread
 import os
 import signal
 import subprocess
@@ -15,6 +16,9 @@ STOP_SIGNALS = tuple(
     if hasattr(signal, name)  # Windows lacks the last
 )
 
+_POLL_SECONDS = 0.1
+_GRACE_SECONDS = 10.0
+
 
 @contextmanager
 def handling(signals: Iterable[int], handler: Callable[[int], None]) -> Iterator[None]:
@@ -29,16 +33,44 @@ def handling(signals: Iterable[int], handler: Callable[[int], None]) -> Iterator
             signal.signal(number, signal.SIG_DFL if earlier is None else earlier)
 
 
+class Overdue(BaseException):
+    """Like `KeyboardInterrupt`, it passes the handlers of ordinary errors."""
+
+
 class StopRequest:
     """A signal handler that only takes note. `number` is the first signal, or 0."""
 
     def __init__(self) -> None:
         self.number = 0
+        self._is_overdue = False
 
     def __call__(self, number: int) -> None:
+        if self._is_overdue:
+            self._is_overdue = False
+            raise Overdue
         if number == self.number == signal.SIGINT:
             raise KeyboardInterrupt  # a second Ctrl-C does not wait for the save
         self.number = self.number or number
+
+    @contextmanager
+    def cutting_short(self) -> Iterator[None]:
+        """If the block goes on for long after a signal, raise `Overdue` in it, on this rank."""
+        ended = threading.Event()
+
+        def watch() -> None:
+            while not ended.wait(_POLL_SECONDS):
+                if self.number and not ended.wait(_GRACE_SECONDS):
+                    self._is_overdue = True
+                    _thread.interrupt_main(signal.Signals(self.number))
+                    return
+
+        watcher = threading.Thread(target=watch, name="stop-watch", daemon=True)
+        watcher.start()
+        try:
+            yield
+        finally:
+            ended.set()
+            watcher.join()
 
 
 def requeue_if_asked(number: int) -> None:

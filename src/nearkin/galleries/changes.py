@@ -7,12 +7,11 @@ takes the lock finishes or undoes what a killed writer left.
 
 import shutil
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-import filelock
 import numpy as np
 import pyarrow as pa
 
@@ -42,6 +41,7 @@ from nearkin.galleries.segment_writing import SegmentWriter, erase_removed_vecto
 from nearkin.galleries.snapshot import Follower, Snapshot
 from nearkin.galleries.store import Store, StoreError, create_store, open_store, table_folder
 from nearkin.galleries.threshold import calibrate
+from nearkin.locks import holding
 from nearkin.outputs import LOCK_FILE
 from nearkin.progress import log, progress
 
@@ -52,19 +52,16 @@ _BLANK = {**dict.fromkeys(RECORDS.names, ""), "id": REMOVED, "identity": 0}
 
 @contextmanager
 def writers_lock(folder: Path, wait: bool = True) -> Iterator[None]:
-    """The system frees it when its process dies. Without `wait`, it may raise `TimeoutError`."""
-    lock = filelock.FileLock(folder / LOCK_FILE)
-    try:
-        lock.acquire(_QUIET_WAIT_SECONDS if wait else 0)
-    except filelock.Timeout:
-        if not wait:
-            raise
-        log.info(f"Waiting for another change to {folder}.")
-        lock.acquire()
-    try:
+    """Without `wait`, it may raise `TimeoutError`."""
+    with ExitStack() as held:
+        try:
+            held.enter_context(holding(folder / LOCK_FILE, _QUIET_WAIT_SECONDS if wait else 0))
+        except TimeoutError:
+            if not wait:
+                raise
+            log.info(f"Waiting for another change to {folder}.")
+            held.enter_context(holding(folder / LOCK_FILE))
         yield
-    finally:
-        lock.release()
 
 
 @contextmanager

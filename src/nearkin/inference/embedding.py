@@ -9,31 +9,27 @@ from torch import Tensor
 
 from nearkin.data.catalog import Catalog
 from nearkin.data.columns import Indices
-from nearkin.data.images.loading import ImageCache, default_workers, to_device
+from nearkin.data.images.loading import ImageCache, default_workers
 from nearkin.data.images.prefetching import prefetched
-from nearkin.data.images.resizing import load_pixels
 from nearkin.data.samplers.images import InferenceSampler
 from nearkin.data.transforms.augment import as_float
 from nearkin.distributed.collectives import Shares, failing_together
 from nearkin.distributed.ranks import own_rows
+from nearkin.inference.half_precision import HalfWhereFaithful
+from nearkin.kernels.copying import upload_batch
 from nearkin.kernels.hardware import if_out_of_memory
 from nearkin.kernels.tiles import spans
 from nearkin.models.embedder import ImageModel
 from nearkin.models.spec import ModelSpec
 from nearkin.progress import progress
 
-_PIXELS_PER_BATCH = {"cpu": 1 << 19, "cuda": 1 << 23}
+_PIXELS_PER_BATCH = {"cpu": 1 << 19, "mps": 1 << 21, "cuda": 1 << 23}
+_HALF_FROM_BATCHES = 8  # with fewer, trying it costs more than it saves
 
 
 def inference_images(catalog: Catalog, spec: ModelSpec, cache_bytes: float = 0) -> ImageCache:
     """A catalog's images, resized by the model's rule."""
-    return ImageCache(
-        lambda index: load_pixels(catalog.image(index), spec.size, spec.resize),
-        len(catalog),
-        spec.size,
-        cache_bytes,
-        catalog.skip,
-    )
+    return ImageCache.of(catalog, spec.size, spec.resize, cache_bytes)
 
 
 def embed_batches(
@@ -52,10 +48,13 @@ def embed_batches(
     sampler = InferenceSampler(len(rows), batch_size, rank=0, world_size=1)
     indices = ([rows[place] for place in batch] for batch in sampler)
     embedder.eval()
+    model = stage or embedder
+    if device.type == "cuda" and len(rows) >= _HALF_FROM_BATCHES * batch_size:
+        model = HalfWhereFaithful(model)
 
     def load(batch: list[int]) -> tuple[Tensor, Tensor]:
         pixels, readable = images.read(batch)
-        return to_device(pixels, device), torch.from_numpy(~readable)
+        return upload_batch(pixels, device), torch.from_numpy(~readable)
 
     with (
         closing(prefetched(load, indices, default_workers())) as batches,
@@ -64,7 +63,7 @@ def embed_batches(
     ):
         for pixels, unreadable in batches:
             with torch.no_grad():
-                output = (stage or embedder)(as_float(pixels))
+                output = model(as_float(pixels))
             advance(len(pixels))
             yield output.cpu().masked_fill_(unreadable[:, None], 0)
 

@@ -110,7 +110,7 @@ def load(
             a `Model`, or a pretrained backbone as it is: "timm:NAME", "hf-hub:OWNER/NAME",
             "local-dir:PATH", or a transformers model's "OWNER/NAME" or folder.
         size: the input size of a pretrained backbone: N, or (height, width).
-        device: "auto", "cpu" or "cuda". With "auto", a `Model` stays where it is.
+        device: "auto", "cpu", "cuda" or "mps". With "auto", a `Model` stays where it is.
         backbone: for a model that was trained with your own module, a module of the same shape.
             The saved weights go into a copy of it.
     """

@@ -7,6 +7,7 @@ from torch import Tensor
 from nearkin.data.catalog import Catalog
 from nearkin.distributed.collectives import Shares, all_sum
 from nearkin.distributed.ranks import own_rows
+from nearkin.kernels.hardware import CPU
 from nearkin.metrics.comparison import Comparison, unit_vectors
 from nearkin.metrics.rankings import Rankings, Scorer, rank_queries
 from nearkin.metrics.verification import PairCounts, pair_histograms
@@ -16,7 +17,9 @@ Embedded = tuple[Catalog, Tensor]
 _COUNTED_QUERIES = 2000
 
 
-def compare(queries: Embedded, gallery: Embedded | None = None) -> Comparison:
+def compare(
+    queries: Embedded, gallery: Embedded | None = None, *, device: torch.device = CPU
+) -> Comparison:
     """With no gallery, each image queries the others."""
     asked = searched = queries[0]
     asked_vectors = searched_vectors = unit_vectors("embeddings", queries[1])
@@ -29,6 +32,7 @@ def compare(queries: Embedded, gallery: Embedded | None = None) -> Comparison:
         labels=asked.labels.codes_beside(searched.labels),
         cameras=asked.cameras.codes_beside(searched.cameras),
         groups=asked.groups.codes_beside(searched.groups),
+        device=device,
     )
 
 

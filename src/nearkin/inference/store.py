@@ -116,10 +116,12 @@ def _write_header(file: IO[bytes], rows: int, dim: int) -> None:
 
 
 def _keep_rows(path: Path, rows: NDArray[np.int64]) -> None:
-    every = np.load(path, mmap_mode="r")
     with replacing(path) as trimmed, trimmed.open("wb") as file:
+        every = np.load(path, mmap_mode="r")
         _write_header(file, len(rows), every.shape[1])
-        file.writelines(every[rows[span]].tobytes() for span in spans(len(rows), _ROWS_AT_A_TIME))
+        for span in spans(len(rows), _ROWS_AT_A_TIME):
+            file.write(every[rows[span]].tobytes())
+        del every  # Windows cannot replace a file that is mapped
 
 
 def read_vectors(folder: Path) -> tuple[NDArray[np.float32], dict[str, Any]]:

@@ -4,11 +4,13 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+import torch
 
 from nearkin.data.catalog import Catalog
 from nearkin.data.holdout import Split
 from nearkin.inference.embedding import embed_catalog, inference_images
 from nearkin.inference.scoring import Embedded, calibrate, compare, rank_all
+from nearkin.kernels.hardware import CPU
 from nearkin.metrics.comparison import Comparison
 from nearkin.metrics.rankings import Rankings
 from nearkin.metrics.retrieval import summarise
@@ -58,12 +60,14 @@ class ValidationImages:
 
     def measure(self, model: ImageModel) -> Measurement:
         """Collective."""
-        return measure(*self.embed(model))
+        return measure(*self.embed(model), device=model.device)
 
 
-def measure(queries: Embedded, gallery: Embedded | None = None) -> Measurement:
+def measure(
+    queries: Embedded, gallery: Embedded | None = None, *, device: torch.device = CPU
+) -> Measurement:
     """Collective."""
-    comparison = compare(queries, gallery)
+    comparison = compare(queries, gallery, device=device)
     rankings = rank_all(comparison)
     return Measurement(queries, gallery, comparison, rankings, summarise(comparison, rankings))
 

@@ -16,7 +16,7 @@ from nearkin.progress import log
 _TOLERANCES = {torch.float32: 1e-3, torch.float16: 1e-2, torch.bfloat16: 5e-2}
 
 _passed: set[Hashable] = set()
-_failed: set[Hashable] = set()
+_failed: set[tuple[str, torch.device]] = set()
 
 
 def uses_triton(
@@ -43,6 +43,11 @@ def uses_triton(
             return False
         _passed.add((name, device, variant))
     return True
+
+
+def failed_kernels(device: torch.device) -> list[str]:
+    """Those that PyTorch has had to take over from."""
+    return sorted(name for name, place in _failed if place == device)
 
 
 def _has_triton_target(device: torch.device) -> bool:

@@ -22,11 +22,23 @@ def cpu_has(*features: str) -> bool:
 
 
 @cache
+def chip_of(device: torch.device) -> int:
+    """A GPU's compute capability, such as 86. Triton's interpreter takes the tiles of 90."""
+    major, minor = torch.cuda.get_device_capability(device) if device.type == "cuda" else (9, 0)
+    return 10 * major + minor
+
+
+@cache
 def has_fast_bf16(device: torch.device) -> bool:
     """Whether bf16 products run in hardware. Emulated ones are far slower than float32."""
     if device.type == "cuda":
-        return torch.cuda.get_device_capability(device) >= (8, 0)
+        return chip_of(device) >= 80
     return device.type == "cpu" and cpu_has("avx512_bf16", "amx_bf16")
+
+
+def widest_float(device: torch.device) -> torch.dtype:
+    """Apple's GPUs have no float64."""
+    return torch.float32 if device.type == "mps" else torch.float64
 
 
 def choose_precision(precision: str, device: torch.device) -> str:

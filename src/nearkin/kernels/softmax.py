@@ -15,6 +15,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from nearkin.kernels.copying import upload
 from nearkin.kernels.memory import Recycler
 from nearkin.kernels.products import row_products
 from nearkin.kernels.tiles import inverse_norms, read_rows, spans, tile_rows
@@ -74,7 +75,7 @@ class TiledSoftmax:
 
     Args:
         rows: (S,) the sampled rows of the table in rising order, or None for every row.
-        targets: (B,) where each image's class is in the sample, or −1.
+        targets: (B,) where each image's class is in the sample, or −1. It is on the host.
         mask: (d,) ones for the features in use, or None for all.
         dtype: the precision of the matrix products.
     """
@@ -177,8 +178,9 @@ class TiledSoftmax:
 
     def _tiles(self, table: Tensor, batch: int) -> Iterator[_Tile]:
         _, per_class, dim = table.shape
-        positions, images = self.targets.sort()
-        host_positions = positions.cpu().numpy()  # read once, not once per tile
+        in_order = torch.stack(self.targets.sort())
+        host_positions = in_order[0].numpy()
+        positions, images = upload(in_order, table.device)
         length = tile_rows(per_class * max(batch, dim // 2), table.device)
         for span in spans(self._sample_size(table), length):
             centers = read_rows(table, self.rows, span).view(-1, dim)
@@ -207,5 +209,5 @@ def _exponentiate(exponents: Tensor) -> Tensor:
 
 def _fill_targets(values: Tensor, tile: _Tile, value: float) -> Tensor:
     if tile.targets is not None:
-        values[tile.targets] = value
+        values.index_put_(tile.targets, values.new_full((), value))  # a number would be uploaded
     return values

@@ -34,7 +34,7 @@ def _try(
 ) -> list[Tensor]:
     """Both passes, on shapes that no block size divides."""
     embeddings, table, weights = samples(device, (70, dim), (301, 1, dim), (70,))
-    rows, targets = torch.arange(0, 301, 2, device=device), torch.arange(70, device=device) * 2 - 1
+    rows, targets = torch.arange(0, 301, 2, device=device), torch.arange(70) * 2 - 1
     softmax = kind(rows, targets, NegativeRule(8.0), None, dtype, Workspace())
     embeddings = unit_rows(embeddings)
     summary = softmax.forward(embeddings, table, torch.zeros_like(weights), keep=True, sums=True)

@@ -14,14 +14,15 @@ def gather_batch(
 ) -> tuple[Tensor, Tensor, range]:
     """All ranks' embeddings (float32 or wider) and labels, and this rank's rows among them.
 
-    A malformed slice raises on every rank, so that none is left waiting.
+    The labels stay on their device. A malformed slice raises on every rank, so that none is left
+    waiting.
     """
     fault = _find_fault(embeddings, labels, dim)
     if all_max(torch.tensor(int(fault is not None))):
         raise InputError(next(filter(None, all_objects(fault))))
     shares = Shares(len(embeddings))
     wide = embeddings.to(torch.promote_types(embeddings.dtype, torch.float32))
-    return shares.gather(wide), shares.gather(labels.to(wide.device, torch.int64)), shares.own
+    return shares.gather(wide), shares.gather(labels.long()), shares.own
 
 
 def _find_fault(embeddings: Tensor, labels: Tensor, dim: int | None) -> str | None:

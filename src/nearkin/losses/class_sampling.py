@@ -30,6 +30,15 @@ def draw_classes(num_classes: int, rate: float, rows: range, *key: int) -> Tenso
     return torch.from_numpy(drawn[(drawn >= rows.start) & (drawn < rows.stop)])
 
 
+def with_classes(drawn: Tensor, needed: Tensor) -> Tensor:
+    """The union of many rising ids with a few others, without sorting them all."""
+    many = drawn.numpy()
+    few = np.unique(needed.numpy())
+    places = np.searchsorted(many, few)
+    is_new = np.searchsorted(many, few, side="right") == places
+    return torch.from_numpy(np.insert(many, places[is_new], few[is_new]))
+
+
 def draw_feature_mask(dim: int, kept: int, *key: int) -> Tensor:
     """(dim,) with ones at `kept` random places."""
     return torch.from_numpy(generator(*key, "features").permutation(dim) < kept).float()

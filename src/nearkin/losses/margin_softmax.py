@@ -8,13 +8,14 @@ from torch import Tensor, nn
 
 from nearkin.distributed.ranks import overlap, own_rows, within
 from nearkin.errors import InputError, require
+from nearkin.kernels.copying import upload
 from nearkin.kernels.hardware import FLOAT_TYPES, choose_precision
 from nearkin.kernels.memory import allocate
 from nearkin.kernels.softmax import TiledSoftmax, Workspace
 from nearkin.kernels.softmax_choice import choose_softmax
 from nearkin.kernels.tiles import unit_rows
 from nearkin.losses.batches import IGNORED_LABEL, gather_batch
-from nearkin.losses.class_sampling import draw_classes, draw_feature_mask
+from nearkin.losses.class_sampling import draw_classes, draw_feature_mask, with_classes
 from nearkin.losses.margins import CosFace, Margin
 from nearkin.losses.sharded_softmax import ClassScores, score_classes
 from nearkin.seeds import derive_seed
@@ -98,14 +99,21 @@ class MarginSoftmax(nn.Module):
         self._workspace = Workspace()
 
     def forward(self, embeddings: Tensor, labels: Tensor) -> Tensor:
-        """The loss of embeddings (n, dim), of any length, with class ids (n,). −100 is ignored."""
+        """The loss of embeddings (n, dim), of any length, with class ids (n,). −100 is ignored.
+
+        Labels on the CPU spare a GPU one wait.
+        """
         require(
             self.centers.dtype == torch.float32,
             "The centres must stay float32. Use precision= for faster products.",
         )
         embeddings, labels, _ = gather_batch(embeddings, labels, self.dim)
-        counted = labels != IGNORED_LABEL
-        embeddings, labels = embeddings[counted].float(), labels[counted]
+        # Classes are chosen on the host, so that no shape has to wait for a GPU's results.
+        labels = labels.cpu()
+        self.draws = self.draws.cpu()
+        counted = (labels != IGNORED_LABEL).nonzero()[:, 0]
+        embeddings = embeddings[upload(counted, embeddings.device)].float()
+        labels = labels[counted]
         self._check_range(labels)
         count = max(1, len(labels))  # a batch with every label ignored gives a connected zero
         with torch.autocast(embeddings.device.type, enabled=False):
@@ -131,12 +139,12 @@ class MarginSoftmax(nn.Module):
         owned = (labels >= self.rows.start) & (labels < self.rows.stop)
         rows, mask, positions = None, None, labels - self.rows.start
         if self.training and self.sample_rate < 1:
-            drawn = draw_classes(self.num_classes, self.sample_rate, self.rows, *key).to(device)
-            needed = torch.cat([drawn, labels[owned]]) if len(labels) else labels
-            rows = needed.unique() - self.rows.start
+            drawn = draw_classes(self.num_classes, self.sample_rate, self.rows, *key)
+            rows = (with_classes(drawn, labels[owned]) if len(labels) else labels) - self.rows.start
             positions = torch.searchsorted(rows, positions)
+            rows = upload(rows, device)
         if self.training and self.sampled_features is not None:
-            mask = draw_feature_mask(self.dim, self.sampled_features, *key).to(device)
+            mask = upload(draw_feature_mask(self.dim, self.sampled_features, *key), device)
             embeddings = embeddings * mask
         if self.training and torch.is_grad_enabled():
             self.draws += 1

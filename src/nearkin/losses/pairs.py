@@ -12,6 +12,8 @@ from torch import Tensor, nn
 
 from nearkin.distributed.collectives import all_sum, sum_of_losses
 from nearkin.errors import require, require_choice
+from nearkin.kernels.copying import upload
+from nearkin.kernels.hardware import widest_float
 from nearkin.kernels.tiles import unit_rows
 from nearkin.losses.batches import IGNORED_LABEL, gather_batch
 from nearkin.seeds import uniform_at
@@ -31,6 +33,7 @@ class PairLoss(nn.Module):
         embeddings, labels, own = gather_batch(embeddings, labels)
         if len(labels) == 0:
             return embeddings.sum()
+        labels = upload(labels, embeddings.device)
         places = torch.arange(len(labels), device=labels.device)
         anchors = slice(own.start, own.stop)
         counted = labels != IGNORED_LABEL
@@ -74,10 +77,13 @@ class NPairLoss(PairLoss):
     def _anchor_losses(
         self, scores: Tensor, positive: Tensor, negative: Tensor, own: range
     ) -> Tensor:
+        self.draws = self.draws.cpu()  # on a GPU, reading it would wait for the queue
         chances = torch.from_numpy(uniform_at(own, self.seed, int(self.draws), "positives"))
         if self.training and torch.is_grad_enabled():
             self.draws += 1
-        choices = (chances * positive.sum(1).cpu()).long().to(scores.device)
+        choices = (
+            upload(chances.to(widest_float(scores.device)), scores.device) * positive.sum(1)
+        ).long()
         chosen = positive & (positive.cumsum(1) == choices[:, None] + 1)
         margins = scores - (scores * chosen).sum(1, keepdim=True)
         return F.softplus(_log_sum_exp(self.scale * margins, negative))

@@ -8,6 +8,7 @@ from torch.autograd.function import once_differentiable
 
 from nearkin.distributed.collectives import all_stack, all_sum
 from nearkin.distributed.ranks import world_size
+from nearkin.kernels.copying import upload
 from nearkin.kernels.softmax import TiledSoftmax
 from nearkin.kernels.tiles import unit_rows
 
@@ -55,7 +56,7 @@ class _ScoreClasses(torch.autograd.Function):
     ) -> tuple[Tensor, ...]:
         table = _as_table(centers)
         images = (targets >= 0).nonzero()[:, 0]  # those whose class is on this rank
-        positions = targets[images]
+        images, positions = upload(torch.stack([images, targets[images]]), table.device)
         target_centers = table[positions if softmax.rows is None else softmax.rows[positions]]
         cosines = embeddings.new_zeros(len(embeddings))
         cosines[images] = _target_cosines(embeddings[images], target_centers, softmax.mask)

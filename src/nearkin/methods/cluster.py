@@ -142,7 +142,7 @@ class Cluster(LabelFree[Settings]):
             return np.full(len(self._known), MISSING)
         if settings.clustering == "graph":
             everything = gathered(vectors)
-            return on_leader(lambda: graph_clusters(everything, settings.graph_eps))
+            return on_leader(lambda: graph_clusters(everything.to(self.device), settings.graph_eps))
         seed = derive_seed(self.seed, "round", number)
         return kmeans_labels(vectors, settings.clusters[0], seed, self.device)[0]
 

@@ -137,7 +137,7 @@ class Supervised(Method[Settings]):
 
     def loss(self, batch: Batch, forward: Forward) -> tuple[Tensor, dict[str, Tensor]]:
         codes = self.setup.catalog.labels.codes[batch.indices]
-        labels = torch.from_numpy(codes).to(self.embedder.device)
+        labels = torch.from_numpy(codes)  # the head chooses its classes on the host
         pooled, embeddings = forward(self.augmented(batch))
         loss = self.head(embeddings, labels)
         metrics = {"top1": self.head.top1, "top5": self.head.top5}

@@ -71,6 +71,7 @@ class VICReg(LabelFree[Settings]):
         nearest = gathered(nearest_others(vectors, neighbors, own_rows(count)))
         own = torch.arange(count, device=self.device)[:, None]
         is_mutual = (nearest[nearest] == own[..., None]).any(2)
+        self.partners = self.partners.cpu()  # where each step reads it
         self.partners.copy_(torch.where(is_mutual, nearest, own))
         return {"mutual_share": float(is_mutual.float().mean())}
 

@@ -12,6 +12,7 @@ from torch import Tensor
 
 from nearkin.data.columns import MISSING, Indices
 from nearkin.errors import InputError, require
+from nearkin.kernels.hardware import CPU
 from nearkin.kernels.memory import Recycler
 from nearkin.kernels.tiles import spans
 from nearkin.seeds import generator
@@ -27,7 +28,8 @@ _FEWEST_QUERIES_PER_BLOCK = 16
 class Comparison:
     """Unit vectors, with labels, cameras and groups as codes that both sides share.
 
-    If `gallery is queries`, each query meets all the others.
+    If `gallery is queries`, each query meets all the others. The vectors are on the host, and
+    `device` is where they are multiplied.
     """
 
     queries: Tensor
@@ -35,6 +37,7 @@ class Comparison:
     labels: tuple[Codes, Codes]
     cameras: tuple[Codes, Codes]
     groups: tuple[Codes, Codes]
+    device: torch.device = CPU
     _buffer: Recycler = field(default_factory=Recycler)
 
     @staticmethod
@@ -78,8 +81,10 @@ class Comparison:
         """(queries in the block, gallery)."""
         asked = self.queries[block]
         scores = self._buffer((len(asked), len(self.gallery)), asked.dtype, asked.device).numpy()
-        # NumPy's BLAS is up to twice as fast as PyTorch's on so wide a product.
-        np.matmul(asked.numpy(), self.gallery.numpy().T, out=scores)
+        if self.device == CPU:  # NumPy's BLAS is up to twice as fast on so wide a product
+            np.matmul(asked.numpy(), self.gallery.numpy().T, out=scores)
+        else:
+            torch.from_numpy(scores).copy_(asked.to(self.device) @ self._placed_gallery.T)
         # Equal vectors must tie, and a BLAS may round a column differently by its position.
         copies, originals = self._copies
         scores[:, copies] = scores[:, originals]
@@ -108,6 +113,10 @@ class Comparison:
     def gallery_identities(self) -> Indices:
         """The gallery's labels, with one more identity for all items that have none."""
         return self.labels[1] - MISSING
+
+    @cached_property
+    def _placed_gallery(self) -> Tensor:
+        return self.gallery.to(self.device)
 
     @cached_property
     def _by_label(self) -> tuple[Indices, Indices, Indices]:

@@ -23,6 +23,7 @@ class Reranker:
         k1: neighbours that can be reciprocal, beside the point itself.
         k2: points, itself included, whose neighbourhoods are averaged into each point's.
         cosine_weight: the share of the plain cosine in the result.
+        device: where vectors are multiplied.
     """
 
     def __init__(
@@ -33,6 +34,7 @@ class Reranker:
         k1: int = 20,
         k2: int = 6,
         cosine_weight: float = 0.3,
+        device: torch.device | str = "cpu",
     ) -> None:
         require(k1 >= 1 and k2 >= 1, f"k1 and k2 must be at least 1; got {k1} and {k2}.")
         require(0 <= cosine_weight <= 1, f"cosine_weight must be in [0, 1]; got {cosine_weight}.")
@@ -42,13 +44,15 @@ class Reranker:
             require(points.shape[1] == self._gallery.shape[1], "The widths must be equal.")
             points = torch.cat([self._queries, self._gallery])
         self._cosine_weight = cosine_weight
-        weights = neighborhood_weights(points, k1, k2)
+        self._gallery = self._gallery.to(device)
+        weights = neighborhood_weights(points.to(device), k1, k2)
         self._query_weights = weights[: len(self._queries)]
         self._gallery_weights = weights[len(points) - len(self._gallery) :].tocsc()
 
     def similarities(self, queries: slice = slice(None)) -> Scores:
         """1 − the re-ranked distance; (these queries, gallery)."""
-        scores = row_products(self._queries[queries], self._gallery).numpy()
+        units = self._queries[queries].to(self._gallery.device)
+        scores = row_products(units, self._gallery).cpu().numpy()
         scores *= self._cosine_weight
         asked = self._query_weights[queries]
         for row, start, stop in zip(scores, asked.indptr, asked.indptr[1:], strict=False):
@@ -74,7 +78,7 @@ def neighborhood_weights(points: Tensor, k1: int, k2: int) -> sparse.csr_array:
     rows = np.repeat(np.arange(len(points)), np.diff(weights.indptr))
     for span in spans(weights.nnz, tile_rows(points.shape[1], points.device)):
         cosines = torch.linalg.vecdot(points[rows[span]], points[weights.indices[span]])
-        weights.data[span] = (2 * cosines - 2).exp().numpy()
+        weights.data[span] = (2 * cosines - 2).exp().cpu().numpy()
     weights.data /= weights.sum(1)[rows]
     averaged = neighbors[:, :k2]
     return (_adjacency(averaged) @ weights).tocsr() / averaged.shape[1]
@@ -83,7 +87,7 @@ def neighborhood_weights(points: Tensor, k1: int, k2: int) -> sparse.csr_array:
 def _neighbors(points: Tensor, count: int) -> Indices:
     """(N, count), nearest first. Each point leads its own list, even among exact copies."""
     with progress("Finding neighbours", len(points)) as advance:
-        neighbors = top_k(points, points, count, advance)[1].numpy()
+        neighbors = top_k(points, points, count, advance)[1].cpu().numpy()
     own = np.arange(len(points))
     neighbors[own, (neighbors == own[:, None]).argmax(1)] = neighbors[:, 0]
     neighbors[:, 0] = own

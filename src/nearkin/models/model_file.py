@@ -125,7 +125,7 @@ def load_model(model: PathLike, module: nn.Module | None = None) -> tuple[Embedd
 
 def read_weights(path: Path) -> dict[str, Tensor]:
     entries = read_entries(path)
-    tensors = safetensors.torch.load_file(path)
+    tensors = safetensors.torch.load(path.read_bytes())  # Windows cannot replace a mapped file
     verify_checksum(path, entries, _as_bytes(tensors))
     require(
         "crc32" in entries or _looks_whole(path, tensors),

@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 
 from nearkin.distributed.collectives import all_max, all_sum
+from nearkin.kernels.hardware import CPU, widest_float
 from nearkin.optim.rows import gradient_rows
 
 
@@ -18,11 +19,13 @@ def _stored_values(gradient: Tensor) -> Tensor:
 
 
 def _squared_norm(gradients: list[Tensor]) -> Tensor:
-    total = torch.zeros((), dtype=torch.float64)
+    device = gradients[0].device if gradients else CPU
+    total = torch.zeros((), dtype=widest_float(device), device=device)
     for gradient in gradients:
         values = torch.atleast_2d(gradient_rows(gradient)[1]).flatten(1)
         # Row by row, because one float32 sum over a whole table loses several digits.
-        total = total + torch.linalg.vector_norm(values, dim=1).double().square().sum()
+        norms = torch.linalg.vector_norm(values, dim=1).to(total.dtype)
+        total = total + norms.square().sum()
     return total
 
 
@@ -36,7 +39,7 @@ def clip_grad_norm(
     such as `head.parameters()`, are summed over the ranks.
     """
     once, summed = _gradients(replicated), _gradients(sharded)
-    norm = (_squared_norm(once) + all_sum(_squared_norm(summed))).sqrt().float()
+    norm = (_squared_norm(once).float() + all_sum(_squared_norm(summed)).float()).sqrt()
     factor = (max_norm / (norm + 1e-6)).clamp(max=1)
     for gradient in once + summed:
         _stored_values(gradient).mul_(factor)

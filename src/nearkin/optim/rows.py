@@ -9,6 +9,7 @@ from torch.optim.sgd import sgd
 
 from nearkin.errors import require
 from nearkin.kernels.dispatch import agree, samples, uses_triton
+from nearkin.kernels.hardware import widest_float
 from nearkin.kernels.memory import allocate
 from nearkin.kernels.tiles import read_rows, spans, tile_rows
 
@@ -23,8 +24,8 @@ def gradient_rows(gradient: Tensor) -> tuple[Tensor | None, Tensor]:
     require(gradient.sparse_dim() == 1, "A sparse gradient must be sparse in its rows only.")
     rows = gradient._indices()[0]
     # Autograd drops the coalesced flag, and coalescing again would copy every row.
-    if not bool((rows[1:] > rows[:-1]).all()):
-        gradient = gradient.coalesce()
+    if not gradient.is_coalesced():
+        gradient = gradient._coalesced_(bool((rows[1:] > rows[:-1]).all())).coalesce()
     return gradient._indices()[0], gradient._values()
 
 
@@ -168,7 +169,8 @@ class RowAdamW(RowOptimizer):
 
     def _update(self, rows: Tensor, gradient: Tensor, state: State, group: dict[str, Any]) -> None:
         lr, (beta1, beta2) = group["lr"], group["betas"]
-        steps = state["row_steps"].add_(1).view(-1, *[1] * (rows.ndim - 1)).double()
+        steps = state["row_steps"].add_(1).view(-1, *[1] * (rows.ndim - 1))
+        steps = steps.to(widest_float(rows.device))  # as 1 − βⁿ cancels
         correction1, correction2 = ((1 - beta**steps).to(rows.dtype) for beta in (beta1, beta2))
         mean = state["exp_avg"].lerp_(gradient, 1 - beta1)
         square = state["exp_avg_sq"].mul_(beta2).addcmul_(gradient, gradient, value=1 - beta2)

@@ -65,7 +65,7 @@ def resolve_updates(request: Request, device: torch.device) -> Updates:
 
 
 def resolve_runtime(request: Request) -> Runtime:
-    for used_at_launch in {"device", "processes", "trials"} & set(request.options):
+    for used_at_launch in {"device", "processes", "trials", "cache_dir"} & set(request.options):
         request.resolve(used_at_launch)
     runtime = request.resolve_group(Runtime, workers=default_workers())
     if runtime.log_to == "tensorboard":

@@ -1,13 +1,14 @@
 """Starting or resuming a run: all that `train`, `distill` and `compress` have in common."""
 
 import math
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager, ExitStack
 from dataclasses import dataclass, replace
 from typing import Any
 
 import torch
 
+from nearkin.data.images.loading import loading_with
 from nearkin.data.skipped import agree_and_write, write_skipped
 from nearkin.data.training_sets import Snapshot
 from nearkin.distributed.collectives import on_leader
@@ -15,6 +16,7 @@ from nearkin.distributed.group import join
 from nearkin.distributed.signals import STOP_SIGNALS, StopRequest, handling
 from nearkin.errors import require
 from nearkin.files import write_text
+from nearkin.kernels.determinism import algorithms
 from nearkin.kernels.hardware import if_out_of_memory
 from nearkin.models.metadata import spec_from_json
 from nearkin.models.model_file import read_description
@@ -40,8 +42,8 @@ from nearkin.training.stepping import Stepper
 Planner = Callable[[Request, Inputs, torch.device, EarlierStart | None], Plan[Any]]
 
 _MEMORY_ADVICE = (
-    "Lower --batch-size, and raise --accumulate to match. With very many classes, lower "
-    "--sample-rate or --dim, or use more --processes."
+    "Add --gradient-checkpointing. Or lower --batch-size, and raise --accumulate to match. With "
+    "very many classes, lower --sample-rate or --dim, or use more --processes."
 )
 
 
@@ -67,10 +69,12 @@ class Session:
 
     def __call__(self) -> dict[str, Any]:
         run = self.run
-        device = join(self.request.given.get("device", "auto"))
+        given = self.request.given
+        device = join(given.get("device", "auto"))
         on_leader(run.check_usable)
         with ExitStack() as stack:
-            stack.enter_context(torch.random.fork_rng([device] if device.type == "cuda" else []))
+            stack.enter_context(_own_random_state(device))
+            stack.enter_context(loading_with(given.get("workers"), given.get("cache_dir")))
             stack.enter_context(if_out_of_memory(_MEMORY_ADVICE))
             warnings = stack.enter_context(recording_warnings())
             record = self._open_existing(stack)
@@ -81,8 +85,13 @@ class Session:
                 log.info(f"{run.path} is already finished.")
                 return on_leader(lambda: summarise_run(run))
 
-            stack.enter_context(_cudnn_benchmark(plan.runtime.cudnn_benchmark))
-            stepper = Stepper(plan.create_method())
+            runtime = plan.runtime
+            stack.enter_context(algorithms(runtime.cudnn_benchmark, runtime.deterministic))
+            stepper = Stepper(
+                plan.create_method(),
+                compiles=runtime.compile,
+                recomputes=runtime.gradient_checkpointing,
+            )
             if not record:  # a new folder is created only once all checks have passed
                 stack.enter_context(run.locked())
                 require(not on_leader(run.exists), f"Another trainer has just used {run.path}.")
@@ -102,7 +111,7 @@ class Session:
                 )
             else:
                 add_trial_listeners(trainer, run, plan, stepper.method, self.scorer)
-            trainer.start(resumes)
+            trainer.start(resumes, stop)
             trainer.train(stop)
             return {} if self.scorer else self._close(plan, stepper, record)
 
@@ -214,11 +223,7 @@ def _protect_earlier_model(run: RunFolder, record: dict[str, Any], plan: Plan[An
         log.warning(f"{run.path} has no checkpoint, so it starts again. Its model is now {aside}.")
 
 
-@contextmanager
-def _cudnn_benchmark(is_on: bool) -> Iterator[None]:
-    before = torch.backends.cudnn.benchmark
-    torch.backends.cudnn.benchmark = is_on
-    try:
-        yield
-    finally:
-        torch.backends.cudnn.benchmark = before
+def _own_random_state(device: torch.device) -> AbstractContextManager[None]:
+    if device.type == "cpu":
+        return torch.random.fork_rng([])
+    return torch.random.fork_rng([device], device_type=device.type)

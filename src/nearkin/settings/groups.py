@@ -88,6 +88,9 @@ class Runtime:
     """What may change when a run resumes."""
 
     cudnn_benchmark: bool
+    deterministic: bool
+    compile: bool
+    gradient_checkpointing: bool
     workers: int
     cache_gb: float
     log_every: int

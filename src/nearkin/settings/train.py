@@ -25,7 +25,8 @@ from nearkin.settings.values import (
 
 DEFAULT_BACKBONE = "resnet18.a1_in1k"
 SHRINKAGE = 0.3
-DEVICES = (AUTO, "cpu", "cuda")
+WORKERS_HELP = "Batches that each process decodes at once. Default: its cores, up to 16."
+DEVICES = (AUTO, "cpu", "cuda", "mps")
 
 # fmt: off
 METHOD = section(
@@ -240,9 +241,17 @@ RUNTIME = section(
     device=choice(DEVICES, "Where to train.", AUTO),
     cudnn_benchmark=Option(
         bool, "Let cuDNN time its algorithms: faster, but reruns can round differently.", True),
+    deterministic=Option(
+        bool, "On a GPU, use only algorithms that repeat bit for bit. They are slower.", False),
+    compile=Option(bool, "Speed the network up with torch.compile, after a slow start.", False),
+    gradient_checkpointing=Option(
+        bool, "Save memory by running the backbone's blocks again in the backward pass.", False),
     processes=Option(int, "Local processes to start.", 1, COUNT, is_saved=False),
-    workers=Option(int, "Decoding threads per process.", limits=NOT_NEGATIVE, is_saved=False),
+    workers=Option(int, WORKERS_HELP, limits=NOT_NEGATIVE, is_saved=False),
     cache_gb=Option(float, "Memory for decoded images, per machine.", 2.0, NOT_NEGATIVE),
+    cache_dir=Option(
+        str, "A folder for decoded images, which ranks, runs and trials share. Default: none.",
+        is_saved=False),
     log_every=Option(int, "Steps between lines of metrics.jsonl.", 10, COUNT),
     log_to=choice(("none", "tensorboard"), "Also write the metrics to RUN/tensorboard.", "none"),
     checkpoint_every=Option(int, "Steps between checkpoints.", limits=COUNT),

@@ -4,15 +4,17 @@ import signal
 import time
 from bisect import bisect_right
 from collections.abc import Iterator, Sequence
-from contextlib import closing
+from contextlib import closing, contextmanager
 from itertools import islice
 
 import torch
 
 from nearkin.data.images.prefetching import prefetched
 from nearkin.data.skipped import Skipped, agree_and_write
-from nearkin.distributed.collectives import all_max, on_leader
-from nearkin.distributed.signals import StopRequest, requeue_if_asked
+from nearkin.distributed.collectives import all_max, from_leader, on_leader
+from nearkin.distributed.group import leave_without_waiting
+from nearkin.distributed.ranks import is_leader
+from nearkin.distributed.signals import Overdue, StopRequest, requeue_if_asked
 from nearkin.errors import Diverged, Stopped
 from nearkin.progress import progress
 from nearkin.settings.groups import Runtime
@@ -22,6 +24,8 @@ from nearkin.training.resuming import Checkpointer
 from nearkin.training.run_folder import RunFolder
 from nearkin.training.stepping import Stepper
 from nearkin.training.stopwatch import Stopwatch
+
+_MOST_LOST_SECONDS = 30  # of training, when a signal cuts a round's preparation short
 
 
 class Trainer:
@@ -44,13 +48,15 @@ class Trainer:
         self._run = run
         self._runtime = runtime
         self._skipped = skipped
+        self._saved_step = 0
         self._last_step = min(stepper.total_steps, runtime.stop_after or stepper.total_steps)
 
-    def start(self, resume: bool) -> None:
+    def start(self, resume: bool, stop: StopRequest) -> None:
         if resume:
             self._checkpointer.restore_newest()
+            self._saved_step = self._stepper.step
         else:
-            with self.clock("starting"):
+            with self.clock("starting"), self._cut_short_by(stop):
                 self._method.initialize()
         self.events.announce(events.Started(self._stepper.step, resume))
 
@@ -73,7 +79,7 @@ class Trainer:
             while stepper.step < self._last_step:
                 number = bisect_right(round_ends, stepper.step)
                 if stepper.step in (0, *round_ends):
-                    self._begin_round(number)
+                    self._begin_round(number, stop)
                 # A round may change what a batch holds, so loading stops at its end.
                 positions = self._positions(min(self._last_step, round_ends[number]))
                 with closing(prefetched(self._load, positions, self._runtime.workers)) as batches:
@@ -81,10 +87,33 @@ class Trainer:
                         advance(note=f"Loss {self._take_step(batches):.3f}")
                         self._after_step(stop)
 
-    def _begin_round(self, number: int) -> None:
-        with self.clock("preparing rounds"):
+    def _begin_round(self, number: int, stop: StopRequest) -> None:
+        step = self._stepper.step
+        has_much_to_lose = time.monotonic() - self._saved_at >= _MOST_LOST_SECONDS
+        if step > self._saved_step and from_leader(has_much_to_lose):
+            self._save(step)
+        with self.clock("preparing rounds"), self._cut_short_by(stop):
             metrics = self._method.before_round(number)
-        self.events.announce(events.RoundBegun(self._stepper.step, metrics))
+        self.events.announce(events.RoundBegun(step, metrics))
+
+    @contextmanager
+    def _cut_short_by(self, stop: StopRequest) -> Iterator[None]:
+        """Clustering can outlast a scheduler's notice. Half done, it is not worth saving."""
+        try:
+            with stop.cutting_short():
+                yield
+        except Overdue:
+            leave_without_waiting()
+            if is_leader():
+                requeue_if_asked(stop.number)
+            raise self._stopped(stop.number) from None
+
+    def _stopped(self, signal_number: int) -> Stopped:
+        return Stopped(
+            f"Stopped by {signal.Signals(signal_number).name}, and saved at step "
+            f"{self._saved_step:,}. Run the same command to resume.",
+            signal_number,
+        )
 
     def _positions(self, last_step: int) -> Iterator[tuple[int, list[int]]]:
         accumulate = self._batches.accumulate
@@ -125,11 +154,7 @@ class Trainer:
             self._save(step)
         if signal_number and step < self._last_step:
             on_leader(lambda: requeue_if_asked(signal_number))
-            raise Stopped(
-                f"Stopped by {signal.Signals(signal_number).name}, and saved at step {step:,}. "
-                "Run the same command to resume.",
-                signal_number,
-            )
+            raise self._stopped(signal_number)
 
     def _save(self, step: int) -> None:
         with self.clock("checkpoints"):
@@ -137,4 +162,5 @@ class Trainer:
             folder = self._checkpointer.save()
         self.events.announce(events.CheckpointSaved(step, folder))
         self.events.announce(events.Measured(step, "seconds", self.clock.take()))
+        self._saved_step = step
         self._saved_at = time.monotonic()

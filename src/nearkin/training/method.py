@@ -7,9 +7,9 @@ from torch import Tensor, nn
 from torch.optim import Optimizer
 
 from nearkin.data.catalog import Catalog
-from nearkin.data.images.loading import to_device
 from nearkin.data.images.resizing import Size
 from nearkin.data.transforms.augment import PRESETS, Augmentation
+from nearkin.kernels.copying import upload_batch
 from nearkin.models.embedder import Embedder
 from nearkin.models.tuning import hold_frozen_norms, rate_shares
 from nearkin.settings.request import Options, Request
@@ -130,7 +130,7 @@ class Method(nn.Module, Generic[Settings]):
     def load(self, position: int, indices: list[int]) -> Batch:
         """Read what `images_for` asked for. Loader threads call it."""
         indices, pixels = self.images.read_or_replace(indices)
-        return Batch(position, indices, to_device(pixels, self.embedder.device))
+        return Batch(position, indices, upload_batch(pixels, self.embedder.device))
 
     def augmented(self, batch: Batch) -> Tensor:
         """One view of each image of the batch, (n, 3, height, width)."""

@@ -159,7 +159,7 @@ class RunFolder:
 
     @contextmanager
     def locked(self) -> Iterator[None]:
-        """Create the folder and hold it. The system frees the lock when its process dies."""
+        """Create the folder and hold it."""
         refusal = f"Another trainer is using {self.path}. Stop it, or give a new --out."
         with ExitStack() as held:
             on_leader(lambda: held.enter_context(locked(self.path, refusal)))
@@ -196,16 +196,16 @@ def _read_lines(path: Path) -> list[dict[str, Any]]:
 
 def describe_launch(device: torch.device) -> dict[str, Any]:
     """The command line and the environment. Variables are left out: they can hold secrets."""
-    is_gpu = device.type == "cuda"
+    name = (
+        "Apple GPU" if device.type == "mps" else f"CPU ({torch.backends.cpu.get_cpu_capability()})"
+    )
     return {
         "command": shlex.join(sys.argv),
         "nearkin": __version__,
         "python": platform.python_version(),
         **{name: metadata.version(name) for name in ("torch", "timm", "numpy", "pillow")},
         "platform": platform.platform(),
-        "device": torch.cuda.get_device_name(device)
-        if is_gpu
-        else f"CPU ({torch.backends.cpu.get_cpu_capability()})",
+        "device": torch.cuda.get_device_name(device) if device.type == "cuda" else name,
         "processes": world_size(),
         "threads": torch.get_num_threads(),
     }

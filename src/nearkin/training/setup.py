@@ -5,7 +5,7 @@ from enum import StrEnum
 
 from nearkin.data.catalog import Catalog
 from nearkin.data.images.loading import ImageCache
-from nearkin.data.images.resizing import Size, load_pixels_quickly
+from nearkin.data.images.resizing import Size
 from nearkin.data.samplers.base import PlannedSampler
 from nearkin.data.transforms.augment import Augmentation
 from nearkin.models.embedder import Embedder
@@ -57,12 +57,5 @@ class Setup(Situation):
 
     def training_images(self, cache_bytes: float, view_size: Size | None = None) -> ImageCache:
         """The images at the size that augmentation starts from."""
-        catalog = self.catalog
         size = self.augmentation.source_size(view_size or self.embedder.spec.size)
-        return ImageCache(
-            lambda index: load_pixels_quickly(catalog.image(index), size),
-            len(catalog),
-            size,
-            cache_bytes,
-            catalog.skip,
-        )
+        return ImageCache.of(self.catalog, size, None, cache_bytes)

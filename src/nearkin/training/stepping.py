@@ -1,9 +1,9 @@
 """One optimiser step: mixed precision, accumulation, clipping and the schedule."""
 
 import math
-from collections import Counter
+from collections import defaultdict
 from collections.abc import Sequence
-from contextlib import nullcontext
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
 import torch
@@ -13,11 +13,13 @@ from torch.nn.parallel import DistributedDataParallel
 from nearkin.distributed.batch_norm import GlobalBatchNormMode
 from nearkin.distributed.ranks import rank, world_size
 from nearkin.errors import Diverged
+from nearkin.kernels.copying import upload
 from nearkin.kernels.hardware import FLOAT_TYPES
 from nearkin.optim.gradients import agree_on_overflow, clip_grad_norm
 from nearkin.optim.schedule import warmup_cosine
 from nearkin.seeds import derive_seed
 from nearkin.training.method import Batch, Method
+from nearkin.training.recomputing import Recomputer
 from nearkin.training.state import TrainingState
 
 
@@ -41,7 +43,9 @@ def _replicate(network: nn.Module) -> nn.Module:
 class Stepper:
     """Trains a method one step at a time. `step` counts those taken."""
 
-    def __init__(self, method: Method[Any]) -> None:
+    def __init__(
+        self, method: Method[Any], *, compiles: bool = False, recomputes: bool = False
+    ) -> None:
         self.method = method
         self.device = device = method.embedder.device
         self.settings = settings = method.setup.updates
@@ -53,6 +57,12 @@ class Stepper:
         self._groups = [group for each in self.optimizers for group in each.param_groups]
         self._peak_rates = [group["lr"] for group in self._groups]
         self._network = _replicate(method.network) if world_size() > 1 else method.network
+        self._run = torch.compile(self._network) if compiles else self._network
+        # In float32 on a CPU one process takes the global route, so that it rounds as several do.
+        is_exact = settings.precision == "fp32" and device.type == "cpu" and not compiles
+        self._has_global_norms = world_size() > 1 or is_exact
+        self._has_images = True
+        self._recomputer = Recomputer(method.embedder.backbone, self._norms) if recomputes else None
 
     def take(self, batches: Sequence[Batch]) -> dict[str, float]:
         """Average these batches into one update, and return the metrics to log."""
@@ -67,14 +77,19 @@ class Stepper:
         """Forward and backward passes, with no update."""
         self.method.train()
         self.method.before_step(self.step)
-        totals: Counter[str] = Counter()
+        figures: list[tuple[str, Tensor]] = []
         for batch in batches:
             self._seed_dropout(batch.position)
             waits = batch is not batches[-1] and isinstance(self._network, DistributedDataParallel)
             with self._network.no_sync() if waits else nullcontext():  # type: ignore[operator]
                 loss, metrics = self.method.loss(batch, self._forward)
                 self.scaler.scale(loss / len(batches)).backward()
-            totals.update({name: value.item() for name, value in {"loss": loss, **metrics}.items()})
+            figures += {"loss": loss, **metrics}.items()
+        # Reading them in one go makes the host wait for a GPU only once.
+        values = torch.stack([upload(value.detach().float(), self.device) for _, value in figures])
+        totals: defaultdict[str, float] = defaultdict(float)
+        for (name, _), value in zip(figures, values.tolist(), strict=True):
+            totals[name] += value
         return {name: total / len(batches) for name, total in totals.items()}
 
     def _forward(self, *views: Tensor) -> tuple[Tensor, ...]:
@@ -84,10 +99,13 @@ class Stepper:
         if count == 0:
             views = tuple(view.new_zeros((1, *view.shape[1:])) for view in views)
         autocast = torch.autocast(self.device.type, dtype, enabled=dtype != torch.float32)
-        # In float32 on a CPU one process takes the same route, so that it rounds as several do.
-        is_global = world_size() > 1 or (dtype == torch.float32 and self.device.type == "cpu")
-        with autocast, GlobalBatchNormMode(counted=count > 0) if is_global else nullcontext():
-            return tuple(output[:count] for output in self._network(*views))
+        self._has_images = count > 0
+        recomputing = self._recomputer.applied() if self._recomputer else nullcontext()
+        with autocast, self._norms(), recomputing:
+            return tuple(output[:count] for output in self._run(*views))
+
+    def _norms(self) -> AbstractContextManager[Any]:
+        return GlobalBatchNormMode(self._has_images) if self._has_global_norms else nullcontext()
 
     def _update(self) -> None:
         settings = self.settings
@@ -111,5 +129,5 @@ class Stepper:
         """Dropout draws from the global generator. Keying it leaves no random state to save."""
         seed = derive_seed(self.method.seed, "dropout", position, rank())
         torch.default_generator.manual_seed(seed)
-        if self.device.type == "cuda":
-            torch.cuda.manual_seed(seed)
+        if self.device.type != "cpu":
+            torch.get_device_module(self.device).manual_seed(seed)

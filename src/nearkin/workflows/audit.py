@@ -90,7 +90,8 @@ def _audit(loaded: Model, catalogs: list[Catalog], title: str, folder: Path) -> 
     ours, *theirs = (_examine(loaded, catalog) for catalog in catalogs)
     found = _find_within(ours, loaded.module.device)
     if theirs:
-        found["leak"] = find_leaks(ours.vectors, ours.small, theirs[0].vectors, theirs[0].small)
+        placed = ours.vectors.to(loaded.module.device)
+        found["leak"] = find_leaks(placed, ours.small, theirs[0].vectors, theirs[0].small)
         here, there = ours.catalog, theirs[0].catalog
         if here.group_column and there.group_column:
             groups = here.groups.codes_beside(there.groups)
@@ -134,13 +135,13 @@ def _find_within(examined: _Examined, device: torch.device) -> dict[str, Finding
     with progress("Finding neighbours", len(catalog)) as advance:
         neighbors = nearest_others(vectors.to(device), CANDIDATES, advance=advance).cpu()
     labels = torch.from_numpy(catalog.labels.codes).long()
-    mislabelled = find_mislabelled(vectors, labels, neighbors)
+    mislabelled = find_mislabelled(vectors, labels, neighbors, device)
     # Of two copies, the larger file has most likely lost less.
     precedence = -torch.tensor([catalog.image(row).size() for row in range(len(catalog))])
     return {
         "mislabelled": mislabelled,
         "same_identity": find_same_identity(
-            vectors, labels.index_fill(0, mislabelled.subjects, MISSING)
+            vectors, labels.index_fill(0, mislabelled.subjects, MISSING), device
         ),
         "duplicate": find_duplicates(small, neighbors, precedence),
     }

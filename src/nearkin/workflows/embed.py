@@ -5,6 +5,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+from nearkin.data.images.loading import loading_with
 from nearkin.data.images.resizing import Size
 from nearkin.data.readers import Data, read_catalog
 from nearkin.data.readers.options import ReadOptions
@@ -34,6 +35,7 @@ def embed(
     size: int | str | Size | None = None,
     device: str = "auto",
     processes: int = 1,
+    workers: int | None = None,
 ) -> dict[str, Any]:
     """Write `embeddings.npy`, `items.csv` and `manifest.json` to a folder.
 
@@ -49,7 +51,7 @@ def embed(
     """
     folder = as_path("out", out)
     options = ReadOptions.parse(columns, images, unknown_labels, encoding)
-    arguments = (model, data, folder, dim, match_details, options, size, device)
+    arguments = (model, data, folder, dim, match_details, options, size, device, workers)
     return run_on_processes(processes, _embed, *arguments)
 
 
@@ -62,15 +64,17 @@ def _embed(
     options: ReadOptions,
     size: int | str | Size | None,
     device: str,
+    workers: int | None,
 ) -> dict[str, Any]:
     join(device)
     with failing_together():
         catalog = read_catalog(data, "all", options)
         loaded = load(model, size=size, device=device)
     width = prefix_width(dim, loaded.dim)
-    images = inference_images(catalog, loaded.module.spec)
-    batches = embed_batches(loaded.module, images, own_rows(len(catalog)))
-    vectors = (prefix(batch, width).numpy() for batch in batches)
     find_details = partial(prepare_gallery, loaded.metadata) if match_details else None
     agreement = loaded.metadata.agreement
-    return write_store(out, catalog, vectors, width, loaded.space_id, find_details, agreement)
+    with loading_with(workers):
+        images = inference_images(catalog, loaded.module.spec)
+        batches = embed_batches(loaded.module, images, own_rows(len(catalog)))
+        vectors = (prefix(batch, width).numpy() for batch in batches)
+        return write_store(out, catalog, vectors, width, loaded.space_id, find_details, agreement)

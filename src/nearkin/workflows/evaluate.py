@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from nearkin.data.catalog import Catalog
+from nearkin.data.images.loading import loading_with
 from nearkin.data.images.resizing import Size
 from nearkin.data.readers import Data, name_of_data, read_catalog, read_evaluation
 from nearkin.data.readers.options import ReadOptions
@@ -61,6 +62,7 @@ def evaluate(
     encoding: str | None = None,
     device: str = "auto",
     processes: int = 1,
+    workers: int | None = None,
 ) -> dict[str, Any]:
     """Measure how well a model finds images with the same label.
 
@@ -102,6 +104,7 @@ def evaluate(
         size=size,
         dim=dim,
         device=device,
+        workers=workers,
     )
     return run_on_processes(processes, evaluation)
 
@@ -120,9 +123,14 @@ class _Evaluation:
     size: int | str | Size | None
     dim: int | None
     device: str
+    workers: int | None
 
     def __call__(self) -> dict[str, Any]:
         join(self.device)
+        with loading_with(self.workers):
+            return self._measure()
+
+    def _measure(self) -> dict[str, Any]:
         with failing_together():
             ready = open_embedded(self.gallery)
             queries, gallery = self._read(ready)
@@ -137,7 +145,7 @@ class _Evaluation:
         elif gallery is not None:
             embedded.append(embed_catalog(model.module, catalogs[1]))
         sides = [(readable, prefix(vectors, dim)) for readable, vectors in embedded]
-        comparison = compare(*sides)
+        comparison = compare(*sides, device=model.module.device)
         models_threshold = model.threshold if dim == model.dim else None  # a prefix has others
         if self.match_details:
             asked = sides[0][0]
@@ -213,7 +221,8 @@ class _Evaluation:
 
 
 def _rerank(comparison: Comparison) -> Rankings:
-    return rank_all(comparison, Reranker(comparison.queries, comparison.gallery).similarities)
+    reranker = Reranker(comparison.queries, comparison.gallery, device=comparison.device)
+    return rank_all(comparison, reranker.similarities)
 
 
 def _without_details(comparison: Comparison) -> dict[str, float | None]:

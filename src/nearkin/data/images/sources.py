@@ -1,9 +1,11 @@
 """Where images are kept. A catalog says what an image is, and a source gives its content."""
 
+import os
 from abc import ABC, abstractmethod
 from bisect import bisect_right
 from collections.abc import Sequence
 from itertools import accumulate
+from pathlib import Path
 from typing import IO, NamedTuple, Protocol
 
 from PIL import Image
@@ -11,12 +13,17 @@ from PIL import Image
 from nearkin.data.boxes import Box
 from nearkin.data.columns import TextColumn
 from nearkin.data.storage.locations import Location, file_size, join, open_file
+from nearkin.data.storage.open_files import Stretch
 
 Content = IO[bytes] | Image.Image
+Address = str | Stretch  # where another process finds an image's file
 
 
 class ImageSource(Protocol):
-    """Images by index. Several loader threads use a source at once."""
+    """Images by index. Several loader threads use a source at once.
+
+    A source may also offer `address(index)` and `version`: see `address_of` and `version_of`.
+    """
 
     def __len__(self) -> int: ...
 
@@ -25,6 +32,16 @@ class ImageSource(Protocol):
 
     def size(self, index: int) -> int:
         """The file's length in bytes, or 0 if only reading it would tell."""
+
+
+def address_of(source: ImageSource, index: int) -> Address | None:
+    """None unless the image lies as it is in a local file."""
+    return source.address(index) if hasattr(source, "address") else None
+
+
+def version_of(source: ImageSource) -> object:
+    """Something that changes whenever any of its images does, or None if there is no such thing."""
+    return getattr(source, "version", None)
 
 
 class StoredImage(NamedTuple):
@@ -51,6 +68,7 @@ class FileSource:
     def __init__(self, root: Location, paths: TextColumn) -> None:
         self._root = root
         self._paths = paths
+        self._folder = str(root.absolute()) if isinstance(root, Path) else None
 
     def __len__(self) -> int:
         return len(self._paths)
@@ -60,6 +78,12 @@ class FileSource:
 
     def size(self, index: int) -> int:
         return file_size(join(self._root, self._paths[index]))
+
+    def address(self, index: int) -> Address | None:
+        name = self._paths[index]
+        if self._folder is None or "://" in name:
+            return None
+        return os.path.join(self._folder, name)  # noqa: PTH118 (a Path takes ten times as long)
 
 
 class DelegatingSource(ABC):
@@ -73,6 +97,9 @@ class DelegatingSource(ABC):
         source, position = self._locate(index)
         return source.size(position)
 
+    def address(self, index: int) -> Address | None:
+        return address_of(*self._locate(index))
+
     @abstractmethod
     def _locate(self, index: int) -> tuple[ImageSource, int]:
         """The source that holds the image, and its position there."""
@@ -84,6 +111,8 @@ class JoinedSource(DelegatingSource):
     def __init__(self, sources: Sequence[ImageSource]) -> None:
         self._sources = sources
         self.starts = [0, *accumulate(map(len, sources))]
+        versions = list(map(version_of, sources))
+        self.version = None if None in versions else versions
 
     def __len__(self) -> int:
         return self.starts[-1]

@@ -7,13 +7,14 @@ import zipfile
 import zlib
 from array import array
 from collections.abc import Iterator
-from pathlib import PurePosixPath
+from pathlib import Path, PurePosixPath
 from typing import IO, NamedTuple
 
 from nearkin.data.images.sources import Content
 from nearkin.data.readers.suffixes import has_suffix, is_litter
 from nearkin.data.storage.large_files import LargeFiles
 from nearkin.data.storage.locations import Location
+from nearkin.data.storage.open_files import Stretch
 from nearkin.data.storage.retries import is_passing
 from nearkin.errors import InputError, require
 
@@ -36,17 +37,19 @@ class Member(NamedTuple):
 class ArchiveSource:
     """The members that were added, of any number of archives."""
 
-    def __init__(self) -> None:
-        self._files = LargeFiles()
+    def __init__(self, files: LargeFiles | None = None) -> None:
+        self.version: object = None
+        self._files = files or LargeFiles()
         self._archives: list[Location] = []
+        self._local: list[tuple[str, int] | None] = []  # each one's path and time of change
         self._numbers = array("i")
         self._members = array("q")  # the fields of each, one after another
 
     def scan(self, archive: Location) -> dict[str, Member]:
-        """The members by name. Those that are added next belong to this archive."""
-        self._archives.append(archive)
+        """`begin` an archive, and return its members by name."""
         is_zip = has_suffix(archive.name, (".zip",))
         try:
+            self.begin(archive)
             with self._files.open(archive) as file:
                 found = _zip_members(file, archive) if is_zip else _tar_members(file)
                 named = ((PurePosixPath(name.lstrip("/")), member) for name, member in found)
@@ -59,6 +62,13 @@ class ArchiveSource:
                 f"{archive} is not a {kind} file ({error}). Copy or unzip it again."
             ) from error
         return members
+
+    def begin(self, archive: Location) -> None:
+        """The members that are added next belong to this archive."""
+        self._archives.append(archive)
+        self._local.append(None)
+        if isinstance(archive, Path):
+            self._local[-1] = str(archive.absolute()), archive.stat().st_mtime_ns
 
     def add(self, member: Member) -> None:
         self._numbers.append(len(self._archives) - 1)
@@ -83,6 +93,13 @@ class ArchiveSource:
 
     def size(self, index: int) -> int:
         return self._member(index).size
+
+    def address(self, index: int) -> Stretch | None:
+        member = self._member(index)
+        archive = self._local[self._numbers[index]]
+        if archive is None or member.packing != _IN_TAR or member.size > MOST_MEMBER_BYTES:
+            return None
+        return Stretch(*archive, member.offset, member.size)
 
     def _member(self, index: int) -> Member:
         width = len(Member._fields)

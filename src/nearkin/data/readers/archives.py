@@ -1,29 +1,36 @@
 """Tar and zip files: WebDataset shards, class folders in an archive, or one archive a class."""
 
+import hashlib
 import posixpath
 import re
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import closing
 from dataclasses import replace
+from itertools import accumulate
+from typing import Any
 
 from nearkin.data.catalog import Catalog, Record
 from nearkin.data.columns import CategoryBuilder
-from nearkin.data.readers.archive_members import ArchiveSource, Member
+from nearkin.data.readers.archive_members import ArchiveSource
+from nearkin.data.readers.archive_scans import Scan, scan_archives
 from nearkin.data.readers.file_parts import parts_of_files, with_outer_parts
 from nearkin.data.readers.layouts import labelled_by_folders, only_parts
 from nearkin.data.readers.options import ReadOptions
 from nearkin.data.readers.part_names import read_part_name
 from nearkin.data.readers.reid_names import with_named_cameras, with_named_identities
 from nearkin.data.readers.remarks import Remarks
-from nearkin.data.readers.samples import Samples
-from nearkin.data.readers.suffixes import TABLE_SUFFIXES, has_suffix, stem_of
+from nearkin.data.readers.suffixes import stem_of
 from nearkin.data.readers.tables.column_names import plain
 from nearkin.data.readers.tables.headers import Header
 from nearkin.data.readers.tables.objects import keys_of, object_rows
 from nearkin.data.readers.tables.records import records_in
-from nearkin.data.storage.locations import Location
+from nearkin.data.storage.kept import kept
+from nearkin.data.storage.large_files import LargeFiles
+from nearkin.data.storage.locations import Location, file_size, file_version
 from nearkin.errors import did_you_mean, require
 from nearkin.progress import progress
 
+_LARGE_BYTES = 100e6  # from here on, archives are indexed at once, and the index is kept
 _SHARD_WORDS = {"shard", "shards", "part", "chunk", "batch", "of", "dataset", "archive", "tar"}
 _SHARD_NUMBER = re.compile(r"[-_.](\d{5,}|0\d\d+)$")
 
@@ -32,7 +39,38 @@ def read_archives(
     root: Location, names: Sequence[str], options: ReadOptions, remarks: Remarks
 ) -> Catalog:
     """An image is called by its archive's path from `root`, and then its own name."""
+    archives = [root / name for name in names]
+    if not _are_large(archives):
+        return _index(root, names, options, remarks)
+    facts = (root, root.resolve(), list(names), list(map(file_version, archives)))
+    version = hashlib.sha256(ascii((facts, options)).encode()).hexdigest()
+
+    def index() -> tuple[Catalog, Remarks]:
+        own = Remarks()
+        return _index(root, names, options, own, version), own
+
+    catalog, said = kept(version, index)
+    remarks.include(said)
+    return catalog
+
+
+def _are_large(archives: Sequence[Location]) -> bool:
+    try:
+        return any(total >= _LARGE_BYTES for total in accumulate(map(file_size, archives)))
+    except OSError:  # indexing will name the file
+        return False
+
+
+def _index(
+    root: Location,
+    names: Sequence[str],
+    options: ReadOptions,
+    remarks: Remarks,
+    version: str | None = None,
+) -> Catalog:
+    """Only large archives get a `version`."""
     reader = _Reader(root, names, options, remarks)
+    reader.source.version = version
     catalog = Catalog.of_source(reader.source, reader.records(), root)
     require(
         len(catalog),
@@ -63,15 +101,18 @@ class _Reader:
         self._remarks = remarks
         self._extras: list[str] = []
         self._tables: list[str] = []
-        self.source = ArchiveSource()
+        self._files = LargeFiles()
+        self.source = ArchiveSource(self._files)
         self.folders = CategoryBuilder()
         self.keys: set[str] = set()
         self.are_classes = _are_classes(self._parts)
 
     def records(self) -> Iterator[Record]:
-        with progress("Indexing archives", len(self._parts)) as advance:
-            for name, part in self._parts.items():
-                for record in self._records_of(name, self.source.scan(self._root / name)):
+        at_once = self.source.version is not None
+        scans = scan_archives(self._root, list(self._parts), self._options, self._files, at_once)
+        with closing(scans), progress("Indexing archives", len(self._parts)) as advance:
+            for (name, part), scan in zip(self._parts.items(), scans, strict=True):
+                for record in self._records_of(name, scan):
                     path = f"{name}/{record.path}"
                     yield record._replace(path=path, split=record.split or part)
                 advance()
@@ -80,20 +121,15 @@ class _Reader:
         if self.keys:
             self._check_named_columns()
 
-    def _records_of(self, name: str, members: dict[str, Member]) -> Iterator[Record]:
-        samples = Samples(members, self._options)
-        self._extras += (f"{name}/{extra}" for extra in samples.extras)
-        images = [sample.image for sample in samples.samples]
-        if samples.have_sidecars:
-            records = self._described(samples, name)
-        else:
-            self._tables += (f"{name}/{m}" for m in members if has_suffix(m, TABLE_SUFFIXES))
-            if any("/" in image for image in images):
-                images.sort(key=lambda image: image.split("/"))  # as a folder is read
-            records = map(Record, images)
+    def _records_of(self, name: str, scan: Scan) -> Iterator[Record]:
+        self.source.begin(self._root / name)
+        self._extras += (f"{name}/{extra}" for extra in scan.extras)
+        self._tables += (f"{name}/{table}" for table in scan.tables)
+        images = list(scan.images)
+        records = map(Record, images) if scan.fields is None else self._described(scan.fields, name)
         folders = self._folders_of(name, images)
         for image, folder, record in zip(images, folders, records, strict=True):
-            self.source.add(members[image])
+            self.source.add(scan.images[image])
             self.folders.append(folder)
             yield record._replace(path=image)
 
@@ -107,8 +143,8 @@ class _Reader:
             return folders
         return [folder.partition("/")[2] for folder in folders]  # the folder that was packed
 
-    def _described(self, samples: Samples, name: str) -> Iterator[Record]:
-        objects = list(enumerate(samples.fields(self.source, name), start=1))
+    def _described(self, fields: list[dict[str, Any]], name: str) -> Iterator[Record]:
+        objects = list(enumerate(fields, start=1))
         keys = keys_of(objects)
         self.keys.update(keys)
         # One shard may lack a key that others have, and a path here is a kind of file.

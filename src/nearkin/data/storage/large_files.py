@@ -5,6 +5,7 @@ import os
 from typing import IO, Any
 
 from nearkin.data.storage.locations import Location, open_file
+from nearkin.data.storage.open_files import OpenFiles, Stretch
 from nearkin.data.storage.spool import Spool
 from nearkin.data.storage.urls import Url
 
@@ -17,6 +18,10 @@ class LargeFiles:
     def __init__(self) -> None:
         self._spool = Spool()
         self._sizes: dict[Url, int] = {}
+        self._local = OpenFiles()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return LargeFiles, ()  # a copy starts empty
 
     def open(self, location: Location) -> IO[bytes]:
         if not isinstance(location, Url):
@@ -27,11 +32,12 @@ class LargeFiles:
 
     def read(self, location: Location, offset: int, size: int) -> bytes:
         """One stretch. Once the spool is full, only that stretch is fetched."""
-        if isinstance(location, Url):
-            numbers = range(offset // _BLOCK_BYTES, (offset + size - 1) // _BLOCK_BYTES + 1)
-            is_kept = all((location, number) in self._spool for number in numbers)
-            if not is_kept and not self._spool.has_room(_BLOCK_BYTES):
-                return location.read(offset, offset + size)
+        if not isinstance(location, Url):
+            return self._local.read(Stretch(str(location), 0, offset, size))
+        numbers = range(offset // _BLOCK_BYTES, (offset + size - 1) // _BLOCK_BYTES + 1)
+        is_kept = all((location, number) in self._spool for number in numbers)
+        if not is_kept and not self._spool.has_room(_BLOCK_BYTES):
+            return location.read(offset, offset + size)
         with self.open(location) as file:
             file.seek(offset)
             return file.read(size)

@@ -37,6 +37,14 @@ def file_size(location: Location) -> int:
     return location.size() if isinstance(location, Url) else location.stat().st_size
 
 
+def file_version(location: Location) -> object:
+    """It changes when the file does."""
+    if isinstance(location, Url):
+        return location.version()
+    status = location.stat()
+    return status.st_size, status.st_mtime_ns, status.st_ctime_ns
+
+
 def is_file(location: Location) -> bool:
     # Unlike `Path.is_file`, this takes a name that is too long for a missing file.
     return location.is_file() if isinstance(location, Url) else os.path.isfile(location)  # noqa: PTH113

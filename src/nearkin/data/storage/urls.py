@@ -56,6 +56,10 @@ class Url:
     def size(self) -> int:
         return int(self._ask("info")["size"])
 
+    def version(self) -> str:
+        """It changes when the file does."""
+        return str(self._ask("ukey"))
+
     def read(self, start: int | None = None, stop: int | None = None) -> bytes:
         return bytes(self._ask("cat_file", start=start, end=stop))
 

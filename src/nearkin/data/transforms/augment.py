@@ -11,6 +11,7 @@ from torch import Tensor
 
 from nearkin.data.images.resizing import Size
 from nearkin.data.transforms import colours
+from nearkin.kernels.copying import upload
 from nearkin.seeds import generator
 
 _KNOTS = 4
@@ -73,7 +74,7 @@ class Augmentation:
 
         def draw(kind: str, count: int) -> Tensor:  # (count, n), uniform in [−1, 1)
             values = generator(*key, kind).uniform(-1, 1, (places.stop, count))[places.start :]
-            return torch.from_numpy(values.T.astype(np.float32)).to(images.device)
+            return upload(torch.from_numpy(values.T.astype(np.float32)), images.device)
 
         def sometimes(chance: float, kind: str, changed: Tensor) -> Tensor:
             is_chosen = draw(kind, 1)[0] < 2 * chance - 1

@@ -6,6 +6,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from nearkin.kernels.copying import upload
+
 _ERASED_AREA = (0.02, 0.33)
 _ERASED_ASPECT = 3.3
 _LUMA = (0.299, 0.587, 0.114)
@@ -29,7 +31,7 @@ def turn_hue(images: Tensor, turns: Tensor) -> Tensor:
 
 
 def grey(images: Tensor) -> Tensor:
-    return (images * images.new_tensor(_LUMA)[:, None, None]).sum(1, keepdim=True)
+    return (images * upload(torch.tensor(_LUMA), images.device)[:, None, None]).sum(1, keepdim=True)
 
 
 def blur(images: Tensor, draws: Tensor) -> Tensor:

@@ -13,25 +13,39 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
+from nearkin.kernels.copying import upload
+from nearkin.kernels.hardware import chip_of
 from nearkin.kernels.softmax import NegativeSummary, TiledSoftmax
 
 _PROGRAMS = 528  # four for each of an H100's multiprocessors
 _GATHERED_ROWS = 8
+_ROOMY_CHIPS = (80, 90, 100)  # with over 160 KB of shared memory; other recent ones have 99
 
 
-def configuration(dim: int, dtype: torch.dtype) -> dict[str, Any]:
-    """A program holds `OWN` whole rows of one side, and streams the other `STEP` rows at a time."""
+def configuration(
+    dim: int, dtype: torch.dtype, chip: int, *, owns_classes: bool = False
+) -> dict[str, Any]:
+    """A program holds `OWN` whole rows of one side, and streams the other `STEP` rows at a time.
+
+    benchmarks/kernel_limits.py checks the tiles against each chip's shared memory and registers.
+    """
     padded = max(16, triton.next_power_of_2(dim))
-    own = 64 if dtype.itemsize == 2 else 32
-    step = own if padded <= 256 else own // 2
-    warps = 8 if padded >= 256 else 4
+    is_half = dtype.itemsize == 2
+    if not is_half:
+        own = min(32, 4096 // padded)
+    elif chip < 80:
+        own = min(32, 8192 // padded)
+    elif chip in _ROOMY_CHIPS and not owns_classes:  # classes' gradients take more registers
+        own = 64
+    else:
+        own = min(64, 16384 // padded)
     return {
         "DIM": dim,
         "PADDED": padded,
         "OWN": own,
-        "STEP": step,
-        "num_warps": warps,
-        "num_stages": 2,
+        "STEP": own if padded <= 128 else max(16, min(own, 32)),
+        "num_warps": 8 if padded >= 256 and own >= 16 else 4,
+        "num_stages": 2 if own >= 16 else 1,
     }
 
 
@@ -41,11 +55,12 @@ class FusedSoftmax(TiledSoftmax):
     def forward(
         self, embeddings: Tensor, table: Tensor, target_cosines: Tensor, *, keep: bool, sums: bool
     ) -> NegativeSummary:
+        self._targets = upload(self.targets, table.device)
         units, _ = self._gathered = self._gather(table)
         options, grid, run = self._plan(embeddings, len(units))
         parts = embeddings.new_empty((3, grid[1], len(embeddings)))
         forward_kernel[grid](
-            embeddings.to(self.dtype).contiguous(), units, self.targets, target_cosines, *parts,
+            embeddings.to(self.dtype).contiguous(), units, self._targets, target_cosines, *parts,
             len(embeddings), len(units), run, *self._rule(), **options,
         )  # fmt: skip
         return NegativeSummary(parts[0].logsumexp(0), parts[1].sum(0), parts[2].sum(0))
@@ -64,12 +79,13 @@ class FusedSoftmax(TiledSoftmax):
             torch.zeros_like(log_sum_exp) if logit_sum_gradient is None else logit_sum_gradient
         )
         per_image = torch.stack([log_sum_exp, log_sum_exp_gradient, offsets])
-        shared = embeddings.to(self.dtype).contiguous(), units, self.targets, per_image
+        shared = embeddings.to(self.dtype).contiguous(), units, self._targets, per_image
         parts = embeddings.new_empty((grid[1], batch, dim))
         embedding_gradient_kernel[grid](
             *shared, parts, batch, len(units), run, *self._rule(), **options
         )
         row_gradient = table.new_empty((len(units), 1, dim))
+        options = configuration(dim, self.dtype, chip_of(table.device), owns_classes=True)
         row_gradient_kernel[(triton.cdiv(len(units), options["OWN"]),)](
             *shared, inverse_norms, row_gradient, batch, len(units), *self._rule(), **options
         )
@@ -91,7 +107,7 @@ class FusedSoftmax(TiledSoftmax):
         self, embeddings: Tensor, classes: int
     ) -> tuple[dict[str, Any], tuple[int, int], int]:
         """The options, a grid of (blocks of images, runs of classes), and a run's length."""
-        options = configuration(embeddings.shape[1], self.dtype)
+        options = configuration(embeddings.shape[1], self.dtype, chip_of(embeddings.device))
         blocks, step = triton.cdiv(len(embeddings), options["OWN"]), options["STEP"]
         run = step * triton.cdiv(classes, step * max(1, _PROGRAMS // blocks))
         return options, (blocks, triton.cdiv(classes, run)), run
