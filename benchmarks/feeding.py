@@ -21,10 +21,11 @@ import torch
 from PIL import Image
 
 from harness import isolated, print_hardware, print_row, timed
-from nearkin.data.fingerprint import take_fingerprint
 from nearkin.data.images.loading import ImageCache, default_workers, loading_with
 from nearkin.data.images.prefetching import prefetched
 from nearkin.data.readers import read_catalog
+from nearkin.data.readers.options import ReadOptions
+from nearkin.data.training_sets import read_training_sets
 
 SIZE, BATCH, IMAGES = (224, 224), 128, 4096
 SHARDS, IMAGES_PER_SHARD = 100, 10_000
@@ -94,12 +95,14 @@ def cache(photos: list[Path], folder: Path) -> None:
         epoch(cached, count)
         decoded = epoch(decoding, count)[0]
         read = median(epoch(cached, count)[0] for _ in range(5))
-        print_row("{} × {}".format(*size), f"{decoded:,.0f}", f"{read:,.0f}", f"{read / decoded:.1f}")
+        print_row(
+            "{} × {}".format(*size), f"{decoded:,.0f}", f"{read:,.0f}", f"{read / decoded:.1f}"
+        )
 
 
 def start_on(shards: Path) -> float:
     """Seconds for what a run does with its data before training."""
-    return timed(lambda: take_fingerprint(read_catalog(shards)))[1]
+    return timed(read_training_sets, [shards], ReadOptions())[1]
 
 
 def shards(photos: list[Path], folder: Path) -> None:

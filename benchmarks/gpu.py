@@ -11,7 +11,10 @@ import subprocess
 import sys
 import tempfile
 import traceback
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from importlib.util import find_spec
+from itertools import cycle, islice
 from pathlib import Path
 from typing import Any
 
@@ -20,13 +23,19 @@ import torch
 ROOT = Path(__file__).resolve().parent.parent
 sys.path.insert(0, str(ROOT / "src"))
 
+import throughput
+
 import nearkin
 from harness import median_seconds, plan_run, timed
 from head_step import DIM, MARGIN, SCALE, SGD, plain_head
 from nearkin.data.synthetic import write_beetles
 from nearkin.kernels import dispatch
+from nearkin.kernels.determinism import algorithms
 from nearkin.kernels.nearest import NearestCenterBf16
 from nearkin.methods import METHODS
+from nearkin.planning.distill import plan_distillation
+from nearkin.planning.requests import read_request
+from nearkin.settings.distill import DISTILL_OPTIONS
 from nearkin.training.stepping import Stepper
 
 DEVICE = torch.device("cuda:0" if torch.cuda.is_available() else "cpu")
@@ -129,39 +138,95 @@ def kmeans(toy: bool) -> dict[str, Any]:
     return {name: {"seconds": t, "inertia": fit.inertia_} for name, (fit, t) in fits.items()}
 
 
-def methods(toy: bool) -> dict[str, Any]:
-    """A few steps of each method, in the device's own precision, and on a GPU in fp16 too."""
+def take_steps(plan: Any) -> dict[str, float]:
+    """The first step also prepares kernels, so it is not timed."""
+    method = plan.create_method()
+    stepper = Stepper(method, recomputes=plan.runtime.gradient_checkpointing)
+    method.initialize()
+    method.before_round(0)
+    batches = [method.load(n, method.images_for(n)) for n in range(stepper.total_steps)]
+    first = stepper.take(batches[:1])["loss"]
+    losses, took = timed(lambda: [stepper.take([batch])["loss"] for batch in batches[1:]])
+    method.health()
+    method.finished_model()
+    return {"first": first, "last": losses[-1], "seconds_a_step": took / len(losses)}
+
+
+@contextmanager
+def small_job(toy: bool) -> Iterator[tuple[Path, dict[str, Any]]]:
+    """Images, and the settings for a few steps on them."""
     backbone, side, steps = ("test_resnet", 32, 2) if toy else ("resnet18", 128, 20)
-    options = {"backbone": backbone, "weights": "none", "size": (side, side), "steps": steps}
-    cases = [(name, "auto") for name in METHODS] + [("supervised", "fp16")] * (
-        DEVICE.type == "cuda"
-    )
-    results = {}
     with tempfile.TemporaryDirectory() as folder:
         table = write_beetles(Path(folder), range(16 if toy else 64), 4, side)
-        for name, precision in cases:
-            plan = plan_run(table, DEVICE, method=name, precision=precision, holdout=0, **options)
-            method = plan.create_method()
-            stepper = Stepper(method)
-            method.initialize()
-            method.before_round(0)
-            batches = (method.load(n, method.images_for(n)) for n in range(steps))
-            losses = [stepper.take([batch])["loss"] for batch in batches]
-            method.health()
-            method.finished_model()
-            results[f"{name}, {stepper.settings.precision}"] = {
-                "first": losses[0],
-                "last": losses[-1],
-            }
+        options = {"backbone": backbone, "weights": "none", "size": (side, side), "steps": steps}
+        yield table, options | {"holdout": 0}
+
+
+def methods(toy: bool) -> dict[str, Any]:
+    """A few steps of each method, in the device's own precision, and on a GPU in fp16 too."""
+    cases = {name: {"method": name} for name in METHODS}
+    if DEVICE.type == "cuda":
+        cases["fp16"] = {"precision": "fp16"}
+        cases["deterministic"] = {"deterministic": True}
+    results = {}
+    with small_job(toy) as (table, options):
+        for name, case in cases.items():
+            with algorithms(True, "deterministic" in case):
+                results[name] = take_steps(plan_run(table, DEVICE, **options, **case))
     return results
 
 
-def main(out: Path, toy: bool) -> None:
+def transformers(toy: bool) -> dict[str, Any]:
+    """Each way to tune a ViT, and then its distillation. Its weights start at random."""
+    vit = {"backbone": "test_vit" if toy else "vit_small_patch16_224"}
+    cases = {
+        "all": {"layer_decay": 0.9},
+        "last-2": {"tune": "last-2"},
+        "checkpointed": {"gradient_checkpointing": True},
+    }
+    if find_spec("peft") and not toy:
+        cases["lora"] = {"tune": "lora"}
+    with small_job(toy) as (table, options):
+        teacher = table.parent / "teacher"
+        nearkin.train(table, teacher, **options | vit, device=DEVICE.type)
+        tuning = options | vit | {"weights": teacher}
+        results = {
+            name: take_steps(plan_run(table, DEVICE, **tuning, **case))
+            for name, case in cases.items()
+        }
+        request = read_request(table, options, DISTILL_OPTIONS)
+        results["distilled"] = take_steps(plan_distillation([teacher], *request, DEVICE))
+    return results
+
+
+def whole_job(toy: bool) -> dict[str, float]:
+    """Images a second. The target is 90% of the bare loop."""
+    job = throughput.Job(224, "resnet50", False, DEVICE.type, batch=256, warmup=10, steps=40)
+    if toy:
+        job = job._replace(size=32, backbone="test_resnet", batch=8, warmup=1, steps=2)
+    with tempfile.TemporaryDirectory() as folder:
+        photos = sorted(write_beetles(Path(folder), range(16), 4, 2 * job.size).parent.glob("*/*"))
+        # Each row is decoded anew, as in a first epoch.
+        rows = islice(cycle(photos), job.batch * (job.warmup + job.steps + 1))
+        (data := Path(folder, "linked")).mkdir()
+        for number, photo in enumerate(rows):
+            (data / photo.parent.name).mkdir(exist_ok=True)
+            (data / photo.parent.name / f"{number}.jpg").hardlink_to(photo)
+        bare, ours = throughput.bare(job), throughput.ours(data, job)
+    return {"bare": bare, "nearkin": ours, "share": ours / bare}
+
+
+PARTS = (head_step, whole_job, assignment, large_offsets, kmeans, methods, transformers, oracles)
+
+
+def main(out: Path, toy: bool, names: list[str]) -> None:
     name = torch.cuda.get_device_name(DEVICE) if DEVICE.type == "cuda" else "CPU"
     results: dict[str, Any] = {"device": name, "torch": torch.__version__, "toy": toy, "failed": []}
-    for part in (head_step, assignment, large_offsets, kmeans, methods, oracles):
+    for part in (part for part in PARTS if part.__name__ in names):
         try:
             results[part.__name__] = part(toy)
+        except ModuleNotFoundError as missing:  # whole runs need all of nearkin's dependencies
+            results[part.__name__] = f"needs {missing.name}"
         except Exception:
             results[part.__name__] = traceback.format_exc()
             results["failed"].append(part.__name__)
@@ -175,5 +240,7 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--out", type=Path, default=Path("gpu.json"))
     parser.add_argument("--toy", action="store_true")
+    every = [part.__name__ for part in PARTS]
+    parser.add_argument("--parts", nargs="+", choices=every, default=every)
     given = parser.parse_args()
-    main(given.out, given.toy or DEVICE.type != "cuda")
+    main(given.out, given.toy or DEVICE.type != "cuda", given.parts)

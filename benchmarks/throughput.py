@@ -1,69 +1,82 @@
 """Training speed beside a bare loop over one batch: python benchmarks/throughput.py DATA SIZE
 
-nearkin's time is the wall clock between two lines of its log, in the first epoch, so it includes
+nearkin's time is the wall clock between two of its steps, in the first epoch, so it includes
 decoding, augmentation, the neck, the head and logging.
 """
 
 import sys
 import tempfile
-import threading
 import time
 from pathlib import Path
+from typing import NamedTuple
 
 import timm
 import torch
 
 import nearkin
 from harness import isolated, print_hardware, timed
-from nearkin.kernels.hardware import has_fast_bf16
+from nearkin.kernels.hardware import FLOAT_TYPES, choose_precision
 from nearkin.settings.train import DEFAULT_BACKBONE
 
-BATCH, WARMUP, STEPS = 64, 5, 30
+
+class Job(NamedTuple):
+    size: int
+    backbone: str = DEFAULT_BACKBONE
+    is_pretrained: bool = True
+    device: str = "cpu"
+    batch: int = 64
+    warmup: int = 5
+    steps: int = 30
 
 
-def bare(size: int) -> float:
-    model = timm.create_model(DEFAULT_BACKBONE, pretrained=True, num_classes=0)
-    model.to(memory_format=torch.channels_last)
+def bare(job: Job) -> float:
+    device = torch.device(job.device)
+    model = timm.create_model(job.backbone, pretrained=job.is_pretrained, num_classes=0)
+    model.to(device, memory_format=torch.channels_last)
     optimizer = torch.optim.AdamW(model.parameters(), fused=True)
-    images = torch.randn(BATCH, 3, size, size).contiguous(memory_format=torch.channels_last)
+    images = torch.randn(job.batch, job.size, job.size, 3, device=device).permute(0, 3, 1, 2)
+    dtype = FLOAT_TYPES[choose_precision("auto", device)]
 
     def run(steps: int) -> None:
         for _ in range(steps):
-            with torch.autocast("cpu", torch.bfloat16, enabled=has_fast_bf16(images.device)):
+            with torch.autocast(device.type, dtype, enabled=dtype != torch.float32):
                 features = model(images)
             features.float().square().mean().backward()
             optimizer.step()
             optimizer.zero_grad()
+        torch.get_device_module(device).synchronize()
 
-    run(WARMUP)
-    return BATCH * STEPS / timed(run, STEPS)[1]
+    with torch.backends.cudnn.flags(enabled=True, benchmark=True):
+        run(job.warmup)
+        return job.batch * job.steps / timed(run, job.steps)[1]
 
 
-def ours(data: Path, size: int) -> float:
-    seen: dict[int, float] = {}
+def ours(data: Path, job: Job) -> float:
+    ends: dict[int, float] = {}
 
-    def watch(log: Path) -> None:
-        while WARMUP + STEPS not in seen:
-            seen.setdefault(log.read_text().count("\n") if log.exists() else 0, time.perf_counter())
-            time.sleep(0.02)
+    def note(event: nearkin.Event) -> None:
+        if event.kind == "step":
+            ends[event.step] = time.perf_counter()
 
+    last = job.warmup + job.steps
     with tempfile.TemporaryDirectory() as run:
-        threading.Thread(target=watch, args=[Path(run) / "metrics.jsonl"], daemon=True).start()
         nearkin.train(
             data,
             run,
-            size=size,
-            batch_size=BATCH,
+            backbone=job.backbone,
+            size=job.size,
+            batch_size=job.batch,
             holdout=0,
-            log_every=1,
-            stop_after=WARMUP + STEPS,
-            device="cpu",
+            steps=last + 1,
+            device=job.device,
+            callbacks=[note],
+            **({} if job.is_pretrained else {"weights": "none"}),
         )
-    return BATCH * STEPS / (seen[WARMUP + STEPS] - seen[WARMUP])
+    return job.batch * job.steps / (ends[last] - ends[job.warmup])
 
 
 if __name__ == "__main__":
     print_hardware()
-    size = int(sys.argv[2])
-    baseline, speed = isolated(bare, size), isolated(ours, Path(sys.argv[1]), size)
+    given = Job(int(sys.argv[2]))
+    baseline, speed = isolated(bare, given), isolated(ours, Path(sys.argv[1]), given)
     print(f"Images/s: bare loop {baseline:.1f}, nearkin {speed:.1f}; {speed / baseline:.0%}")

@@ -68,4 +68,12 @@ def test_the_triton_benchmark_needs_few_packages(tmp_path):
     results = json.loads((tmp_path / "gpu.json").read_text())
     assert results["failed"] == []
     assert results["head_step"]["speed_up"] > 0
-    assert len(results["methods"]) == 5
+    assert len(results["methods"]) >= 5
+
+
+def test_the_triton_benchmark_times_whole_runs(tmp_path):
+    parts = "--parts", "whole_job", "transformers"
+    run(HERE.parent / "benchmarks/gpu.py", "--toy", *parts, "--out", tmp_path / "gpu.json")
+    results = json.loads((tmp_path / "gpu.json").read_text())
+    assert results["transformers"]["distilled"]["last"] > 0
+    assert results["whole_job"]["share"] > 0

@@ -14,12 +14,12 @@ _LISTS = (nn.Sequential, nn.ModuleList)
 
 
 class Recomputer:
-    """`norms` gives the context in which batch norm runs, which a second pass needs too."""
+    """`modes` gives the context of the first pass, which the second needs too."""
 
     def __init__(
-        self, backbone: nn.Module, norms: Callable[[], AbstractContextManager[Any]]
+        self, backbone: nn.Module, modes: Callable[[], AbstractContextManager[Any]]
     ) -> None:
-        self._norms = norms
+        self._modes = modes
         self._forwards = {block: self._recomputed(block) for block in _blocks_of(backbone)}
         require(
             self._forwards,
@@ -50,8 +50,9 @@ class Recomputer:
             )
 
         def again(*args: Any, **kwargs: Any) -> Any:
+            # Running statistics must not count the batch twice.
             spares = {name: buffer.clone() for name, buffer in block.named_buffers()}
-            with self._norms():  # running statistics must not count the batch twice
+            with self._modes():
                 return torch.func.functional_call(block, spares, args, kwargs)
 
         return forward

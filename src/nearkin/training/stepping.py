@@ -2,8 +2,8 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Sequence
-from contextlib import AbstractContextManager, nullcontext
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, nullcontext
 from typing import Any
 
 import torch
@@ -13,6 +13,7 @@ from torch.nn.parallel import DistributedDataParallel
 from nearkin.distributed.batch_norm import GlobalBatchNormMode
 from nearkin.distributed.ranks import rank, world_size
 from nearkin.errors import Diverged
+from nearkin.kernels.attention import Float32Attention
 from nearkin.kernels.copying import upload
 from nearkin.kernels.hardware import FLOAT_TYPES
 from nearkin.optim.gradients import agree_on_overflow, clip_grad_norm
@@ -62,7 +63,8 @@ class Stepper:
         is_exact = settings.precision == "fp32" and device.type == "cpu" and not compiles
         self._has_global_norms = world_size() > 1 or is_exact
         self._has_images = True
-        self._recomputer = Recomputer(method.embedder.backbone, self._norms) if recomputes else None
+        self._widens_attention = not (is_exact or compiles) and device.type == "cpu"
+        self._recomputer = Recomputer(method.embedder.backbone, self._modes) if recomputes else None
 
     def take(self, batches: Sequence[Batch]) -> dict[str, float]:
         """Average these batches into one update, and return the metrics to log."""
@@ -101,11 +103,14 @@ class Stepper:
         autocast = torch.autocast(self.device.type, dtype, enabled=dtype != torch.float32)
         self._has_images = count > 0
         recomputing = self._recomputer.applied() if self._recomputer else nullcontext()
-        with autocast, self._norms(), recomputing:
+        with autocast, self._modes(), recomputing:
             return tuple(output[:count] for output in self._run(*views))
 
-    def _norms(self) -> AbstractContextManager[Any]:
-        return GlobalBatchNormMode(self._has_images) if self._has_global_norms else nullcontext()
+    @contextmanager
+    def _modes(self) -> Iterator[None]:
+        norms = GlobalBatchNormMode(self._has_images) if self._has_global_norms else nullcontext()
+        with norms, Float32Attention() if self._widens_attention else nullcontext():
+            yield
 
     def _update(self) -> None:
         settings = self.settings
