@@ -6,11 +6,12 @@ import torch
 import torch.nn.functional as F
 
 import nearkin
-from harness import GB, isolated, median_seconds, peak_gb, print_hardware, print_row
-from nearkin.kernels.hardware import choose_precision
+from harness import isolated, median_seconds, peak_gb, print_hardware, print_row
+from nearkin.kernels.hardware import FLOAT_TYPES, choose_precision
 
 BATCH, DIM, SCALE, MARGIN = 256, 512, 64.0, 0.4
 SGD = {"lr": 0.1, "momentum": 0.9, "weight_decay": 5e-4}
+TILE = 1024
 CASES = [(1_000_000, 0.1), (200_000, 1.0)]
 
 Loss = Callable[[torch.Tensor, torch.Tensor], torch.Tensor]
@@ -53,40 +54,32 @@ def measure(classes: int, rate: float, precision: str | None) -> tuple[float, fl
     return median_seconds(step), peak_gb()
 
 
-def products_alone(rows: int) -> float:
-    """Seconds for the three float32 products that any exact head needs, with tiles in cache."""
-    tile, embeddings, out = (
-        torch.randn(1024, DIM),
-        torch.randn(DIM, BATCH),
-        torch.empty(1024, BATCH),
-    )
-    return median_seconds(lambda: torch.mm(tile, embeddings, out=out), 200) * 3 * rows / 1024
+def products_alone(rows: int, precision: str) -> float:
+    """Seconds for the three products that any exact head needs, with tiles in cache."""
+    dtype = FLOAT_TYPES[precision]
+    centers, embeddings = torch.randn(TILE, DIM).to(dtype), torch.randn(BATCH, DIM).to(dtype)
+    logits, of_centers, of_embeddings = centers @ embeddings.T, centers.clone(), embeddings.clone()
+
+    def multiply() -> None:
+        torch.mm(centers, embeddings.T, out=logits)
+        torch.mm(logits.T, centers, out=of_embeddings)
+        torch.mm(logits, embeddings, out=of_centers)
+
+    return median_seconds(multiply, 200) * rows / TILE
 
 
 def main() -> None:
     print_hardware()
-    print_row("Classes, rate", "Head", "Seconds", "Speed-up", "Peak GB", "Above centres + momentum")
+    print_row("Classes, rate", "Head", "Seconds", "Speed-up", "Times its products", "Peak GB")
     for classes, rate in CASES:
-        case, tables = f"{classes:,}, {rate:g}", 2 * classes * DIM * 4 / GB
-        plain = None
-        for precision in dict.fromkeys(
-            [None, choose_precision("auto", torch.device("cpu")), "fp32"]
-        ):
+        case = f"{classes:,}, {rate:g}"
+        plain, peak = isolated(measure, classes, rate, None)
+        print_row(case, "Plain", f"{plain:.2f}", "", "", f"{peak:.2f}")
+        for precision in dict.fromkeys([choose_precision("auto", torch.device("cpu")), "fp32"]):
             seconds, peak = isolated(measure, classes, rate, precision)
-            plain = plain or seconds
-            name = f"nearkin, {precision}" if precision else "plain"
-            print_row(
-                case,
-                name,
-                f"{seconds:.2f}",
-                f"{plain / seconds:.1f}×",
-                f"{peak:.2f}",
-                f"{peak - tables:.2f}",
-            )
-        floor = products_alone(int(classes * rate))
-        print_row(
-            case, "three fp32 products alone", f"{floor:.2f}", f"{plain / floor:.1f}×", "", ""
-        )
+            floor = products_alone(int(classes * rate), precision)
+            ratios = f"{plain / seconds:.1f}×", f"{seconds / floor:.2f}"
+            print_row(case, f"nearkin, {precision}", f"{seconds:.2f}", *ratios, f"{peak:.2f}")
 
 
 if __name__ == "__main__":

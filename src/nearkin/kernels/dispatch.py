@@ -1,7 +1,8 @@
-"""Whether a Triton kernel may stand in for the PyTorch path.
+"""Whether a Triton or C kernel may stand in for the PyTorch path.
 
-NEARKIN_KERNELS=torch never uses one. NEARKIN_KERNELS=triton always does, unchecked, and on a CPU
-needs TRITON_INTERPRET=1. By default each is checked at its first use on a GPU.
+By default each is checked at its first use. NEARKIN_KERNELS=torch never uses one.
+NEARKIN_KERNELS=triton or =c always uses that kind, unchecked; Triton on a CPU needs
+TRITON_INTERPRET=1.
 """
 
 import os
@@ -11,8 +12,10 @@ import torch
 from torch import Tensor
 
 from nearkin.errors import require_choice
+from nearkin.kernels.native.compiling import can_compile
 from nearkin.progress import log
 
+_C_FROM_VALUES = 1 << 21
 _TOLERANCES = {torch.float32: 1e-3, torch.float16: 1e-2, torch.bfloat16: 5e-2}
 
 _passed: set[Hashable] = set()
@@ -23,11 +26,31 @@ def uses_triton(
     name: str, device: torch.device, variant: Hashable, check: Callable[[], bool]
 ) -> bool:
     """`check` runs this variant of the kernel and the PyTorch path, and says whether they agree."""
-    mode = os.environ.get("NEARKIN_KERNELS") or "auto"
-    require_choice("NEARKIN_KERNELS", mode, ("auto", "torch", "triton"))
-    if mode != "auto":
+    if (mode := _mode()) != "auto":
         return mode == "triton"
-    if not _has_triton_target(device) or (name, device) in _failed:
+    return _has_triton_target(device) and _passes("Triton", name, device, variant, check)
+
+
+def uses_c(name: str, table: Tensor, variant: Hashable, check: Callable[[], bool]) -> bool:
+    """The same for a kernel that walks `table`. A small one would not repay compiling."""
+    if not (table.is_cpu and table.is_contiguous() and table.dtype == torch.float32):
+        return False
+    if (mode := _mode()) != "auto":
+        return mode == "c"
+    is_worthwhile = table.numel() >= _C_FROM_VALUES and can_compile()
+    return is_worthwhile and _passes("C", name, table.device, variant, check)
+
+
+def _mode() -> str:
+    mode = os.environ.get("NEARKIN_KERNELS") or "auto"
+    require_choice("NEARKIN_KERNELS", mode, ("auto", "torch", "triton", "c"))
+    return mode
+
+
+def _passes(
+    language: str, name: str, device: torch.device, variant: Hashable, check: Callable[[], bool]
+) -> bool:
+    if (name, device) in _failed:
         return False
     if (name, device, variant) not in _passed:
         try:
@@ -37,7 +60,7 @@ def uses_triton(
             problem = f"cannot run ({type(error).__name__}: {str(error).strip()[-200:]})"
         if problem:
             log.warning(
-                f"The Triton kernel for {name} {problem}, so PyTorch takes over on {device}."
+                f"The {language} kernel for {name} {problem}, so PyTorch takes over on {device}."
             )
             _failed.add((name, device))
             return False

@@ -21,7 +21,7 @@ from nearkin.kernels.products import row_products
 from nearkin.kernels.tiles import inverse_norms, read_rows, spans, tile_rows
 
 # Half-precision products up to this size wait for the backward pass, which saves one in four.
-_KEPT_PRODUCT_BYTES = 1 << 28
+KEPT_PRODUCT_BYTES = 1 << 28
 # Lower exponents add nothing to a float32 sum, and lead to slow subnormal numbers.
 _LOWEST_EXPONENT = -50.0
 
@@ -102,7 +102,7 @@ class TiledSoftmax:
         """
         batch, per_class = len(embeddings), table.shape[1]
         shape = (self._sample_size(table) * per_class, batch)
-        if keep and self.dtype.itemsize == 2 and 2 * shape[0] * batch <= _KEPT_PRODUCT_BYTES:
+        if keep and self.dtype.itemsize == 2 and 2 * shape[0] * batch <= KEPT_PRODUCT_BYTES:
             self._kept = self._workspace.products(shape, self.dtype, table.device)
         operand = embeddings.to(self.dtype)
         bar = target_cosines * self.rule.scale

@@ -153,9 +153,11 @@ class MarginSoftmax(nn.Module):
         rule = dataclasses.replace(self.margin._negative_rule(), filter_above=self.filter_above)
         dtype = FLOAT_TYPES[choose_precision(self.precision, device)]
         has_work = len(labels) and len(self.centers if rows is None else rows)
-        kind = choose_softmax(self.centers, rule, dtype) if has_work else TiledSoftmax
-        softmax = kind(rows, targets, rule, mask, dtype, self._workspace)
         sums = self.label_smoothing > 0
+        kind = TiledSoftmax
+        if has_work:
+            kind = choose_softmax(self.centers, rule, dtype, is_plain=mask is None and not sums)
+        softmax = kind(rows, targets, rule, mask, dtype, self._workspace)
         return score_classes(unit_rows(embeddings), self.centers, softmax, targets, sums=sums)
 
     def extra_repr(self) -> str:

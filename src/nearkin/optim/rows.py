@@ -8,13 +8,16 @@ from torch import Tensor
 from torch.optim.sgd import sgd
 
 from nearkin.errors import require
-from nearkin.kernels.dispatch import agree, samples, uses_triton
+from nearkin.kernels.dispatch import agree, samples, uses_c, uses_triton
 from nearkin.kernels.hardware import widest_float
 from nearkin.kernels.memory import allocate
+from nearkin.kernels.native import rows as native_rows
 from nearkin.kernels.tiles import read_rows, spans, tile_rows
 
 Parameters = Iterable[Tensor] | Iterable[dict[str, Any]]
 State = dict[str, Tensor]
+
+_NAME = "row updates"
 
 
 def gradient_rows(gradient: Tensor) -> tuple[Tensor | None, Tensor]:
@@ -32,7 +35,7 @@ def gradient_rows(gradient: Tensor) -> tuple[Tensor | None, Tensor]:
 class RowOptimizer(torch.optim.Optimizer):
     """Runs an update rule over tiles of rows. Every state tensor has one entry per row."""
 
-    _kernel: str  # the rule's name among the Triton kernels
+    _kernel: str  # the rule's name among the Triton and C kernels
 
     def __init__(self, params: Parameters, defaults: dict[str, Any]) -> None:
         for name in ("lr", "weight_decay"):
@@ -60,26 +63,34 @@ class RowOptimizer(torch.optim.Optimizer):
 
     def _step_table(self, table: Tensor, gradient: Tensor, group: dict[str, Any]) -> None:
         (rows, values), state = gradient_rows(torch.atleast_1d(gradient)), self.row_state(table)
-        if rows is not None and len(rows) and self._can_fuse(table, group):
-            self._fused_update(table, rows, values.contiguous(), state, group)
-        else:
-            self._tiled_update(table, rows, values, state, group)
+        update = self._fastest_update(table, rows, state, group)
+        update(table, rows, values, state, group)
         torch.autograd.graph.increment_version(table)  # fused updates do not
 
-    def _can_fuse(self, table: Tensor, group: dict[str, Any]) -> bool:
-        def check() -> bool:
+    def _fastest_update(
+        self, table: Tensor, rows: Tensor | None, state: State, group: dict[str, Any]
+    ) -> Callable[..., None]:
+        def moved_by(update: Callable[..., None]) -> list[Tensor]:
             start, values = samples(table.device, (9, *table.shape[1:]), (3, *table.shape[1:]))
-            rows, results = torch.tensor([0, 4, 8], device=table.device), []
-            for update in (self._fused_update, self._tiled_update):
-                moved, state = start.clone(), self._new_state(start, group)
-                for _ in range(2):
-                    update(moved, rows, values, state, {**group, "lr": 0.1})
-                results.append([moved - start, *state.values()])
-            return agree(results[0], results[1], torch.float32)
+            moved, fresh = start.clone(), self._new_state(start, group)
+            some = torch.tensor([0, 4, 8], device=table.device)
+            for _ in range(2):
+                update(moved, some, values, fresh, {**group, "lr": 0.1})
+            return [moved - start, *fresh.values()]
 
-        is_covered = table.dtype == torch.float32 and table.is_contiguous()
-        variant = self._kernel, table[0].numel(), len(self.state[table])
-        return is_covered and uses_triton("row updates", table.device, variant, check)
+        def check(update: Callable[..., None]) -> Callable[[], bool]:
+            return lambda: agree(moved_by(update), moved_by(self._tiled_update), torch.float32)
+
+        tensors = table, *state.values()
+        is_plain = all(each.dtype == torch.float32 and each.is_contiguous() for each in tensors)
+        if not is_plain or table.ndim < 2 or (rows is not None and not len(rows)):
+            return self._tiled_update
+        variant = self._kernel, table[0].numel(), len(state)
+        if rows is not None and uses_triton(_NAME, table.device, variant, check(self._in_triton)):
+            return self._in_triton
+        return (
+            self._in_c if uses_c(_NAME, table, variant, check(self._in_c)) else self._tiled_update
+        )
 
     def _tiled_update(
         self,
@@ -98,12 +109,13 @@ class RowOptimizer(torch.optim.Optimizer):
                 for whole, tile in zip(tables, tiles, strict=True):
                     whole[rows[span]] = tile
 
-    def _fused_update(
-        self, table: Tensor, rows: Tensor, values: Tensor, state: State, group: dict[str, Any]
-    ) -> None:
+    def _in_triton(self, table: Tensor, rows: Tensor, values: Tensor, *settings: Any) -> None:
         from nearkin.kernels.fused import rows as kernels
 
-        getattr(kernels, self._kernel)(table, rows, values, state, group)
+        getattr(kernels, self._kernel)(table, rows, values.contiguous(), *settings)
+
+    def _in_c(self, table: Tensor, rows: Tensor | None, values: Tensor, *settings: Any) -> None:
+        getattr(native_rows, self._kernel)(table, rows, values.contiguous(), *settings)
 
     def _new_state(self, table: Tensor, group: dict[str, Any]) -> State:
         raise NotImplementedError
