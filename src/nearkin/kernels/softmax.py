@@ -78,6 +78,8 @@ class TiledSoftmax:
         targets: (B,) where each image's class is in the sample, or −1. It is on the host.
         mask: (d,) ones for the features in use, or None for all.
         dtype: the precision of the matrix products.
+        log_counts: (S,) how many classes each sampled one stands for in `log_sum_exp`, as a
+            logarithm; or None for one each.
     """
 
     def __init__(
@@ -88,7 +90,9 @@ class TiledSoftmax:
         mask: Tensor | None,
         dtype: torch.dtype,
         workspace: Workspace,
+        log_counts: Tensor | None = None,
     ) -> None:
+        self.log_counts = log_counts
         self._workspace, self.targets = workspace, targets
         self.rows, self.rule, self.mask, self.dtype = rows, rule, mask, dtype
         self._kept: Tensor | None = None  # (S·K, B)
@@ -119,7 +123,7 @@ class TiledSoftmax:
             logits, _ = self.rule.apply(scaled)
             if sums:
                 logit_sum += _fill_targets(logits, tile, 0.0).sum(0)
-            _fill_targets(logits, tile, -torch.inf)
+            _fill_targets(self._counted(logits, tile), tile, -torch.inf)
             new_peak = torch.maximum(peak, logits.amax(0))
             terms = _exponentiate(logits.sub_(new_peak))
             total = torch.addcmul(terms.sum(0), total, (peak - new_peak).exp_())
@@ -152,7 +156,7 @@ class TiledSoftmax:
             if per_class > 1:
                 scaled, nearest = scaled.unflatten(0, (-1, per_class)).max(1)
             logits, slope = self.rule.apply(scaled)
-            weights = _exponentiate(logits.sub_(log_sum_exp))
+            weights = _exponentiate(self._counted(logits, tile).sub_(log_sum_exp))
             weights *= log_sum_exp_gradient
             if logit_sum_gradient is not None:
                 weights += logit_sum_gradient
@@ -196,6 +200,9 @@ class TiledSoftmax:
         if self._kept is None:
             return None
         return self._kept[tile.span.start * per_class : tile.span.stop * per_class]
+
+    def _counted(self, logits: Tensor, tile: _Tile) -> Tensor:
+        return logits if self.log_counts is None else logits.add_(self.log_counts[tile.span, None])
 
     def _scaled_cosines(self, products: Tensor, tile: _Tile) -> Tensor:
         # Scaling the products is cheaper than normalising the centres.

@@ -46,7 +46,8 @@ def _try(
     """Both passes, on shapes that no block size divides."""
     embeddings, table, weights = samples(device, (70, dim), (301, 1, dim), (70,))
     rows, targets = torch.arange(0, 301, 2, device=device), torch.arange(70) * 2 - 1
-    softmax = kind(rows, targets, NegativeRule(8.0), None, dtype, Workspace())
+    log_counts = rows % 3 / 2
+    softmax = kind(rows, targets, NegativeRule(8.0), None, dtype, Workspace(), log_counts)
     embeddings = unit_rows(embeddings)
     summary = softmax.forward(embeddings, table, torch.zeros_like(weights), keep=True, sums=sums)
     of_sums = weights / 100 if sums else None

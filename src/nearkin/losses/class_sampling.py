@@ -33,10 +33,17 @@ def draw_classes(num_classes: int, rate: float, rows: range, *key: int) -> Tenso
 def with_classes(drawn: Tensor, needed: Tensor) -> Tensor:
     """The union of many rising ids with a few others, without sorting them all."""
     many = drawn.numpy()
-    few = np.unique(needed.numpy())
+    few = torch.from_numpy(np.sort(needed.numpy())).unique_consecutive().numpy()
     places = np.searchsorted(many, few)
     is_new = np.searchsorted(many, few, side="right") == places
     return torch.from_numpy(np.insert(many, places[is_new], few[is_new]))
+
+
+def log_counts_of(sample: Tensor, certain: Tensor, num_classes: int, rate: float) -> Tensor:
+    """How many classes each sampled one stands for: itself if `certain`, or else its whole run."""
+    counts = torch.full(sample.shape, math.log(num_classes / draw_count(num_classes, rate)))
+    places = np.searchsorted(sample.numpy(), np.sort(certain.numpy()))
+    return counts.index_fill_(0, torch.from_numpy(places), 0.0)
 
 
 def draw_feature_mask(dim: int, kept: int, *key: int) -> Tensor:

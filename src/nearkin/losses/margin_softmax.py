@@ -15,8 +15,14 @@ from nearkin.kernels.softmax import TiledSoftmax, Workspace
 from nearkin.kernels.softmax_choice import choose_softmax
 from nearkin.kernels.tiles import unit_rows
 from nearkin.losses.batches import IGNORED_LABEL, gather_batch
-from nearkin.losses.class_sampling import draw_classes, draw_feature_mask, with_classes
+from nearkin.losses.class_sampling import (
+    draw_classes,
+    draw_feature_mask,
+    log_counts_of,
+    with_classes,
+)
 from nearkin.losses.margins import CosFace, Margin
+from nearkin.losses.near_classes import NearClasses
 from nearkin.losses.sharded_softmax import ClassScores, score_classes
 from nearkin.seeds import derive_seed
 
@@ -35,6 +41,9 @@ class MarginSoftmax(nn.Module):
         margin: `CosFace()` by default.
         sample_rate: the share of classes drawn as negatives for each batch, beside the batch's own
             classes (Partial FC). Below 1 the centres' gradient is sparse.
+        near_negatives: 0, or the usual size of the k-means cells of the centres. The classes that
+            share a cell with the batch's then join every sample, and the drawn ones are weighted
+            so that the sum is the full softmax's on average. It needs a `sample_rate` below 1.
         label_smoothing: the share of the target that is spread over the sampled classes.
         sub_centers: centres per class, of which the nearest counts.
         filter_above: a negative with a higher cosine counts as cosine 0 and gets no gradient.
@@ -58,6 +67,7 @@ class MarginSoftmax(nn.Module):
         margin: Margin | None = None,
         *,
         sample_rate: float = 1.0,
+        near_negatives: int = 0,
         label_smoothing: float = 0.0,
         sub_centers: int = 1,
         filter_above: float | None = None,
@@ -70,6 +80,11 @@ class MarginSoftmax(nn.Module):
         for name, count in counts.items():
             require(count >= 1, f"{name} must be at least 1; got {count}.")
         require(0 < sample_rate <= 1, f"sample_rate must be in (0, 1]; got {sample_rate}.")
+        require(near_negatives >= 0, f"near_negatives must not be negative; got {near_negatives}.")
+        require(
+            not near_negatives or sample_rate < 1,
+            "near_negatives needs a sample_rate below 1. At 1 every class is a negative already.",
+        )
         require(
             0 <= label_smoothing < 1, f"label_smoothing must be in [0, 1); got {label_smoothing}."
         )
@@ -95,6 +110,7 @@ class MarginSoftmax(nn.Module):
         row_shape = (dim,) if sub_centers == 1 else (sub_centers, dim)
         self.centers = nn.Parameter(_random_centers(self.rows, row_shape, seed))
         self.register_buffer("draws", torch.tensor(0))
+        self.near = NearClasses(num_classes, self.rows, near_negatives) if near_negatives else None
         self.top1 = self.top5 = torch.tensor(0.0)
         self._workspace = Workspace()
 
@@ -137,10 +153,9 @@ class MarginSoftmax(nn.Module):
     def _score(self, embeddings: Tensor, labels: Tensor) -> ClassScores:
         device, key = embeddings.device, (self.seed, int(self.draws))
         owned = (labels >= self.rows.start) & (labels < self.rows.stop)
-        rows, mask, positions = None, None, labels - self.rows.start
+        rows, log_counts, mask, positions = None, None, None, labels - self.rows.start
         if self.training and self.sample_rate < 1:
-            drawn = draw_classes(self.num_classes, self.sample_rate, self.rows, *key)
-            rows = (with_classes(drawn, labels[owned]) if len(labels) else labels) - self.rows.start
+            rows, log_counts = self._sample(labels, labels[owned], key)
             positions = torch.searchsorted(rows, positions)
             rows = upload(rows, device)
         if self.training and self.sampled_features is not None:
@@ -157,8 +172,24 @@ class MarginSoftmax(nn.Module):
         kind = TiledSoftmax
         if has_work:
             kind = choose_softmax(self.centers, rule, dtype, is_plain=mask is None and not sums)
-        softmax = kind(rows, targets, rule, mask, dtype, self._workspace)
+        softmax = kind(rows, targets, rule, mask, dtype, self._workspace, log_counts)
         return score_classes(unit_rows(embeddings), self.centers, softmax, targets, sums=sums)
+
+    def _sample(
+        self, labels: Tensor, certain: Tensor, key: tuple[int, int]
+    ) -> tuple[Tensor, Tensor | None]:
+        """This rank's sampled rows, on the host, and their log counts. `certain` are its labels."""
+        if not len(labels):
+            return labels, None
+        drawn = draw_classes(self.num_classes, self.sample_rate, self.rows, *key)
+        if self.near is None:
+            return with_classes(drawn, certain) - self.rows.start, None
+        if torch.is_grad_enabled():
+            self.near.count_batch(len(labels), self.centers, *key)
+        certain = torch.cat([certain, self.near.around(labels)])
+        sample = with_classes(drawn, certain)
+        log_counts = log_counts_of(sample, certain, self.num_classes, self.sample_rate)
+        return sample - self.rows.start, upload(log_counts, self.centers.device)
 
     def extra_repr(self) -> str:
         return f"{self.num_classes}, {self.dim}, sample_rate={self.sample_rate}, rows={self.rows}"

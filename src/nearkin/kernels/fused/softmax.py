@@ -57,11 +57,13 @@ class FusedSoftmax(TiledSoftmax):
     ) -> NegativeSummary:
         self._targets = upload(self.targets, table.device)
         units, _ = self._gathered = self._gather(table)
+        if self.log_counts is None:
+            self.log_counts = table.new_zeros(len(units))
         options, grid, run = self._plan(embeddings, len(units))
         parts = embeddings.new_empty((3, grid[1], len(embeddings)))
         forward_kernel[grid](
-            embeddings.to(self.dtype).contiguous(), units, self._targets, target_cosines, *parts,
-            len(embeddings), len(units), run, *self._rule(), **options,
+            embeddings.to(self.dtype).contiguous(), units, self.log_counts, self._targets,
+            target_cosines, *parts, len(embeddings), len(units), run, *self._rule(), **options,
         )  # fmt: skip
         return NegativeSummary(parts[0].logsumexp(0), parts[1].sum(0), parts[2].sum(0))
 
@@ -79,7 +81,8 @@ class FusedSoftmax(TiledSoftmax):
             torch.zeros_like(log_sum_exp) if logit_sum_gradient is None else logit_sum_gradient
         )
         per_image = torch.stack([log_sum_exp, log_sum_exp_gradient, offsets])
-        shared = embeddings.to(self.dtype).contiguous(), units, self._targets, per_image
+        operand = embeddings.to(self.dtype).contiguous()
+        shared = operand, units, self.log_counts, self._targets, per_image
         parts = embeddings.new_empty((grid[1], batch, dim))
         embedding_gradient_kernel[grid](
             *shared, parts, batch, len(units), run, *self._rule(), **options
@@ -133,14 +136,17 @@ def _store_rows(matrix, rows, count, values, DIM: tl.constexpr, PADDED: tl.const
 
 
 @triton.jit
-def _weights(cosines, images, classes, targets, per_image, batch, count, scale, ceiling):
+def _weights(
+    cosines, images, classes, log_counts, targets, per_image, batch, count, scale, ceiling
+):
     """The loss's slope in each cosine. `images` and `classes` broadcast to its shape."""
     has_image = images < batch
     log_sum_exp = tl.load(per_image + images, has_image, other=0.0)
     gradient = tl.load(per_image + batch + images, has_image, other=0.0)
     offset = tl.load(per_image + 2 * batch + images, has_image, other=0.0)
     is_negative = (classes < count) & (classes != tl.load(targets + images, has_image, other=-1))
-    weights = tl.exp(tl.minimum(scale * cosines - log_sum_exp, 0.0)) * gradient + offset
+    logits = scale * cosines + tl.load(log_counts + classes, classes < count, other=0.0)
+    weights = tl.exp(tl.minimum(logits - log_sum_exp, 0.0)) * gradient + offset
     return tl.where(is_negative & (cosines <= ceiling), scale * weights, 0.0)
 
 
@@ -161,7 +167,7 @@ def gather_kernel(
 
 @triton.jit
 def forward_kernel(
-    embeddings, units, targets, target_cosines, log_sum_exps, logit_sums, rival_counts,
+    embeddings, units, log_counts, targets, target_cosines, log_sum_exps, logit_sums, rival_counts,
     batch, count, run, scale, ceiling,
     DIM: tl.constexpr, PADDED: tl.constexpr, OWN: tl.constexpr, STEP: tl.constexpr,
 ):  # fmt: skip
@@ -181,6 +187,7 @@ def forward_kernel(
         rivals += tl.sum(tl.where(is_negative & (cosines >= bar), 1.0, 0.0), 1)
         logits = tl.where(cosines <= ceiling, scale * cosines, 0.0)
         logit_sum += tl.sum(tl.where(is_negative, logits, 0.0), 1)
+        logits += tl.load(log_counts + classes, classes < count, other=0.0)[None, :]
         logits = tl.where(is_negative, logits, float("-inf"))
         new_peak = tl.maximum(peak, tl.max(logits, 1))
         total = total * tl.exp(peak - new_peak) + tl.sum(tl.exp(logits - new_peak[:, None]), 1)
@@ -193,7 +200,7 @@ def forward_kernel(
 
 @triton.jit
 def embedding_gradient_kernel(
-    embeddings, units, targets, per_image, parts, batch, count, run, scale, ceiling,
+    embeddings, units, log_counts, targets, per_image, parts, batch, count, run, scale, ceiling,
     DIM: tl.constexpr, PADDED: tl.constexpr, OWN: tl.constexpr, STEP: tl.constexpr,
 ):  # fmt: skip
     images = tl.program_id(0) * OWN + tl.arange(0, OWN)
@@ -205,7 +212,7 @@ def embedding_gradient_kernel(
         cosines = tl.dot(own, tl.trans(tile), input_precision="ieee")
         weights = _weights(
             cosines, images[:, None], classes[None, :],
-            targets, per_image, batch, count, scale, ceiling,
+            log_counts, targets, per_image, batch, count, scale, ceiling,
         )  # fmt: skip
         gradient = tl.dot(weights.to(tile.dtype), tile, gradient, input_precision="ieee")
     part = parts + tl.program_id(1).to(tl.int64) * batch * DIM
@@ -214,7 +221,7 @@ def embedding_gradient_kernel(
 
 @triton.jit
 def row_gradient_kernel(
-    embeddings, units, targets, per_image, inverse_norms, row_gradient,
+    embeddings, units, log_counts, targets, per_image, inverse_norms, row_gradient,
     batch, count, scale, ceiling,
     DIM: tl.constexpr, PADDED: tl.constexpr, OWN: tl.constexpr, STEP: tl.constexpr,
 ):  # fmt: skip
@@ -228,7 +235,7 @@ def row_gradient_kernel(
         cosines = tl.dot(own, tl.trans(tile), input_precision="ieee")
         weights = _weights(
             cosines, images[None, :], classes[:, None],
-            targets, per_image, batch, count, scale, ceiling,
+            log_counts, targets, per_image, batch, count, scale, ceiling,
         )  # fmt: skip
         along += tl.sum(weights * cosines, 1)
         gradient = tl.dot(weights.to(tile.dtype), tile, gradient, input_precision="ieee")

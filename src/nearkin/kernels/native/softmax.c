@@ -26,7 +26,7 @@ static inline operand narrow(float value) { return value; }
 
 // 2^x for |x| < 126, to 3e-7. Unlike exp2f, it is vectorised.
 static inline float power_of_two(float x) {
-    const float shift = 12582912.0f;  // 1.5 × 2^23: adding it leaves the nearest integer in the low bits
+    const float shift = 0x1.8p23f;  // adding it leaves the nearest integer in the low bits
     float shifted = x + shift;
     float y = (x - (shifted - shift)) * (float)M_LN2;
     float series = 1 / 120.0f + y * (1 / 720.0f);
@@ -52,23 +52,24 @@ void gather(int64_t threads, const float *table, const int64_t *rows, int64_t co
     }
 }
 
-// From cosines (count, batch) of the sample's classes from `first` on, to exp(scale × cosine), or 0
-// at an image's target. Each run of RUN classes adds its terms and rivals to its own row of `totals`
-// (runs, 2, batch), so that the sums round alike on any number of threads.
+// From cosines (count, batch) of the sample's classes from `first` on, to the terms exp(scale ×
+// cosine + log count), or 0 at an image's target. Each run of RUN classes adds its terms and rivals
+// to its own row of `totals` (runs, 2, batch), so that sums round alike on any number of threads.
 void exponentiate(int64_t threads, const operand *cosines, int64_t first, int64_t count,
                   int64_t batch, const int32_t *targets, const float *target_cosines, double scale,
-                  operand *terms, float *totals) {
+                  const float *log_counts, operand *terms, float *totals) {
     const float rate = scale * M_LOG2E;
 #pragma omp parallel for num_threads(threads)
     for (int64_t start = 0; start < count; start += RUN) {
         float *sums = totals + start / RUN * 2 * batch, *rivals = sums + batch;
         for (int64_t place = start; place < count && place < start + RUN; place++) {
             int32_t position = first + place;
+            float offset = log_counts ? log_counts[position] * (float)M_LOG2E : 0;
 #pragma omp simd
             for (int64_t i = 0; i < batch; i++) {
                 float cosine = widen(cosines[place * batch + i]);
                 float is_negative = targets[i] != position;
-                float term = is_negative * power_of_two(rate * cosine);
+                float term = is_negative * power_of_two(rate * cosine + offset);
                 sums[i] += term;
                 rivals[i] += cosine >= target_cosines[i] ? is_negative : 0;
                 terms[place * batch + i] = narrow(term);

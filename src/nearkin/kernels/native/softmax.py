@@ -77,7 +77,8 @@ class NativeSoftmax(TiledSoftmax):
         kept = self._kept_terms(span)
         terms = cosines if kept is None else kept
         tile = cosines, span.start, count, len(self._operand)
-        self._run("exponentiate", *tile, *self._bars, float(self.rule.scale), terms, self._totals)
+        rule = float(self.rule.scale), self.log_counts
+        self._run("exponentiate", *tile, *self._bars, *rule, terms, self._totals)
         return units, terms
 
     def _reserve(self, table: Tensor) -> Tensor:
