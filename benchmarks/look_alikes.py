@@ -1,4 +1,4 @@
-"""Identities in look-alike families, as vectors. The design was fixed before any heads were compared.
+"""Identities in look-alike families, as vectors. It was designed before any heads were compared.
 
 An identity is its family's traits, and a few faint ones of its own. A view adds a strong pose and
 some noise, and a fixed random network mixes all of that. So a learner must undo the mixing, drop
