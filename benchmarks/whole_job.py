@@ -33,6 +33,7 @@ class PlainHead(torch.nn.Module):
         self.loss, self.optimizer = plain_head(num_classes, RATE)
         self.centers, self.rows = self.optimizer.param_groups[0]["params"][0], range(num_classes)
         self.top1 = self.top5 = torch.zeros(())
+        self.near = None
 
     def forward(self, embeddings: torch.Tensor, labels: torch.Tensor) -> torch.Tensor:
         return self.loss(embeddings, labels.long())
@@ -46,6 +47,7 @@ def train(table: Path, steps: int, is_plain: bool) -> tuple[float, float, float]
         patch.object(supervised, "create_row_optimizer", plain_sgd).start()
     options = {"weights": "none", "size": 64, "batch_size": BATCH, "holdout": 0, "optimizer": "sgd"}
     options |= {"loss": "cosface", "scale": SCALE, "margin": MARGIN, "sample_rate": RATE}
+    options |= {"head_optimizer": "same"}
     with tempfile.TemporaryDirectory() as run:
         seconds = timed(nearkin.train, table, run, steps=steps, **options)[1]
         spent = [

@@ -32,6 +32,7 @@ def stopped(beetles, tmp_path):
         {},
         {"optimizer": "sgd", "accumulate": 2, "clip_norm": 1, "holdout": 0},
         {"loss": "adaface", "pair_loss": "npair", "freeze_steps": 5, "sampled_features": 8},
+        {"near_negatives": 4, "head_optimizer": "plain", "sample_rate": 0.1, "batch_size": 12},
         {"precision": "fp16", "batch_size": 4, "backbone": "test_vit"},
     ],
     ids=str,

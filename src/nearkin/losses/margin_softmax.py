@@ -26,6 +26,8 @@ from nearkin.losses.near_classes import NearClasses
 from nearkin.losses.sharded_softmax import ClassScores, score_classes
 from nearkin.seeds import derive_seed
 
+START_DEVIATION = 0.01
+
 _ROWS_PER_SEED = 4096
 
 
@@ -196,13 +198,13 @@ class MarginSoftmax(nn.Module):
 
 
 def _random_centers(rows: range, row_shape: tuple[int, ...], seed: int) -> Tensor:
-    """N(0, 0.01²), seeded by blocks of global ids so that any division gives the same table."""
+    """Seeded by blocks of global ids so that any division gives the same table."""
     centers = allocate((len(rows), *row_shape), torch.float32, torch.device("cpu"))
     first_seed = derive_seed(seed, "centers")
     for block in range(rows.start // _ROWS_PER_SEED, -(-rows.stop // _ROWS_PER_SEED)):
         ids = range(block * _ROWS_PER_SEED, (block + 1) * _ROWS_PER_SEED)
         source = torch.Generator().manual_seed(first_seed + block)
-        values = torch.empty(len(ids), *row_shape).normal_(0, 0.01, generator=source)
+        values = torch.empty(len(ids), *row_shape).normal_(0, START_DEVIATION, generator=source)
         ours = overlap(ids, rows)
         centers[within(ours, rows)] = values[within(ours, ids)]
     return centers

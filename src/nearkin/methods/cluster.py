@@ -36,6 +36,7 @@ from nearkin.settings.request import Request
 from nearkin.training.heads import (
     create_head,
     create_unchecked_head,
+    head_tables,
     resolve_head,
     start_centers,
 )
@@ -93,9 +94,8 @@ class Cluster(LabelFree[Settings]):
         require(
             len(clustering.clusters) == 1, "This method has one head. Give --clusters one number."
         )
-        return Settings(
-            **vars(clustering), head=resolve_head(request, setup, clustering.clusters[0])
-        )
+        head = resolve_head(request, setup, clustering.clusters[0], starts_random=False)
+        return Settings(**vars(clustering), head=head)
 
     def __init__(self, setup: Setup, settings: Settings) -> None:
         super().__init__(setup, settings)
@@ -113,9 +113,9 @@ class Cluster(LabelFree[Settings]):
         return self.catalog.labels.names if self._uses_labels else ()
 
     def create_optimizers(self) -> list[Optimizer]:
-        rate = self.settings.head.head_lr
+        head = self.settings.head
         centers = self.head.parameters()
-        self._row_optimizer = create_row_optimizer(self.setup.optimization, rate, centers)
+        self._row_optimizer = create_row_optimizer(self.setup.optimization, head, centers)
         return [*super().create_optimizers(), self._row_optimizer]
 
     def before_restore(self, saved: Mapping[str, Tensor]) -> None:
@@ -158,7 +158,7 @@ class Cluster(LabelFree[Settings]):
         self.head = create_unchecked_head(self.setup, self.settings.head, classes).to(self.device)
         self.head.draws.copy_(draws)
         group["params"].append(self.head.centers)
-        self.tables["head.centers"] = self.head.rows
+        self.tables.update(head_tables(self.head))
 
     def images_for(self, position: int) -> list[int]:
         """An image without a class gives its place to one that has."""

@@ -18,6 +18,7 @@ from nearkin.settings.groups import Head
 from nearkin.settings.request import Request
 from nearkin.training.heads import (
     create_head,
+    head_tables,
     resolve_head,
     start_centers,
 )
@@ -66,7 +67,7 @@ class Supervised(Method[Settings]):
 
     @classmethod
     def resolve(cls, request: Request, setup: Setup) -> Settings:
-        head = resolve_head(request, setup, setup.catalog.num_classes)
+        head = resolve_head(request, setup, setup.catalog.num_classes, starts_random=True)
         pairs = resolve_pairs(request)
         return Settings(head, pairs, request.resolve("shrinkage"), request.resolve("solve_neck"))
 
@@ -76,7 +77,7 @@ class Supervised(Method[Settings]):
         if settings.pairs is not None:
             self.pair_loss = create_pair_loss(settings.pairs, self.seed)
         self.head = create_head(setup, settings.head, setup.catalog.num_classes)
-        self.tables["head.centers"] = self.head.rows
+        self.tables.update(head_tables(self.head))
         self.finishes_slowly = settings.solve_neck
         self._finished: list[Embedder] = []  # this step's; a list keeps it out of `state_dict`
 
@@ -85,8 +86,8 @@ class Supervised(Method[Settings]):
         return self.setup.catalog.labels.names
 
     def create_optimizers(self) -> list[Optimizer]:
-        rate = self.settings.head.head_lr
-        of_centers = create_row_optimizer(self.setup.optimization, rate, self.head.parameters())
+        centers = self.head.parameters()
+        of_centers = create_row_optimizer(self.setup.optimization, self.settings.head, centers)
         return [*super().create_optimizers(), of_centers]
 
     @torch.no_grad()

@@ -81,6 +81,8 @@ class Head:
     filter_above: float | None
     sampled_features: int | None
     head_lr: float
+    head_optimizer: str
+    near_negatives: int
 
 
 @dataclass(frozen=True)

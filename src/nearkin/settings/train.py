@@ -159,11 +159,18 @@ HEAD = section(
     sample_rate=Option(
         float, "Share of classes drawn as negatives. Default: 1 up to 100,000 classes.",
         limits="(0, 1]"),
+    near_negatives=Option(
+        int, "Also draw the classes near the batch's, from k-means cells of about this size.", 0,
+        NOT_NEGATIVE),
     sub_centers=Option(int, "Centres per class.", 1, COUNT),
     filter_above=Option(
         float, "Ignore negatives with a higher cosine. Default: off.", limits=SHARE),
     sampled_features=Option(
         int, "Train on this many random features at a time. Default: all.", limits=COUNT),
+    head_optimizer=choice(
+        ("same", "plain"),
+        "For the class centres: the backbone's optimiser, or SGD with no momentum or decay. "
+        "Default: plain above 100,000 labelled classes."),
     head_lr=Option(float, "Peak learning rate of the class centres.", limits=POSITIVE),
 )
 

@@ -6,8 +6,9 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
+from nearkin.errors import require
 from nearkin.kernels.hardware import FLOAT_TYPES
-from nearkin.losses.margin_softmax import MarginSoftmax
+from nearkin.losses.margin_softmax import START_DEVIATION, MarginSoftmax
 from nearkin.losses.margins import AdaFace, ArcFace, CircleSoftmax, CosFace, Margin, NormSoftmax
 from nearkin.settings.groups import Head
 from nearkin.settings.request import Request
@@ -26,16 +27,39 @@ _LOWEST_SCALE = 16
 # Below twice this many classes the head costs little beside a backbone, so sampling gains nothing.
 _CHEAP_CLASSES = 50_000
 _LOWEST_SAMPLE_RATE = 0.1  # published accuracy holds down to here
+_FIRST_MOVE = 3  # times the length of a random centre
 
 
-def resolve_head(request: Request, setup: Setup, classes: int) -> Head:
-    # The target logit must outweigh a sum over all classes, whose logarithm grows with them.
-    scale = float(max(_LOWEST_SCALE, round(2.3 * math.log(classes))))
-    sgd_rate = request.given.get("lr", default_sgd_rate(setup.is_pretrained))
-    head_lr = {"adamw": 2e-2, "sgd": sgd_rate}.get(setup.optimization.optimizer, 0.1)
-    return request.resolve_group(
-        Head, scale=scale, sample_rate=default_sample_rate(classes), head_lr=head_lr
+def resolve_head(request: Request, setup: Setup, classes: int, *, starts_random: bool) -> Head:
+    """`starts_random` says that the centres of very many classes get no start from the data."""
+    scale = request.resolve("scale", default_scale(classes))
+    # A given rate is meant for the backbone's optimiser, and every resumed run gives one.
+    suits_plain = starts_random and classes > 2 * _CHEAP_CLASSES and "head_lr" not in request
+    if request.resolve("head_optimizer", "plain" if suits_plain else "same") == "plain":
+        head_lr = plain_head_lr(setup.embedder.dim, setup.batches.images_per_step, scale)
+    else:
+        sgd_rate = request.given.get("lr", default_sgd_rate(setup.is_pretrained))
+        head_lr = {"adamw": 2e-2, "sgd": sgd_rate}.get(setup.optimization.optimizer, 0.1)
+    head = request.resolve_group(Head, sample_rate=default_sample_rate(classes), head_lr=head_lr)
+    require(
+        not head.near_negatives or head.sample_rate < 1,
+        "--near-negatives needs a --sample-rate below 1. At 1 every class is a negative already.",
     )
+    return head
+
+
+def default_scale(classes: int) -> float:
+    """The target logit must outweigh a sum over all classes, whose logarithm grows with them."""
+    return float(max(_LOWEST_SCALE, round(2.3 * math.log(classes))))
+
+
+def plain_head_lr(dim: int, images_per_step: int, scale: float) -> float:
+    """A class's first image then replaces its random centre, and later ones refine it.
+
+    Each step lengthens the centre, which slows the next: a running mean, with no state to keep.
+    """
+    squared_length = dim * START_DEVIATION**2
+    return _FIRST_MOVE * squared_length * images_per_step / scale
 
 
 def default_sample_rate(classes: int) -> float:
@@ -48,11 +72,12 @@ def default_sample_rate(classes: int) -> float:
 def create_head(setup: Setup, settings: Head, classes: int) -> MarginSoftmax:
     """The head, if it fits in memory. Collective."""
     device = setup.embedder.device
+    same_tables = 2 if setup.optimization.optimizer == "adamw" else 1
     plan = HeadPlan(
         num_classes=classes,
         dim=setup.embedder.dim,
         sub_centers=settings.sub_centers,
-        optimizer_tables=2 if setup.optimization.optimizer == "adamw" else 1,
+        optimizer_tables=0 if settings.head_optimizer == "plain" else same_tables,
         sample_rate=settings.sample_rate,
         accumulate=setup.batches.accumulate,
         copy_bytes=FLOAT_TYPES[setup.updates.precision].itemsize if device.type == "cuda" else 0,
@@ -68,6 +93,7 @@ def create_unchecked_head(setup: Setup, settings: Head, classes: int) -> MarginS
         setup.embedder.dim,
         _MARGINS[settings.loss](scale=settings.scale, margin=settings.margin),
         sample_rate=settings.sample_rate,
+        near_negatives=settings.near_negatives,
         label_smoothing=settings.label_smoothing,
         sub_centers=settings.sub_centers,
         filter_above=settings.filter_above,
@@ -75,6 +101,12 @@ def create_unchecked_head(setup: Setup, settings: Head, classes: int) -> MarginS
         precision=setup.updates.precision,
         seed=setup.batches.seed,
     )
+
+
+def head_tables(head: MarginSoftmax) -> dict[str, range]:
+    """A method's `tables`, if it keeps this as its `head`."""
+    names = ["head.centers"] if head.near is None else ["head.centers", "head.near.cells"]
+    return dict.fromkeys(names, head.rows)
 
 
 @torch.no_grad()

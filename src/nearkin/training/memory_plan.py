@@ -23,7 +23,7 @@ class HeadPlan:
     num_classes: int
     dim: int
     sub_centers: int
-    optimizer_tables: int  # 1 for SGD with momentum, 2 for AdamW
+    optimizer_tables: int  # 0 for plain SGD, 1 with momentum, 2 for AdamW
     sample_rate: float
     accumulate: int
     copy_bytes: int = 0  # for each value of the sampled centres, which the GPU's kernel gathers

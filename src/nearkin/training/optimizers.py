@@ -9,7 +9,7 @@ from torch.optim import Optimizer
 
 from nearkin.optim.lars import LARC, LARS
 from nearkin.optim.rows import RowAdamW, RowOptimizer, RowSGD
-from nearkin.settings.groups import Optimization
+from nearkin.settings.groups import Head, Optimization
 
 BASE_BATCH = 256  # the batch size that published rates are given for
 
@@ -47,9 +47,12 @@ def create_optimizer(
 
 
 def create_row_optimizer(
-    settings: Optimization, lr: float, tables: Iterable[Tensor]
+    settings: Optimization, head: Head, tables: Iterable[Tensor]
 ) -> RowOptimizer:
     """The optimiser of the class centres."""
+    lr = head.head_lr
+    if head.head_optimizer == "plain":
+        return RowSGD(tables, lr=lr)
     if settings.optimizer == "adamw":
         return RowAdamW(tables, lr=lr, betas=_BETAS, weight_decay=settings.weight_decay)
     return RowSGD(tables, lr=lr, momentum=_MOMENTUM, weight_decay=settings.weight_decay)

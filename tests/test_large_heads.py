@@ -1,0 +1,143 @@
+"""What only heads of very many classes use: the C kernels, near negatives and plain SGD."""
+
+import subprocess
+
+import pytest
+import torch
+import torch.nn.functional as F
+from test_head import batch, errors_against_float64
+
+import nearkin
+from helpers import TINY, on_ranks, plan_run, relative_error
+from nearkin import InputError, MarginSoftmax, NormSoftmax
+from nearkin.distributed.ranks import own_rows
+from nearkin.kernels import dispatch
+from nearkin.kernels.native import compiling
+from nearkin.kernels.native.softmax import NativeSoftmax
+from nearkin.kernels.softmax import NegativeRule
+from nearkin.kernels.softmax_choice import choose_softmax
+from nearkin.training import heads
+
+needs_c = pytest.mark.skipif(not compiling.can_compile(), reason="It needs Linux and cc")
+
+
+@pytest.fixture
+def in_c(monkeypatch):
+    monkeypatch.setenv("NEARKIN_KERNELS", "c")
+
+
+@needs_c
+@pytest.mark.parametrize(("precision", "tolerance"), [("fp32", 1e-4), ("bf16", 5e-2)])
+@pytest.mark.parametrize("rate", [1.0, 0.3])
+@pytest.mark.parametrize("margin", [nearkin.CosFace, nearkin.ArcFace])
+def test_the_c_softmax_matches_float64(margin, rate, precision, tolerance, in_c):
+    head = MarginSoftmax(4999, 33, margin(scale=32), sample_rate=rate, precision=precision)
+    chosen = choose_softmax(head.centers, NegativeRule(32), torch.float32, is_plain=True)
+    assert chosen is NativeSoftmax
+    assert errors_against_float64(head, *batch(classes=4999))[0] < tolerance
+
+
+@needs_c
+def test_the_c_softmax_goes_backward_twice(in_c):
+    head = MarginSoftmax(301, 33, precision="fp32")
+    embeddings, labels = batch()
+    loss = head(embeddings, labels)
+    first, second = (
+        torch.autograd.grad(loss, (embeddings, head.centers), retain_graph=True) for _ in range(2)
+    )
+    assert all(relative_error(*pair) < 1e-6 for pair in zip(first, second, strict=True))
+
+
+@needs_c
+@pytest.mark.parametrize(
+    ("ours", "theirs", "options"),
+    [
+        (nearkin.RowSGD, torch.optim.SGD, {}),
+        (nearkin.RowSGD, torch.optim.SGD, {"momentum": 0.9, "weight_decay": 0.1}),
+        (nearkin.RowAdamW, torch.optim.AdamW, {"weight_decay": 0.1}),
+    ],
+)
+def test_the_c_updates_match_pytorch_on_their_rows(ours, theirs, options, in_c):
+    start, *gradients = dispatch.samples(torch.device("cpu"), (9, 33), *[(3, 33)] * 4)
+    rows = torch.tensor([0, 4, 8])
+    table, chosen = start.clone().requires_grad_(), start[rows].requires_grad_()
+    optimizers = ours([table], lr=0.1, **options), theirs([chosen], lr=0.1, **options)
+    for gradient in gradients:
+        table.grad = torch.sparse_coo_tensor(rows[None], gradient, (9, 33), check_invariants=True)
+        chosen.grad = gradient.clone()
+        for optimizer in optimizers:
+            optimizer.step()
+    assert relative_error(table, start.index_copy(0, rows, chosen)) < 1e-6
+
+
+@needs_c
+def test_pytorch_takes_over_from_a_broken_compiler(monkeypatch, messages):
+    for name, value in {"_C_FROM_VALUES": 0, "_passed": set(), "_failed": set()}.items():
+        monkeypatch.setattr(dispatch, name, value)
+    compiling.library.cache_clear()
+    failure = subprocess.CompletedProcess([], 1, stderr="omp.h is missing")
+    monkeypatch.setattr(compiling.subprocess, "run", lambda *_, **__: failure)
+    for _ in range(2):
+        assert errors_against_float64(MarginSoftmax(301, 33, precision="fp32"), *batch())[0] < 1e-4
+    assert len([message for message in messages if "omp.h is missing" in message]) == 1
+
+
+def family_head(**options):
+    """400 classes in 50 families, with ids c, c + 50 … as relatives; and images of some."""
+    families, own, noise = dispatch.samples(torch.device("cpu"), (50, 32), (400, 32), (8, 32))
+    centers = F.normalize(families.repeat(8, 1) + 0.2 * own)
+    head = MarginSoftmax(400, 32, NormSoftmax(10), precision="fp32", **options)
+    head.centers.data = centers[head.rows.start : head.rows.stop].clone()
+    labels = torch.arange(8) * 51
+    return head, centers[labels] + 0.05 * noise, labels
+
+
+def negative_sums(**options):
+    """Of one image over many draws, relative to its target's term. Its loss is log(1 + that)."""
+    head, embeddings, labels = family_head(**options)
+    mine = slice(own_rows(8).start, own_rows(8).stop)
+    for _ in range(50):  # as many images as classes, after which there are cells
+        head(embeddings[mine], labels[mine])
+    first = slice(own_rows(1).start, own_rows(1).stop)
+    return np.expm1([head(embeddings[first], labels[first]).item() for _ in range(200)])
+
+
+@pytest.mark.parametrize("kernels", ["torch", pytest.param("c", marks=needs_c)])
+def test_near_negatives_keep_the_sum_right_and_steady(kernels, monkeypatch):
+    monkeypatch.setenv("NEARKIN_KERNELS", kernels)
+    full = negative_sums()[0]
+    near = negative_sums(sample_rate=0.1, near_negatives=16)
+    at_random = negative_sums(sample_rate=0.1) / 0.1
+    assert near.mean() == pytest.approx(full, rel=0.05)
+    assert near.std() < at_random.std() / 3
+
+
+def test_near_negatives_are_as_good_on_two_ranks():
+    first, second = on_ranks(2, near_sums)
+    assert (first == second).all()
+    assert first.mean() == pytest.approx(negative_sums()[0], rel=0.05)
+    assert first.std() < negative_sums(sample_rate=0.1).std() / 0.1 / 3
+
+
+def near_sums():
+    return negative_sums(sample_rate=0.1, near_negatives=16)
+
+
+def test_near_negatives_need_sampling(beetles):
+    with pytest.raises(InputError, match="--near-negatives needs a --sample-rate"):
+        plan_run(beetles, **TINY, near_negatives=8)
+
+
+@pytest.mark.parametrize(
+    ("options", "kind"),
+    [
+        ({}, nearkin.RowSGD),
+        ({"head_lr": 0.02}, nearkin.RowAdamW),
+        ({"head_optimizer": "same"}, nearkin.RowAdamW),
+    ],
+)
+def test_many_classes_get_plain_sgd_unless_told(options, kind, beetles, monkeypatch):
+    monkeypatch.setattr(heads, "_CHEAP_CLASSES", 5)
+    optimizer = plan_run(beetles, **TINY, **options).create_method().create_optimizers()[-1]
+    assert type(optimizer) is kind
+    assert not optimizer.defaults.get("momentum")
