@@ -18,6 +18,7 @@ from stand_in import record  # noqa: E402
 import nearkin  # noqa: E402
 from helpers import LABEL_FREE, TINY, flags, losses  # noqa: E402
 from nearkin.cli import main  # noqa: E402
+from nearkin.clustering import neighbor_graph  # noqa: E402
 from nearkin.diagnosing import feeding  # noqa: E402
 from nearkin.distributed.collectives import on_leader  # noqa: E402
 from nearkin.inference import embedding  # noqa: E402
@@ -51,6 +52,7 @@ def variations():
     train("fp16", **small, precision="fp16", accumulate=2, optimizer="sgd", sample_rate=0.5)
     train("lora", **small, tune="lora", gradient_checkpointing=True, sub_centers=2, blur=0.5)
     train("neck", tune="neck")
+    train("near", steps=3, near_negatives=4, sample_rate=0.1, head_optimizer="plain")
 
 
 def label_free():
@@ -69,6 +71,9 @@ def measuring():
     command("cluster", FOLDER / "vectors", clusters=40, out=FOLDER / "clusters")
     points = torch.randn(600, 16, generator=torch.Generator().manual_seed(0))
     nearkin.KMeans(100, algorithm="two-level", max_iter=2).fit(points)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(neighbor_graph, "MOST_EXACT", 10)
+        neighbor_graph.nearest_others(points[:, :3].to("cuda"), 3)
     return [nearkin.evaluate(TRAINED, BEETLES, rerank=rerank)["map"] for rerank in (False, True)]
 
 

@@ -9,7 +9,7 @@ import nearkin
 from nearkin import InputError
 from nearkin.auditing.copies import find_duplicates
 from nearkin.auditing.labels import find_mislabelled, find_same_identity
-from nearkin.metrics.health import nearest_others
+from nearkin.clustering.neighbor_graph import nearest_others
 
 
 @pytest.fixture

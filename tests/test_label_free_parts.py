@@ -10,14 +10,15 @@ import oracles
 from helpers import relative_error
 from nearkin import InputError
 from nearkin.clustering.graph import graph_clusters
+from nearkin.clustering.neighbor_graph import nearest_others
+from nearkin.clustering.neighborhoods import neighborhood_weights
 from nearkin.clustering.pseudo_labels import as_classes, kmeans_labels
 from nearkin.data.columns import Category
 from nearkin.data.transforms import colours
 from nearkin.data.transforms.augment import STRONG_PRESETS, Augmentation
 from nearkin.losses.probe import probe_loss
-from nearkin.metrics.health import effective_rank, nearest_others
+from nearkin.metrics.health import effective_rank
 from nearkin.metrics.probe import linear_probe
-from nearkin.metrics.reranking import neighborhood_weights
 from nearkin.seeds import generator
 
 

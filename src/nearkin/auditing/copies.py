@@ -10,7 +10,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from nearkin.auditing.findings import Findings
-from nearkin.kernels.neighbors import top_k
+from nearkin.clustering.neighbor_graph import nearest_rows
 from nearkin.kernels.tiles import spans
 from nearkin.progress import progress
 
@@ -79,7 +79,7 @@ def find_leaks(
 ) -> Findings:
     """Each image that has a copy in another set, and the closest such copy."""
     with progress("Looking for leaks", len(vectors)) as advance:
-        nearest = top_k(vectors, other_vectors, CANDIDATES, advance)[1].cpu()
+        nearest = nearest_rows(vectors, other_vectors, CANDIDATES, advance)[1].cpu()
     scores, best = _likeness_of(small, other_small, nearest).max(1)
     rows = (scores >= _LEAST_LIKENESS).nonzero()[:, 0]
     return Findings.ranked(rows, nearest[rows, best[rows]], scores[rows])

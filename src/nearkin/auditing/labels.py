@@ -1,17 +1,13 @@
-"""Images with the wrong label, and identities under two labels.
-
-Both compare with class means, so the work is images × classes at most, and goes in tiles.
-"""
+"""Images with the wrong label, and identities under two labels. Both compare with class means."""
 
 import torch
 from torch import Tensor
 
 from nearkin.auditing.findings import Findings
+from nearkin.clustering.neighbor_graph import nearest_others, nearest_rows
 from nearkin.data.columns import MISSING
 from nearkin.kernels.hardware import CPU
-from nearkin.kernels.neighbors import top_k
 from nearkin.kernels.tiles import spans, sums_by_label, unit_rows
-from nearkin.metrics.health import nearest_others
 from nearkin.progress import progress
 
 _LEAST_GAP = 0.6  # 0 is a tie, and 1 an image that has nothing in common with its class
@@ -32,21 +28,19 @@ def find_mislabelled(
     rows = (torch.cat([counts, counts.new_zeros(1)])[labels] >= 2).nonzero()[:, 0]
     if len(counts) < 2 or not len(rows):
         return Findings.none()
-    means, own, rival = unit_rows(sums), torch.empty(len(rows)), torch.empty(len(rows))
-    likelier, unrelated, mean_of_means = torch.empty_like(rows), own.clone(), means.sum(0)
-    placed_means = means.to(device)
-    with progress("Checking labels", len(rows)) as advance:
-        for span in spans(len(rows), _ROWS_PER_TILE):
-            tile, its_labels = vectors[rows[span]], labels[rows[span]]
-            own[span] = (tile * unit_rows(sums[its_labels] - tile)).sum(1)  # without the image
-            unrelated[span] = (tile * (mean_of_means - means[its_labels])).sum(1) / (len(means) - 1)
-            cosines, classes = (part.cpu() for part in top_k(tile.to(device), placed_means, 2))
-            other = (classes[:, :1] == its_labels[:, None]).long()
-            rival[span], likelier[span] = (
-                cosines.gather(1, other)[:, 0],
-                classes.gather(1, other)[:, 0],
-            )
-            advance(len(tile))
+    means = unit_rows(sums)
+    mean_of_means = means.sum(0)
+    own = torch.empty(len(rows))
+    unrelated = torch.empty(len(rows))
+    for span in spans(len(rows), _ROWS_PER_TILE):
+        tile, its_labels = vectors[rows[span]], labels[rows[span]]
+        own[span] = (tile * unit_rows(sums[its_labels] - tile)).sum(1)  # without the image
+        unrelated[span] = (tile * (mean_of_means - means[its_labels])).sum(1) / (len(means) - 1)
+    with progress("Checking labels", len(vectors)) as advance:
+        found = nearest_rows(vectors.to(device), means.to(device), 2, advance)
+    cosines, classes = (part.cpu()[rows] for part in found)
+    other = (classes[:, :1] == labels[rows, None]).long()
+    rival, likelier = (part.gather(1, other)[:, 0] for part in (cosines, classes))
     gaps = (rival - own) / (own.median() - unrelated.median()).clamp_min(1e-6)
     support = (labels[neighbors[rows, :_SUPPORTERS]] == labels[rows, None]).sum(1)
     suspect = (gaps >= _LEAST_GAP) & (support < _SUPPORT)

@@ -13,7 +13,7 @@ from scipy import sparse
 from scipy.sparse.csgraph import connected_components
 from torch import Tensor
 
-from nearkin.kernels.neighbors import top_k
+from nearkin.clustering.neighbor_graph import nearest_rows
 from nearkin.progress import log, progress
 from nearkin.seeds import generator
 
@@ -50,7 +50,8 @@ def _links(points: Tensor, seed: int) -> sparse.csr_array:
     count = len(points)
     neighbors = min(count - 1, int(np.clip(round(math.sqrt(count) / 3), *_NEIGHBORS)))
     with progress("Finding neighbours", count) as advance:
-        cosines, rows = (x.cpu().numpy() for x in top_k(points, points, neighbors + 1, advance))
+        found = nearest_rows(points, points, neighbors + 1, advance)
+    cosines, rows = (part.cpu().numpy() for part in found)
     first, second = generator(seed, "pairs").integers(count, size=(2, _SAMPLED_PAIRS))
     unrelated = float((points[first] * points[second]).sum(1).cpu().quantile(0.4))
     usual = float(np.median(cosines[:, 1]))

@@ -6,9 +6,9 @@ from scipy import sparse
 from scipy.sparse.csgraph import connected_components
 from torch import Tensor
 
+from nearkin.clustering.neighborhoods import neighborhood_weights
 from nearkin.data.columns import MISSING
 from nearkin.kernels.tiles import spans
-from nearkin.metrics.reranking import neighborhood_weights
 from nearkin.progress import progress
 
 _NEIGHBORS, _AVERAGED = 30, 6  # both count the point itself

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from nearkin.data.catalog import Catalog
+from nearkin.data.columns import Indices
 from nearkin.data.images.decoding import Unreadable
 from nearkin.data.readers import Data, is_path
 from nearkin.errors import InputError, require
@@ -24,7 +25,9 @@ from nearkin.progress import log
 
 class Embedded(Protocol):
     folder: Path
-    catalog: Catalog
+
+    def records(self, rows: Indices | None = None) -> Catalog:
+        """Of all the vectors, or of some. Reading all of a million takes seconds."""
 
     def vectors_for(self, model: Model) -> Tensor:
         """The model must be in their space."""
@@ -64,15 +67,18 @@ def gallery_details(
 class _EmbedFolder:
     def __init__(self, folder: Path) -> None:
         self.folder = folder
-        self._store = store.read_store(folder)
-        self.catalog = self._store.catalog
+        self._vectors, self._manifest = store.read_vectors(folder)
+        self._space_id = store.stored_space_id(folder, self._manifest)
+
+    def records(self, rows: Indices | None = None) -> Catalog:
+        return store.read_records(self.folder, self._manifest, len(self._vectors), rows)
 
     def vectors_for(self, model: Model) -> Tensor:
         fix = "Run `nearkin embed` again with this model."
-        _check_space(self.folder, self._store.space_id, model, fix)
-        _warn_of_poor_fit(self.folder, self._store.agreement, model, fix)
+        _check_space(self.folder, self._space_id, model, fix)
+        _warn_of_poor_fit(self.folder, self._manifest.get("agreement"), model, fix)
         with warnings.catch_warnings(action="ignore"):  # the map is read-only, and is only read
-            return torch.from_numpy(self._store.vectors)
+            return torch.from_numpy(self._vectors)
 
     def stored_details(self) -> GalleryDetails | None:
         return store.read_details(self.folder)
@@ -85,7 +91,10 @@ class _Enrolled:
         self.folder = folder
         self._snapshot = Follower(folder, "cpu").latest()
         require(self._snapshot.manifest.images, f"{folder} has no images yet.")
-        self.catalog = catalog_of(self._snapshot, self._snapshot.index.live_rows)
+
+    def records(self, rows: Indices | None = None) -> Catalog:
+        live = self._snapshot.index.live_rows
+        return catalog_of(self._snapshot, live if rows is None else live[rows])
 
     def vectors_for(self, model: Model) -> Tensor:
         fix = "Run `nearkin gallery upgrade --embed-again` with this model."

@@ -11,7 +11,8 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from nearkin.data.catalog import Catalog
-from nearkin.data.readers.stored import read_items, root_text
+from nearkin.data.columns import Indices
+from nearkin.data.readers.stored import read_items, read_some_items, root_text
 from nearkin.data.readers.tables import write_items
 from nearkin.data.skipped import SKIPPED_FILE, write_skipped
 from nearkin.distributed.collectives import failing_together, on_leader
@@ -158,16 +159,31 @@ def _check_unit_rows(path: Path, vectors: NDArray[np.float32]) -> None:
 def read_store(folder: Path) -> Store:
     """The vectors with their records."""
     vectors, manifest = read_vectors(folder)
+    space_id = stored_space_id(folder, manifest)
+    catalog = read_records(folder, manifest, len(vectors))
+    return Store(vectors, catalog, space_id, manifest.get("agreement"))
+
+
+def stored_space_id(folder: Path, manifest: dict[str, Any]) -> str:
     require(
         isinstance(manifest.get("space_id"), str),
         f"{folder / _FOLDER.marker} has no space_id, so its model is unknown. {_AGAIN}",
     )
-    catalog = read_items(folder / _ITEMS_FILE, manifest.get("root"))
+    return str(manifest["space_id"])
+
+
+def read_records(
+    folder: Path, manifest: dict[str, Any], total: int, rows: Indices | None = None
+) -> Catalog:
+    """The records of the `total` vectors, or of some `rows` of them."""
+    path, root = folder / _ITEMS_FILE, manifest.get("root")
+    if rows is not None and (some := read_some_items(path, root, rows, total)):
+        return some
+    catalog = read_items(path, root)
     require(
-        len(catalog) == len(vectors),
-        f"{folder} has {len(vectors)} vectors but {len(catalog)} items. {_AGAIN}",
+        len(catalog) == total, f"{folder} has {total} vectors but {len(catalog)} items. {_AGAIN}"
     )
-    return Store(vectors, catalog, manifest["space_id"], manifest.get("agreement"))
+    return catalog if rows is None else catalog.take(rows)
 
 
 def read_details(folder: Path) -> GalleryDetails | None:

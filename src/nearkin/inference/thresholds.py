@@ -14,19 +14,24 @@ _MOST_COMPARISONS = 10**7
 _FEWEST_TRIED = 20
 
 
+def can_play_strangers(images: int) -> bool:
+    """Whether a gallery is small enough to measure the rate on, at every search."""
+    return images * _FEWEST_TRIED <= _MOST_COMPARISONS
+
+
 def expect_strangers(
-    model: Model, gallery: Catalog, vectors: Tensor, threshold: float
+    model: Model, gallery: Catalog | None, vectors: Tensor, threshold: float
 ) -> tuple[float | None, str]:
     """The share of strangers' photos that would match something, and a sentence that says so."""
-    opening = f"The threshold is for one pair of images. Against all {len(gallery):,} here,"
+    opening = f"The threshold is for one pair of images. Against all {len(vectors):,} here,"
     advice = "`nearkin eval --gallery` measures that on real strangers."
-    rate = _measure(model, gallery, vectors, threshold)
+    rate = None if gallery is None else _measure(model, gallery, vectors, threshold)
     if rate is not None:
         return rate, f"{opening} expect about {rate:.0%} of strangers to match something. {advice}"
     calibration = model.metadata.calibration
     if calibration is None or threshold != model.threshold:
         return None, f"{opening} strangers match something far more often. {advice}"
-    rate = 1 - (1 - calibration["false_accept_rate"]) ** len(gallery)
+    rate = 1 - (1 - calibration["false_accept_rate"]) ** len(vectors)
     return rate, f"{opening} expect up to {rate:.0%} of strangers to match something. {advice}"
 
 

@@ -11,6 +11,7 @@ import torch
 from torch import Tensor, nn
 from torch.optim import Optimizer
 
+from nearkin.clustering.neighbor_graph import nearest_others
 from nearkin.compression.budget import Choice
 from nearkin.compression.channels import assign, widened
 from nearkin.compression.codebooks import LLOYD_STEPS, Clustering, has_zeros
@@ -25,7 +26,7 @@ from nearkin.distributed.collectives import from_leader
 from nearkin.distributed.ranks import world_size
 from nearkin.inference.embedding import embed_on_all_ranks, inference_images
 from nearkin.losses.imitation import imitation_loss
-from nearkin.metrics.health import nearest_others, shared_neighbors
+from nearkin.metrics.health import shared_neighbors
 from nearkin.models.embedder import Embedder
 from nearkin.progress import log, progress
 from nearkin.seeds import generator

@@ -6,20 +6,20 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
+from nearkin.clustering.neighbor_graph import nearest_others
 from nearkin.clustering.points import gathered
 from nearkin.data.catalog import Catalog
 from nearkin.data.transforms.augment import View
 from nearkin.distributed.ranks import own_rows
 from nearkin.losses.vicreg import TERMS, VICRegLoss
 from nearkin.methods.label_free import SMALL_DATA, LabelFree, LabelFreeSettings, resolve_label_free
-from nearkin.metrics.health import nearest_others
 from nearkin.models.projector import Projector
 from nearkin.seeds import generator
 from nearkin.settings.request import Request
 from nearkin.training.method import Metrics
 from nearkin.training.setup import Setup
 
-_MOST_SEARCHED = 200_000  # images; finding exact neighbours costs the square of this
+_MOST_SEARCHED_VALUES = 2e9  # every rank holds all the embeddings while it finds neighbours
 
 
 @dataclass(frozen=True)
@@ -46,8 +46,9 @@ class VICReg(LabelFree[Settings]):
 
     @classmethod
     def resolve(cls, request: Request, setup: Setup) -> Settings:
-        finds_neighbors = setup.is_pretrained and SMALL_DATA <= len(setup.catalog) <= _MOST_SEARCHED
-        neighbors = 5 if finds_neighbors else 0
+        images = len(setup.catalog)
+        fits = images * setup.embedder.dim <= _MOST_SEARCHED_VALUES
+        neighbors = 5 if setup.is_pretrained and images >= SMALL_DATA and fits else 0
         return resolve_label_free(
             request, setup, Settings, projector="1024-1024", neighbors=neighbors
         )

@@ -3,7 +3,8 @@
 import torch
 from torch import Tensor, nn
 
-from nearkin.metrics.health import effective_rank, nearest_others, shared_neighbors
+from nearkin.clustering.neighbor_graph import nearest_others
+from nearkin.metrics.health import effective_rank, shared_neighbors
 from nearkin.progress import log
 
 _NEIGHBORS = 10

@@ -7,11 +7,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from nearkin.clustering.neighbor_graph import nearest_others
 from nearkin.inference.embedding import embed_catalog
 from nearkin.inference.scoring import Embedded, rank_all
 from nearkin.inference.validating import Measurement, ValidationImages
 from nearkin.kernels.neighbors import top_k
-from nearkin.metrics.health import nearest_others, shared_neighbors
+from nearkin.metrics.health import shared_neighbors
 from nearkin.metrics.intervals import is_clearly_better
 from nearkin.metrics.retrieval import identity_sums, summarise
 from nearkin.models.agreement import doubt_about

@@ -6,10 +6,10 @@ import torch.nn.functional as F
 from numpy.typing import NDArray
 from torch import Tensor
 
+from nearkin.clustering.neighbor_graph import nearest_others
 from nearkin.data.catalog import Catalog
 from nearkin.data.columns import MISSING
 from nearkin.kernels.tiles import sums_by_label
-from nearkin.metrics.health import nearest_others
 from nearkin.seeds import generator
 
 _FEWEST_PER_CLASS = 4

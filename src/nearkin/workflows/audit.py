@@ -11,6 +11,7 @@ from nearkin.auditing.copies import CANDIDATES, find_duplicates, find_leaks, thu
 from nearkin.auditing.findings import Findings
 from nearkin.auditing.groups import find_shared_groups
 from nearkin.auditing.labels import find_mislabelled, find_same_identity
+from nearkin.clustering.neighbor_graph import nearest_others
 from nearkin.data.catalog import Catalog
 from nearkin.data.columns import MISSING
 from nearkin.data.csv_files import write_csv
@@ -24,7 +25,6 @@ from nearkin.files import PathLike, as_path, write_json
 from nearkin.inference.embedding import embed_batches, inference_images
 from nearkin.inference.grouping import with_capture_days
 from nearkin.inference.model import Model, ModelLike, load
-from nearkin.metrics.health import nearest_others
 from nearkin.outputs import FolderKind, building
 from nearkin.pages.audit_page import write_audit_page
 from nearkin.progress import progress

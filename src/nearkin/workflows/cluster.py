@@ -34,7 +34,7 @@ _TABLE_FILE, _PAGE_FILE = "groups.csv", "groups.html"
 _FILES = ("labels.npy", "centers.npy", _TABLE_FILE, _PAGE_FILE)
 _FOLDER = FolderKind("a folder of clusters", FORMAT, "clusters.json", _FILES)
 _QUANTILES = {"min": 0, "p10": 0.1, "median": 0.5, "p90": 0.9, "max": 1}
-_MOST_GROUPED = 200_000  # vectors; finding their neighbours takes quadratic time
+_MOST_GROUPED = 200_000  # vectors; networkx's Louvain is plain Python
 _MOST_LISTED = 1_000_000  # images in the table
 _ROWS_AT_A_TIME = 1 << 14
 

@@ -171,8 +171,9 @@ class _Evaluation:
         if ready is None:
             return read_evaluation(self.data, self.gallery, self.options)
         queries = read_catalog(self.data, "query", self.options)
-        _warn_of_stored_queries(queries, ready.catalog, ready.folder)
-        return queries, ready.catalog
+        gallery = ready.records()
+        _warn_of_stored_queries(queries, gallery, ready.folder)
+        return queries, gallery
 
     def _grouped(self, queries: Catalog, gallery: Catalog | None) -> list[Catalog]:
         catalogs = with_groups(queries, gallery)

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 from torch import Tensor
 
 from nearkin.data.catalog import Catalog
@@ -14,7 +15,7 @@ from nearkin.data.skipped import skipped_rows
 from nearkin.distributed.ranks import alone
 from nearkin.errors import require, require_cosine, require_count
 from nearkin.files import PathLike, as_path
-from nearkin.galleries.embedded import gallery_details, open_embedded
+from nearkin.galleries.embedded import Embedded, gallery_details, open_embedded
 from nearkin.inference.detail_weights import check_weight
 from nearkin.inference.embedding import embed_catalog_alone
 from nearkin.inference.model import Model, ModelLike, load, prefix
@@ -23,7 +24,7 @@ from nearkin.inference.searching import (
     nearest,
     nearest_with_details,
 )
-from nearkin.inference.thresholds import expect_strangers
+from nearkin.inference.thresholds import can_play_strangers, expect_strangers
 from nearkin.metrics.comparison import unit_vectors
 from nearkin.pages.search_page import write_search_page
 from nearkin.progress import log
@@ -77,7 +78,9 @@ def search(
     asked = read_catalog(query, "query", options, "query")
     loaded = load(model, size=size, device=device)
     if embedded := open_embedded(gallery):
-        searched, vectors = embedded.catalog, embedded.vectors_for(loaded)
+        vectors = embedded.vectors_for(loaded)
+        needs_all = match_details or can_play_strangers(len(vectors))
+        searched = embedded.records() if needs_all else None
     else:
         searched, vectors = _embed(loaded, read_catalog(gallery, "gallery", options, "gallery"))
     if threshold is None and vectors.shape[1] == loaded.dim:  # a prefix has other cosines
@@ -85,7 +88,7 @@ def search(
     asked, queries = _embed(loaded, asked)
     queries = prefix(queries, vectors.shape[1]).to(loaded.module.device)
     weight = None
-    if match_details:
+    if match_details and searched:
         with alone():
             details = gallery_details(loaded, searched, vectors, embedded, details_weight)
         weight = details.weight
@@ -97,6 +100,9 @@ def search(
     if threshold is not None:
         stranger_rate, caution = expect_strangers(loaded, searched, vectors, threshold)
         log.warning(caution)
+    if searched is None:
+        assert embedded is not None
+        searched, found = _read_found(embedded, found)
     if html is not None:
         write_search_page(Path(html), asked, searched, found, threshold, caution, weight)
 
@@ -124,6 +130,16 @@ def search(
             for path, results in zip(asked.paths, found, strict=True)
         ],
     }
+
+
+def _read_found(
+    embedded: Embedded, found: list[list[Result]]
+) -> tuple[Catalog, list[list[Result]]]:
+    """The records of the found images alone, and the results with their rows among those."""
+    rows = sorted({result.row for results in found for result in results})
+    places = {row: place for place, row in enumerate(rows)}
+    renumbered = [[each._replace(row=places[each.row]) for each in results] for results in found]
+    return embedded.records(np.array(rows)), renumbered
 
 
 def _embed(model: Model, catalog: Catalog) -> tuple[Catalog, Tensor]:

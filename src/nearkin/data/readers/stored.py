@@ -1,16 +1,18 @@
 """Finding images again from the names that an `embed` folder lists."""
 
 import csv
+from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 
 from nearkin.data.catalog import Catalog
+from nearkin.data.columns import Indices
 from nearkin.data.images.sources import Content, ImageSource
 from nearkin.data.readers.finding import find_images
 from nearkin.data.readers.named_files import NamedFiles
 from nearkin.data.readers.remarks import Remarks
-from nearkin.data.readers.tables import written_records
+from nearkin.data.readers.tables import some_written_records, written_records
 from nearkin.data.storage.locations import locate
 from nearkin.data.storage.retries import StorageError
 from nearkin.data.storage.urls import is_url
@@ -31,6 +33,14 @@ def read_items(path: Path, root: str | None) -> Catalog:
     except (OSError, ValueError, csv.Error) as error:
         raise InputError(f"Cannot read {path}: {error}.") from error
     return with_stored_source(catalog, root)
+
+
+def read_some_items(path: Path, root: str | None, rows: Indices, total: int) -> Catalog | None:
+    """A few rows of that catalog, quickly. None if anything is amiss, which `read_items` names."""
+    with suppress(OSError, ValueError, csv.Error):
+        if (records := some_written_records(path, rows, total)) is not None:
+            return with_stored_source(Catalog.of_files(path.parent, records), root)
+    return None
 
 
 def with_stored_source(catalog: Catalog, root: str | None) -> Catalog:

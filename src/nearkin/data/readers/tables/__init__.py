@@ -8,6 +8,8 @@ from operator import attrgetter
 from pathlib import Path
 from typing import IO
 
+import numpy as np
+
 from nearkin.data.catalog import Catalog, Record
 from nearkin.data.csv_files import unguard_cell, write_csv
 from nearkin.data.readers.suffixes import JSON_SUFFIXES, has_suffix
@@ -71,15 +73,32 @@ def write_items(path: Path, catalog: Catalog, rows: Iterable[int] | None = None)
 
 def written_records(path: Path) -> Iterator[Record]:
     """Exactly the records that `write_table` or `write_items` was given."""
-    csv.field_size_limit(max(csv.field_size_limit(), LONGEST_LINE))
     with path.open(encoding="utf-8-sig", newline="") as file:
-        rows = csv.reader(file)
-        fields = next(rows, [])
-        require(
-            fields[:1] == ["path"] and set(fields) <= set(Record._fields),
-            f"{path} is damaged: its header reads {fields}.",
-        )
-        for row in rows:
-            if len(row) != len(fields):
-                raise InputError(f"{path} is damaged: a row reads {row}.")
-            yield Record(**dict(zip(fields, map(unguard_cell, row), strict=True)))
+        yield from _parse_written(file, path)
+
+
+def some_written_records(path: Path, rows: Iterable[int], total: int) -> list[Record] | None:
+    """Those rows alone, with no other line parsed. None unless the file has `total` rows."""
+    content = np.memmap(path, np.uint8, "r")
+    breaks, quotes = (np.flatnonzero(content == ord(mark)) for mark in '\n"')
+    # A line break within a cell has an odd number of quotes before it.
+    ends = breaks[np.searchsorted(quotes, breaks) % 2 == 0] + 1
+    if len(ends) != total + 1:
+        return None
+    header = content[: ends[0]].tobytes().decode("utf-8-sig")
+    lines = [content[ends[row] : ends[row + 1]].tobytes().decode() for row in rows]
+    return list(_parse_written([header, *lines], path))
+
+
+def _parse_written(lines: Iterable[str], path: Path) -> Iterator[Record]:
+    csv.field_size_limit(max(csv.field_size_limit(), LONGEST_LINE))
+    rows = csv.reader(lines)
+    fields = next(rows, [])
+    require(
+        fields[:1] == ["path"] and set(fields) <= set(Record._fields),
+        f"{path} is damaged: its header reads {fields}.",
+    )
+    for row in rows:
+        if len(row) != len(fields):
+            raise InputError(f"{path} is damaged: a row reads {row}.")
+        yield Record(**dict(zip(fields, map(unguard_cell, row), strict=True)))

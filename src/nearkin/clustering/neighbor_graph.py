@@ -1,0 +1,151 @@
+"""The nearest rows of a table for many queries: exact for small sets, and by cells for large ones.
+
+A large table is divided into k-means cells, and each query opens only the nearest few. How many is
+measured on a sample of the queries, so the recall does not depend on how clustered the data is.
+"""
+
+import math
+from collections.abc import Callable
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from nearkin.clustering.kmeans import KMeans
+from nearkin.kernels.neighbors import top_k
+from nearkin.kernels.tiles import spans, tile_rows, unit_rows
+from nearkin.progress import log, quietly
+from nearkin.seeds import generator
+
+Advance = Callable[[int], None]
+
+MOST_EXACT = 20_000  # queries, or rows of the table
+_RECALL = 0.965
+_CELLS_PER_ROOT = 4  # times the square root of the rows
+_KMEANS_STEPS = 6
+_TRIED_QUERIES = 500
+_MOST_PROBES = 512
+_FIRST_PROBES = 2  # these set a bar that few rows of the other cells reach
+_QUERIES_PER_CELL = 16  # in a block of queries, so that each cell's product is large enough
+_ROWS_PER_PIECE = 2048  # of a crowded cell
+
+
+class _Cells(NamedTuple):
+    """Cell `c` holds the rows `order[starts[c] : starts[c + 1]]`, and `labels` is the reverse."""
+
+    centers: Tensor
+    labels: Tensor
+    order: Tensor
+    starts: list[int]
+
+
+def nearest_others(
+    vectors: Tensor, count: int, rows: range | None = None, advance: Advance = lambda _: None
+) -> Tensor:
+    """(len(rows), count): the other vectors nearest by cosine to each of `rows`, or to each."""
+    units = unit_rows(vectors)
+    rows = range(len(vectors)) if rows is None else rows
+    found = nearest_rows(units, units, count + 1, advance, rows)[1]
+    is_self = found == torch.arange(rows.start, rows.stop, device=found.device)[:, None]
+    return found.gather(1, is_self.int().argsort(dim=1, stable=True))[:, :-1]
+
+
+def nearest_rows(
+    queries: Tensor,
+    table: Tensor,
+    k: int,
+    advance: Advance = lambda _: None,
+    rows: range | None = None,
+) -> tuple[Tensor, Tensor]:
+    """As `top_k`, for unit vectors. A large search misses a few neighbours; cosines are exact.
+
+    Only the queries `rows` are answered. Ranks can share them out, and get the same answers.
+    """
+    asked = queries if rows is None else queries[rows.start : rows.stop]
+    if min(len(queries), len(table), int(table.any(1).sum())) <= MOST_EXACT:
+        return top_k(asked, table, k, advance)
+    cells = _find_cells(table, queries.device)
+    probes = _probes_needed(queries, table, cells, k)
+    if 3 * probes > len(cells.centers):  # one large product is quicker than so many small ones
+        return top_k(asked, table, k, advance)
+    cosines = asked.new_empty((len(asked), k))
+    found = torch.empty_like(cosines, dtype=torch.int64)
+    for block in spans(len(asked), _QUERIES_PER_CELL * len(cells.centers)):
+        cosines[block], found[block] = _search(asked[block], table, cells, probes, k)
+        advance(block.stop - block.start)
+    return cosines, found
+
+
+def _find_cells(table: Tensor, device: torch.device) -> _Cells:
+    count = round(_CELLS_PER_ROOT * math.sqrt(len(table)))
+    kmeans = KMeans(count, max_iter=_KMEANS_STEPS, device=device.type, distributed=False)
+    with quietly():  # empty cells and an early stop are no news here
+        labels = torch.from_numpy(kmeans.fit_predict(table))
+    in_order, order = labels.sort(stable=True)
+    starts = torch.searchsorted(in_order, torch.arange(count + 1)).tolist()
+    centers = torch.from_numpy(kmeans.cluster_centers_).to(device, table.dtype)
+    return _Cells(centers, labels, order.to(device), starts)
+
+
+def _probes_needed(queries: Tensor, table: Tensor, cells: _Cells, k: int) -> int:
+    tried = queries[generator("probes").integers(len(queries), size=_TRIED_QUERIES).tolist()]
+    wanted = cells.labels[top_k(tried, table, k)[1].cpu()]  # (tried, k) cells
+    nearness = (tried @ cells.centers.T).cpu()
+    needed = nearness.argsort(descending=True).argsort().gather(1, wanted).float() + 1
+    probes = math.ceil(needed.quantile(_RECALL))
+    if probes > _MOST_PROBES and len(cells.centers) >= 3 * _MOST_PROBES:
+        recall = (needed <= _MOST_PROBES).float().mean()
+        log.warning(f"The vectors barely cluster, so only {recall:.0%} of neighbours are found.")
+        return _MOST_PROBES
+    return probes
+
+
+def _search(
+    queries: Tensor, table: Tensor, cells: _Cells, probes: int, k: int
+) -> tuple[Tensor, Tensor]:
+    best = _Best(queries, k)
+    opened = top_k(queries, cells.centers, probes)[1].int()
+    for stage in (opened[:, :_FIRST_PROBES], opened[:, _FIRST_PROBES:]):
+        in_order, order = stage.flatten().sort(stable=True)
+        visited, visits = in_order.unique_consecutive(return_counts=True)
+        visitors = (order // max(1, stage.shape[1])).split(visits.tolist())
+        for cell, askers in zip(visited.tolist(), visitors, strict=False):
+            members = cells.order[cells.starts[cell] : cells.starts[cell + 1]]
+            for piece in spans(len(members), _ROWS_PER_PIECE):
+                best.offer(askers, members[piece], table)
+    cosines, order = best.cosines.sort(descending=True)
+    rows = best.rows.gather(1, order)
+    if len(short := cosines[:, -1].isneginf().nonzero()[:, 0]):  # their cells held under k rows
+        cosines[short], rows[short] = top_k(queries[short], table, k)
+    return cosines, rows
+
+
+class _Best:
+    """Each query's k best rows so far, in no order, and the lowest cosine among them."""
+
+    def __init__(self, queries: Tensor, k: int) -> None:
+        self._queries = queries
+        self._k = k
+        self._bars = queries.new_full((len(queries),), -torch.inf)
+        self.cosines = queries.new_full((len(queries), k), -torch.inf)
+        self.rows = torch.zeros_like(self.cosines, dtype=torch.int64)
+
+    def offer(self, askers: Tensor, members: Tensor, table: Tensor) -> None:
+        """Compare some queries with some rows. `topk` is slow, so few queries get that far."""
+        device = self._queries.device
+        vectors = table.index_select(0, members.to(table.device)).to(device)
+        for some in askers.split(tile_rows(len(members), device)):
+            cosines = self._queries.index_select(0, some) @ vectors.T
+            gainers = (cosines.amax(1) > self._bars.index_select(0, some)).nonzero()[:, 0]
+            if len(gainers):
+                self._merge(some[gainers], cosines.index_select(0, gainers), members)
+
+    def _merge(self, askers: Tensor, cosines: Tensor, members: Tensor) -> None:
+        k = self._k
+        joined = torch.cat([self.cosines.index_select(0, askers), cosines], dim=1)
+        kept, places = joined.topk(k, sorted=False)
+        old_rows = self.rows.index_select(0, askers).gather(1, places.clamp_max(k - 1))
+        rows = torch.where(places < k, old_rows, members.take((places - k).clamp_min_(0)))
+        self.cosines.index_copy_(0, askers, kept)
+        self.rows.index_copy_(0, askers, rows)
+        self._bars.index_copy_(0, askers, kept.amin(1))
