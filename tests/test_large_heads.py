@@ -2,6 +2,7 @@
 
 import subprocess
 
+import numpy as np
 import pytest
 import torch
 import torch.nn.functional as F

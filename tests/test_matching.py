@@ -144,3 +144,13 @@ def test_a_model_that_knows_the_gallery_by_heart_does_not_silence_details():
     assert weight_for(0.2, lambda row: row + 1) == 0
     assert weight_for(0.2, lambda row: row + 1, expected_recall=0.5) > 0
     assert weight_for(0.2, lambda row: (row + 9) % 160, expected_recall=0.5) == 0
+
+
+def test_a_model_that_half_knows_the_gallery_is_taken_to_be_weak():
+    """Details are right a third of the time, which only helps cosines that are worse than that."""
+
+    def points_to(row):
+        return row + 1 if row % 3 == 0 else (row + 9) % 160
+
+    assert weight_for(1.0, points_to) == 0
+    assert weight_for(1.0, points_to, expected_recall=0.9) > 0

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import ArrayLike
+from numpy.typing import ArrayLike, NDArray
 
 from nearkin.data.columns import MISSING, Indices
 from nearkin.matching.features import Floats
@@ -18,6 +18,9 @@ DEFAULT_WEIGHT = 0.15  # for a gallery on which none can be fitted
 
 _WEIGHTS = [2 ** (step / 2) / 10 for step in range(-6, 9)]  # 0.0125 to 1.6
 _UNIT_STRENGTH = 0.1  # about what a wrong image near the top of a shortlist gets
+# Training on images multiplies their odds of finding a match. 65% of nyala in the gallery did, and
+# 17% once they were left out of the neck's fit.
+_FLATTERY = 10
 
 
 class Evidence(NamedTuple):
@@ -69,8 +72,8 @@ def fit_weight(
 
     Args:
         probes: queries that each have a match. All their cosines are held at once.
-        expected_recall: for a model that has trained on the probes, its Recall@1 on new photos.
-            The cosines of true matches are lowered until it does no better here.
+        expected_recall: for a model that has trained on the probes, the most Recall@1 to expect
+            on new photos. The cosines of true matches are lowered until it does no better here.
     """
     everyone = range(len(probes.queries))
     cosines = np.concatenate([probes.cosines(block).copy() for block in probes.blocks(everyone)])
@@ -86,9 +89,14 @@ def fit_weight(
     merits = [each["recall_at_1"].mean() + each["map"].mean() for each in tried]
     # Neighbouring weights differ mostly by noise, so each is judged together with them.
     best = int(np.convolve(np.pad(merits, 1, mode="edge"), [1, 2, 1], mode="valid").argmax())
-    precisions = [identity_sums(probes, each, "map") for each in (tried[best], plain)]
+    sums = [_merit_sums(probes, each) for each in (tried[best], plain)]
     loses_recall = tried[best]["recall_at_1"].sum() < plain["recall_at_1"].sum()
-    return round(_WEIGHTS[best], 4) if is_clearly_better(*precisions) and not loses_recall else 0.0
+    return round(_WEIGHTS[best], 4) if is_clearly_better(*sums) and not loses_recall else 0.0
+
+
+def _merit_sums(probes: Comparison, rankings: Rankings) -> NDArray[np.float64]:
+    """Details find the one match from the same side, which mAP alone would barely notice."""
+    return identity_sums(probes, rankings, "map") + identity_sums(probes, rankings, "recall_at_1")
 
 
 def _lower_matches(probes: Comparison, cosines: Scores, recall: float) -> None:
@@ -97,6 +105,9 @@ def _lower_matches(probes: Comparison, cosines: Scores, recall: float) -> None:
         row[matches].max() - np.delete(row, related).max(initial=-1)
         for row, (matches, related) in zip(cosines, sides, strict=True)
     ]
+    # Validation searched a smaller gallery, so it may have promised too much.
+    trained = float(np.mean(np.greater(leads, 0)))
+    recall = min(recall, trained / (trained + _FLATTERY * (1 - trained)))
     excess = max(0.0, float(np.quantile(leads, 1 - recall)))
     for row, (matches, _) in zip(cosines, sides, strict=True):
         row[matches] -= excess
