@@ -61,6 +61,7 @@ class Clustering:
     per_channel: bool
     averages_gradients: bool
     seed: int
+    weight_bits: int | None = None  # of the integers that the centroids will become
 
     def apply(
         self,
@@ -83,6 +84,8 @@ class Clustering:
         centroids = self._first_centroids(name, scaled, clusters, keeps_zeros)
         mask = weight != 0 if keeps_zeros else None
         if moments is not None:
+            if self.weight_bits:  # rounding them later would move whole clusters, uncompensated
+                centroids = _on_integer_grid(centroids, self.weight_bits)
             scaled = Compensation.of(moments, layer.groups, mask).snapped(scaled, centroids, mask)
         layer.latent.detach().copy_(scaled if scales is None else scaled * scales)
 
@@ -102,6 +105,11 @@ class Clustering:
         random = generator(self.seed, "centroids", name)
         centroids = [choose(row, count, self.start, self.lloyd_steps, random) for row in rows]
         return torch.from_numpy(np.stack(centroids)).to(weight)
+
+
+def _on_integer_grid(centroids: Tensor, bits: int) -> Tensor:
+    steps = centroids.abs().amax(1, keepdim=True).clamp_min(1e-30) / (2 ** (bits - 1) - 1)
+    return (centroids / steps).round() * steps
 
 
 def has_zeros(layer: Layer) -> bool:

@@ -41,6 +41,7 @@ _NEIGHBORS = 10
 _PRUNINGS = 6
 _PRUNING_SHARE = 0.6  # of its stage; the rest recovers
 _RELATIVE_RATE = 0.006
+_TRANSFORMER_SHARE = 0.1  # of that rate; at the whole of it, DINOv2's loss rises sixfold
 _CENTROID_RATE = 0.1  # as a share of the weights' rate: a centroid moves many of them at once
 
 
@@ -96,7 +97,8 @@ class Compress(Method[Settings]):
         layers = choose_layers(situation.embedder).values()
         weights = (layer.get_parameter("weight").detach() for layer in layers)
         typical = statistics.median(float(weight.square().mean().sqrt()) for weight in weights)
-        return {"lr": float(f"{_RELATIVE_RATE * typical:.2g}")}
+        share = 1 if situation.embedder.adapter.patch_size is None else _TRANSFORMER_SHARE
+        return {"lr": float(f"{share * _RELATIVE_RATE * typical:.2g}")}
 
     def __init__(self, setup: Setup, settings: Settings) -> None:
         super().__init__(setup, settings)
@@ -180,7 +182,12 @@ class Compress(Method[Settings]):
             equalize_channels(self.embedder, images)
         moments = self._moments()
         clustering = Clustering(
-            stages.cluster_start, LLOYD_STEPS, stages.per_channel, False, self.seed
+            stages.cluster_start,
+            LLOYD_STEPS,
+            stages.per_channel,
+            False,
+            self.seed,
+            stages.weight_bits,
         )
         with (
             recalibrating_norms(self.embedder, images),
