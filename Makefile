@@ -22,16 +22,23 @@ docs: .venv/installed-dev
 BENCH := cd benchmarks && ../$(BIN)/python
 SETS = $(abspath $(DATA))
 KEPT := $(abspath runs/bench)
+SMALL = $(BENCH) small_models.py --keep $(KEPT)/small-models $(SETS)
 FREE := start auto cluster deepcluster vicregl
 
 bench: .venv/installed-bench
 	@test -d "$(DATA)/omniglot" || { echo "Give DATA=FOLDER; see docs/performance.md."; exit 2; }
 	$(BENCH) quality.py $(SETS)
 	$(BENCH) verdict.py $(SETS) halves folders harm alarms --keep $(KEPT)/verdict
-	$(BENCH) accuracy.py $(SETS) cattle --keep $(KEPT)/accuracy -- --size 70
-	$(BENCH) accuracy.py $(SETS) grocery-neck --keep $(KEPT)/accuracy
+	$(BENCH) accuracy.py $(SETS) cattle cattle-resnet cattle-trials --keep $(KEPT)/accuracy
+	$(BENCH) accuracy.py $(SETS) grocery-neck grocery-neck-no-labels --keep $(KEPT)/accuracy
+	$(BENCH) accuracy.py $(SETS) cattle grocery --keep $(KEPT)/84 -- --size 84
+	$(SMALL) cattle distill --model $(KEPT)/84/cattle -- --size 64 --epochs 20 --teacher-views 4 --batch-size 64
+	$(SMALL) cattle direct -- --size 64 --epochs 20 --holdout 0
+	$(SMALL) grocery distill --model $(KEPT)/84/grocery -- --size 64 --epochs 6 --teacher-views 2 --batch-size 64
+	$(SMALL) grocery direct -- --size 64 --epochs 6 --holdout 0
+	$(SMALL) cattle compress --model $(KEPT)/84/cattle --name dinov2 -- --epochs 1
+	$(SMALL) cattle compress --model $(KEPT)/accuracy/cattle-resnet -- --sparsity 0.5
 	$(BENCH) details.py $(SETS) growth
-	$(BENCH) gallery_answers.py $(SETS) $(KEPT)/accuracy/cattle
 	$(BENCH) gallery_answers.py $(SETS) $(KEPT)/accuracy/cattle-resnet
 	$(BENCH) gallery_speed.py $(KEPT)/accuracy/cattle-resnet $(SETS)/cattle warm shell disk serve
 	$(BENCH) gallery_scale.py 1000000x512 --faiss
@@ -39,6 +46,10 @@ bench: .venv/installed-bench
 	$(BENCH) gallery_faults.py
 	$(BENCH) reading.py $(SETS)/grocery
 	$(BENCH) throughput.py $(SETS)/omniglot/train 64
+	$(BENCH) feeding.py $(SETS)/cattle loader cache shards
+	$(BENCH) kernel_limits.py
+	$(BENCH) neighbors.py 100000 1000000 --faiss
+	$(BENCH) large_search.py
 	$(BENCH) head_step.py
 	$(BENCH) whole_job.py
 	$(BENCH) many_classes.py
