@@ -8,7 +8,6 @@ import numpy as np
 import pytest
 from PIL import ExifTags, Image
 from test_matching import pattern
-from test_pages import browser  # noqa: F401
 
 import nearkin
 from helpers import TINY, on_ranks
@@ -182,7 +181,7 @@ def test_the_page_joins_the_same_places_of_a_turned_and_boxed_photo(
     trained,
     data,
     tmp_path,
-    browser,  # noqa: F811
+    browser,
 ):
     scene = pattern(99, (120, 100))
     scene.paste(view(5, 4), (60, 10))

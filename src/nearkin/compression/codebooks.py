@@ -108,7 +108,7 @@ class Clustering:
 
 
 def _on_integer_grid(centroids: Tensor, bits: int) -> Tensor:
-    steps = centroids.abs().amax(1, keepdim=True).clamp_min(1e-30) / (2 ** (bits - 1) - 1)
+    steps: Tensor = centroids.abs().amax(1, keepdim=True).clamp_min(1e-30) / (2 ** (bits - 1) - 1)
     return (centroids / steps).round() * steps
 
 
