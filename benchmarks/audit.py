@@ -2,12 +2,15 @@
 
 labels:  5% of DATA's labels are moved, and 5 of its classes are split in two.
 copies:  resized and recompressed copies of 200 of its images are planted.
-scale:   its images alone, and with nine turned versions of each as new classes.
+scale:   15,000 and 150,000 images, as in `labels`. Turned versions of its classes make up the
+         number. The larger set is also audited with exact neighbours.
 """
 
 import csv
 import sys
 import tempfile
+from collections.abc import Iterator
+from itertools import count, islice
 from pathlib import Path
 
 import numpy as np
@@ -15,11 +18,13 @@ from PIL import Image
 
 import nearkin
 from harness import isolated, peak_gb, print_hardware, print_row, timed
+from nearkin.clustering import neighbor_graph
 from nearkin.data.catalog import Record
 from nearkin.data.readers import read_catalog
 from nearkin.data.readers.tables import write_table
 
 MOVED, SPLIT, PLANTED = 0.05, 5, 200
+SMALL, LARGE, TURN_DEGREES = 15_000, 150_000, 30
 
 
 def findings(model: str, records: list[Record], folder: Path) -> dict[str, list[dict[str, str]]]:
@@ -80,25 +85,38 @@ def copies(model: str, records: list[Record], folder: Path) -> None:
     print_row(f"{hits / PLANTED:.1%}", len(pairs) - hits, len(found["mislabelled"]))
 
 
-def measure(model: str, folder: Path) -> tuple[str, ...]:
-    catalog_seconds = timed(read_catalog, folder / "table.csv")[1]
-    seconds = timed(nearkin.audit, model, folder / "table.csv", folder / "audit")[1]
-    return f"{catalog_seconds:.2f}", f"{seconds:.0f}", f"{peak_gb():.2f}"
+def with_turned(records: list[Record], folder: Path) -> Iterator[Record]:
+    yield from records
+    for degrees in count(TURN_DEGREES, TURN_DEGREES):
+        for number, record in enumerate(records):
+            file = folder / f"{degrees}-{number}.png"
+            with Image.open(record.path) as image:
+                image.rotate(degrees, fillcolor="white").save(file)
+            yield Record(str(file), f"{record.label} {degrees}")
+
+
+def measure(
+    model: str, records: list[Record], folder: Path, is_exact: bool
+) -> tuple[set[tuple[str, str]], float, float]:
+    """Each finding's kind and subject, the seconds, and the peak GB."""
+    if is_exact:
+        neighbor_graph.MOST_EXACT = len(records)
+    found, seconds = timed(findings, model, records, folder)
+    return {(kind, row["path"]) for kind in found for row in found[kind]}, seconds, peak_gb()
 
 
 def scale(model: str, records: list[Record], folder: Path) -> None:
-    print_row("Images", "Catalog, s", "Audit, s", "Peak GB")
-    grown = list(records)
-    for turn in range(1, 10):
-        for number, record in enumerate(records):
-            with Image.open(record.path) as image:
-                image.rotate(36 * turn, fillcolor="white").save(
-                    file := folder / f"{turn}-{number}.png"
-                )
-            grown.append(Record(str(file), f"{record.label} {turn}"))
-    for listed in (records, grown):
-        write_table(folder / "table.csv", listed)
-        print_row(f"{len(listed):,}", *isolated(measure, model, folder))
+    grown = list(islice(with_turned(records, folder), LARGE))
+    print_row("Images", "Neighbours", "Findings", "Seconds", "Peak GB")
+    results = []
+    for size, is_exact in ((SMALL, False), (LARGE, False), (LARGE, True)):
+        listed = spoiled(grown[:size], 0)[0]
+        found, seconds, peak = isolated(measure, model, listed, folder, is_exact)
+        kind = "exact" if is_exact else "default"
+        print_row(f"{size:,}", kind, f"{len(found):,}", f"{seconds:.0f}", f"{peak:.2f}")
+        results.append(found)
+    _, default, exact = results
+    print(f"It makes {len(default & exact) / len(exact):.1%} of the exact audit's findings.")
 
 
 if __name__ == "__main__":

@@ -30,7 +30,8 @@ def serve(
         port: 0 takes any free one, and logs it.
         token: what clients must send as `Authorization: Bearer TOKEN`. By default, the environment
             variable `NEARKIN_TOKEN`.
-        max_upload_mb, max_megapixels: a larger request or image gets status 413.
+        max_upload_mb: a larger request gets status 413.
+        max_megapixels: so does a larger image.
         max_waiting: with so many uploads in hand, the next gets status 503.
     """
     token = token or os.environ.get("NEARKIN_TOKEN") or None
