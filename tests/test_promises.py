@@ -156,3 +156,32 @@ def test_a_stopped_version_2_run_resumes(command, second, stored):
     getattr(nearkin, command)(*model, stored / "images", run, stop_after=8, log_every=1)
     expected = json.loads((second / "losses.json").read_text())[command]
     assert losses(run) == pytest.approx(expected[:8], rel=2e-2)
+
+
+@pytest.fixture
+def third(stored):
+    """What version 3 wrote. Its student and compressed models come from version 2's model."""
+    return shutil.copytree(HERE / "fixtures/version-3", stored / "third")
+
+
+def test_version_3_models_keep_their_agreement_and_details(third, second, stored):
+    original = nearkin.load(second / "model.safetensors")
+    for name in ("student", "compressed"):
+        loaded = nearkin.load(third / name)
+        assert loaded.space_id == original.space_id
+        assert loaded.metadata.space_doubt is not None
+        assert nearkin.report(third / name).exists()
+    files = sorted((stored / "images").glob("*/*.jpg"))
+    vectors = nearkin.load(third / "compressed").embed(files)
+    assert (vectors * np.load(third / "embedded/embeddings.npy")).sum(1).mean() > 0.95
+    found = nearkin.search(third / "compressed", third / "embedded", files[4], match_details=True)
+    assert found["queries"][0]["results"][0]["path"] == "beetle-0001/01.jpg"
+
+
+@pytest.mark.parametrize("command", ["train", "distill", "compress"])
+def test_a_stopped_version_3_run_resumes(command, third, second, stored):
+    run = third / f"stopped-{command}"
+    model = [] if command == "train" else [second / "model.safetensors"]
+    getattr(nearkin, command)(*model, stored / "images", run, stop_after=6, log_every=1)
+    expected = json.loads((third / "losses.json").read_text())[command]
+    assert losses(run) == pytest.approx(expected[:6], rel=2e-2)
