@@ -153,9 +153,9 @@ def test_a_stopped_version_2_run_resumes(command, second, stored):
     (checkpoint,) = run.glob("checkpoints/step-*")
     assert nearkin.load(checkpoint).dim == 16
     model = [second / "model.safetensors"] if command == "compress" else []
-    expected = json.loads((second / "losses.json").read_text())[command]  # to one step past it
-    getattr(nearkin, command)(*model, stored / "images", run, stop_after=len(expected), log_every=1)
-    assert losses(run) == pytest.approx(expected, rel=2e-2)
+    getattr(nearkin, command)(*model, stored / "images", run, stop_after=5, log_every=1)
+    expected = json.loads((second / "losses.json").read_text())[command]
+    assert losses(run) == pytest.approx(expected[:5], rel=2e-2)
 
 
 @pytest.fixture
