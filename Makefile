@@ -6,7 +6,9 @@ BIN := .venv/bin
 demo: .venv/installed-gallery
 	$(BIN)/nearkin demo
 
+# The tests start many processes, which would each compile the source where Python keeps no bytecode.
 test: .venv/installed-dev
+	$(BIN)/python -m compileall -q src
 	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist worksteal
 
 lint: .venv/installed-dev

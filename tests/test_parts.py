@@ -131,6 +131,11 @@ def test_lists_whose_paths_are_in_two_folders(tmp_path):
     assert read(tmp_path).num_classes == 4
 
 
+def test_training_starts_without_importing_scikit_learn():
+    program = "import sys; sys.modules['sklearn'] = None; import nearkin.workflows.train"
+    subprocess.run([sys.executable, "-c", program], check=True)
+
+
 def test_inspect_needs_no_pytorch(tmp_path):
     images(tmp_path, "train/a/1.png", "train/unknown/2.png", "val/b/3.png")
     program = (

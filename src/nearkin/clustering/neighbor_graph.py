@@ -11,7 +11,6 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from nearkin.clustering.kmeans import KMeans
 from nearkin.kernels.neighbors import top_k
 from nearkin.kernels.tiles import spans, tile_rows, unit_rows
 from nearkin.progress import log, quietly
@@ -77,6 +76,8 @@ def nearest_rows(
 
 
 def _find_cells(table: Tensor, device: torch.device) -> _Cells:
+    from nearkin.clustering.kmeans import KMeans  # scikit-learn is slow to import
+
     count = round(_CELLS_PER_ROOT * math.sqrt(len(table)))
     kmeans = KMeans(count, max_iter=_KMEANS_STEPS, device=device.type, distributed=False)
     with quietly():  # empty cells and an early stop are no news here

@@ -6,7 +6,6 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from nearkin.clustering.kmeans import KMeans
 from nearkin.distributed.collectives import all_max
 from nearkin.seeds import derive_seed
 
@@ -57,6 +56,8 @@ class NearClasses(nn.Module):
         return torch.from_numpy(members[places] + self._rows.start)
 
     def _find_cells(self, centers: Tensor, seed: int) -> Tensor:
+        from nearkin.clustering.kmeans import KMeans  # scikit-learn is slow to import
+
         count = math.ceil(self._num_classes / self._cell_size)
         device = centers.device.type
         kmeans = KMeans(count, max_iter=_KMEANS_STEPS, random_state=seed, device=device)

@@ -6,7 +6,6 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from nearkin.clustering.kmeans import KMeans
 from nearkin.kernels.neighbors import top_k
 from nearkin.kernels.tiles import unit_rows
 from nearkin.matching.lists import InvertedLists
@@ -66,6 +65,8 @@ def _whitening(descriptors: Tensor) -> tuple[Tensor, Tensor]:
 
 
 def _centers(rows: Tensor, count: int) -> Tensor:
+    from nearkin.clustering.kmeans import KMeans  # scikit-learn is slow to import
+
     count = min(count, int(rows.any(1).sum()))
     if count <= 1:
         return torch.zeros(1, CODE_WIDTH)
