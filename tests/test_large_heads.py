@@ -142,3 +142,12 @@ def test_many_classes_get_plain_sgd_unless_told(options, kind, beetles, monkeypa
     optimizer = plan_run(beetles, **TINY, **options).create_method().create_optimizers()[-1]
     assert type(optimizer) is kind
     assert not optimizer.defaults.get("momentum")
+
+
+@pytest.mark.parametrize(
+    ("options", "has_cells"), [({}, True), ({"sample_rate": 1}, False), ({"head_lr": 0.1}, False)]
+)
+def test_many_sampled_classes_get_near_negatives(options, has_cells, beetles, monkeypatch):
+    monkeypatch.setattr(heads, "_CHEAP_CLASSES", 5)
+    method = plan_run(beetles, **TINY, **options).create_method()
+    assert ("head.near.cells" in method.tables) == has_cells

@@ -160,8 +160,8 @@ HEAD = section(
         float, "Share of classes drawn as negatives. Default: 1 up to 100,000 classes.",
         limits="(0, 1]"),
     near_negatives=Option(
-        int, "Also draw the classes near the batch's, from k-means cells of about this size.", 0,
-        NOT_NEGATIVE),
+        int, "Also draw the classes near the batch's, from k-means cells of about this size; "
+        "0 is off. Default: 8 above 100,000 classes.", limits=NOT_NEGATIVE),
     sub_centers=Option(int, "Centres per class.", 1, COUNT),
     filter_above=Option(
         float, "Ignore negatives with a higher cosine. Default: off.", limits=SHARE),

@@ -27,6 +27,8 @@ _LOWEST_SCALE = 16
 # Below twice this many classes the head costs little beside a backbone, so sampling gains nothing.
 _CHEAP_CLASSES = 50_000
 _LOWEST_SAMPLE_RATE = 0.1  # published accuracy holds down to here
+_CELL_SIZE = 8
+_MOST_CELL_VALUES = 1 << 30  # of the centres; making cells then takes 3 GB on every rank
 _FIRST_MOVE = 3  # times the length of a random centre
 
 
@@ -40,7 +42,10 @@ def resolve_head(request: Request, setup: Setup, classes: int, *, starts_random:
     else:
         sgd_rate = request.given.get("lr", default_sgd_rate(setup.is_pretrained))
         head_lr = {"adamw": 2e-2, "sgd": sgd_rate}.get(setup.optimization.optimizer, 0.1)
-    head = request.resolve_group(Head, sample_rate=default_sample_rate(classes), head_lr=head_lr)
+    is_sampled = request.resolve("sample_rate", default_sample_rate(classes)) < 1
+    suits_cells = suits_plain and is_sampled and classes * setup.embedder.dim <= _MOST_CELL_VALUES
+    cell_size = _CELL_SIZE if suits_cells else 0
+    head = request.resolve_group(Head, near_negatives=cell_size, head_lr=head_lr)
     require(
         not head.near_negatives or head.sample_rate < 1,
         "--near-negatives needs a --sample-rate below 1. At 1 every class is a negative already.",
