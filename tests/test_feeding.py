@@ -8,11 +8,12 @@ import sys
 import numpy as np
 import psutil
 import pytest
+import torch
 from PIL import Image
 
 import nearkin
 from helpers import TINY, losses
-from nearkin.data.images import bulk, loading
+from nearkin.data.images import bulk, loading, shared_buffers
 from nearkin.data.images.loading import ImageCache, loading_with
 from nearkin.data.readers import archives, read_catalog
 from nearkin.distributed.subprocesses import in_subprocess
@@ -120,3 +121,20 @@ def test_large_archives_are_indexed_once(tmp_path, monkeypatch):
     for kept in (tmp_path / "cache").rglob("*.pickle"):
         kept.write_bytes(kept.read_bytes()[:100])
     assert shades(read_catalog(data)) == [0, 1, 3, 4]
+
+
+@pytest.mark.skipif(not shared_buffers.CAN_SHARE_MEMORY, reason="It needs Linux")
+def test_a_shared_buffer_is_lent_again_only_when_nothing_views_it():
+    buffers = shared_buffers.SharedBuffers()
+
+    def batch(value):
+        with buffers.lend(6) as (path, content), path.open("r+b") as file:
+            file.write(bytes([value] * 6))
+        return path, torch.from_numpy(content.reshape(2, 3))[1]
+
+    first_path, first = batch(1)
+    second_path, second = batch(2)
+    assert (first.tolist(), second.tolist()) == ([1] * 3, [2] * 3)
+    del first
+    assert batch(3)[0] == first_path != second_path
+    assert second.tolist() == [2] * 3

@@ -4,7 +4,6 @@ Any image that fails here is left to the caller, whose own attempt retries and n
 """
 
 import math
-import mmap
 import os
 import zlib
 from collections.abc import Iterator, Mapping, Sequence
@@ -19,6 +18,7 @@ from nearkin.data.boxes import Box, box_at
 from nearkin.data.images.disk_cache import DiskCache
 from nearkin.data.images.in_memory import ListSource
 from nearkin.data.images.resizing import Pixels, Size, load_pixels, load_pixels_quickly
+from nearkin.data.images.shared_buffers import CAN_SHARE_MEMORY, SharedBuffers
 from nearkin.data.images.sources import Address, StoredImage, address_of
 from nearkin.data.storage.open_files import OpenFiles, Stretch
 from nearkin.distributed.subprocesses import in_subprocess
@@ -26,8 +26,6 @@ from nearkin.errors import InputError
 
 if TYPE_CHECKING:
     from nearkin.data.catalog import Catalog
-
-CAN_SHARE_MEMORY = hasattr(os, "memfd_create")  # which, unlike /dev/shm, containers do not limit
 
 _IMAGES_PER_CALL = 64  # some sources send whole files
 
@@ -62,6 +60,7 @@ class BulkDecoder:
         self._decoding = decoding
         self._uses_subprocesses = uses_subprocesses and CAN_SHARE_MEMORY
         self._has_files = not isinstance(catalog.source, ListSource)
+        self._shared = SharedBuffers()
 
     def __call__(self, wanted: Mapping[int, int], length: int) -> tuple[Pixels, list[int]]:
         """A batch with the catalog's image `wanted[place]` at each place, and the places done."""
@@ -74,12 +73,10 @@ class BulkDecoder:
                     batch[place] = pixels
                     done.append(place)
             return batch, done
-        with os.fdopen(os.memfd_create("batch"), "r+b", buffering=0) as memory:
-            memory.truncate(math.prod(shape))
-            path = Path(f"/proc/{os.getpid()}/fd/{memory.fileno()}")
+        with self._shared.lend(math.prod(shape)) as (path, pixels):
             for jobs in self._jobs(wanted):
                 done += in_subprocess(_decode_into, path, jobs, self._decoding)
-            return np.frombuffer(mmap.mmap(memory.fileno(), 0), np.uint8).reshape(shape), done
+        return pixels.reshape(shape), done
 
     def _jobs(self, wanted: Mapping[int, int]) -> Iterator[list[_Job]]:
         catalog = self._catalog
