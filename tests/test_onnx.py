@@ -181,3 +181,17 @@ def test_foreign_damaged_and_newer_files(exported, beetles, tmp_path, capsys):
         assert message in capsys.readouterr().err
     assert main(["export", str(exported), "--out", str(tmp_path / "y.onnx")]) == 2
     assert "can only embed" in capsys.readouterr().err
+
+
+def test_values_that_only_a_branch_reads_are_kept():
+    source = onnx.parser.parse_model("""
+        <ir_version: 10, opset_import: ["" : 21]>
+        branching (float[2] x) => (float[2] y) <bool yes = {1}, float three = {3}> {
+            doubled = Add(x, x)
+            y = If(yes) <
+                then_branch = first () => (float[2] a) { a = Mul(doubled, three) },
+                else_branch = second () => (float[2] b) { b = Neg(x) }
+            >
+        }""")
+    session = ReferenceEvaluator(Graph(source).model())
+    assert session.run(None, {"x": np.float32([1, 2])})[0].tolist() == [6, 12]

@@ -30,7 +30,7 @@ class Graph:
         return output
 
     def consumers(self, name: str) -> list[NodeProto]:
-        return [node for node in self.nodes.values() if name in node.input]
+        return [node for node in self.nodes.values() if name in _reads(node)]
 
     def only_consumer(self, name: str, *operators: str) -> NodeProto | None:
         """The one node that reads a value, if it is one of these operators."""
@@ -50,14 +50,14 @@ class Graph:
         pending = [makers[name] for name in outputs or [o.name for o in self._source.graph.output]]
         while pending:
             if (key := pending.pop()) not in needs:
-                needs[key] = [makers[name] for name in self.nodes[key].input if name in makers]
+                needs[key] = [makers[name] for name in _reads(self.nodes[key]) if name in makers]
                 pending += needs[key]
         return [self.nodes[key] for key in TopologicalSorter(needs).static_order()]
 
     def model(self, outputs: list[str] | None = None) -> onnx.ModelProto:
         """A bare model, without the exporter's notes: those hold local paths."""
         source, nodes = self._source, self.in_order(outputs)
-        used = {name for node in nodes for name in node.input}
+        used = {name for node in nodes for name in _reads(node)}
         graph = helper.make_graph(
             nodes,
             "nearkin",
@@ -74,6 +74,12 @@ class Graph:
         return helper.make_model(
             graph, opset_imports=standard, ir_version=source.ir_version, producer_name="nearkin"
         )
+
+
+def _reads(node: NodeProto) -> list[str]:
+    """The body of a `Loop` or an `If` reads outer values that its node does not list."""
+    inner = (each for body in node.attribute for each in body.g.node)
+    return [*node.input, *(name for each in inner for name in _reads(each))]
 
 
 def attribute(node: NodeProto, name: str, default: Any) -> Any:
