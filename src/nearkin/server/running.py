@@ -5,6 +5,7 @@ import socket
 
 import uvicorn
 from PIL import Image
+from threadpoolctl import ThreadpoolController
 
 from nearkin.errors import InputError
 from nearkin.galleries.gallery import Gallery
@@ -17,7 +18,9 @@ _SECONDS_TO_FINISH = 30  # for the requests in hand, after a signal
 
 
 def run_server(gallery: Gallery, settings: ServerSettings) -> None:
-    with _listen(settings.host, settings.port) as listener:
+    # NumPy's threads spin after each search, on the cores that the model needs next.
+    numpy_threads = ThreadpoolController().select(threading_layer="pthreads")
+    with _listen(settings.host, settings.port) as listener, numpy_threads.limit(limits=1):
         import_lancedb()  # these are slow the first time, and no request should wait for them
         gallery.identify(Image.linear_gradient("L"), match_details=settings.match_details)
         if warning := gallery.info()["warning"]:
