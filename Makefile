@@ -36,7 +36,7 @@ bench: .venv/installed-bench
 	$(BENCH) accuracy.py $(SETS) cattle grocery --keep $(KEPT)/84 -- --size 84
 	$(SMALL) cattle distill --model $(KEPT)/84/cattle -- --size 64 --epochs 20 --teacher-views 4 --batch-size 64
 	$(SMALL) cattle direct -- --size 64 --epochs 20 --holdout 0
-	$(SMALL) grocery distill --model $(KEPT)/84/grocery -- --size 64 --epochs 6 --teacher-views 2 --batch-size 64
+	$(SMALL) grocery distill --model $(KEPT)/84/grocery -- --size 64 --epochs 6 --teacher-views 1 --batch-size 64
 	$(SMALL) grocery direct -- --size 64 --epochs 6 --holdout 0
 	$(SMALL) cattle compress --model $(KEPT)/84/cattle --name dinov2 -- --epochs 1
 	$(SMALL) cattle compress --model $(KEPT)/accuracy/cattle-resnet -- --sparsity 0.5
