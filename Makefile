@@ -52,6 +52,7 @@ bench: .venv/installed-bench
 	$(BENCH) kernel_limits.py
 	$(BENCH) neighbors.py 100000 1000000 --faiss
 	$(BENCH) large_search.py
+	$(BENCH) time_to_quality.py --tune $(foreach rate,0.1 0.01,nearkin:$(rate),near=8,epochs=1 nearkin:$(rate),epochs=1)
 	$(BENCH) head_step.py
 	$(BENCH) whole_job.py
 	$(BENCH) many_classes.py
@@ -66,11 +67,9 @@ bench: .venv/installed-bench
 	$(BENCH) audit.py labels $(KEPT)/omniglot $(SETS)/omniglot/test
 	$(BENCH) audit.py scale $(KEPT)/omniglot $(SETS)/omniglot/test
 	$(BENCH) audit.py copies $(KEPT)/omniglot $(SETS)/grocery/test
-	$(BENCH) compression.py $(SETS)/omniglot 16 --model $(KEPT)/omniglot --keep $(KEPT)/small
-	$(BENCH) compression.py $(SETS)/omniglot 4 control --model $(KEPT)/omniglot --epochs 0.5
-	$(BENCH) compression.py $(SETS)/grocery 16 --keep $(KEPT)/small-grocery
 	$(BENCH) label_free.py $(SETS)/omniglot $(FREE) labelled unlabelled both --keep $(KEPT)/free
 	$(BENCH) label_free.py $(SETS)/grocery $(FREE) --keep $(KEPT)/free-grocery
+	$(BENCH) label_free.py $(SETS)/grocery start auto backbone=facebook/dinov2-small size=56 epochs=1 blend=0
 
 $(BIN)/python:
 	$(PYTHON) -m venv .venv
