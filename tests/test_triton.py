@@ -47,8 +47,9 @@ def test_triton_kernels_check_themselves_and_fall_back(mode):
 
 def test_triton_kernels_compile_within_shared_memory(tmp_path):
     """The widest rows, on the two chips with the least of it and the one that must not spill."""
-    check = HERE.parent / "benchmarks/kernel_limits.py", "--dims=512", "--chips", 75, 86, 90
-    run(*check, TRITON_INTERPRET="0", TRITON_CACHE_DIR=str(tmp_path))
+    for cases in (("--dims=512", "--chips", 75, 86, 90), ("--dims=128", "--chips=90")):
+        check = HERE.parent / "benchmarks/kernel_limits.py", *cases
+        run(*check, TRITON_INTERPRET="0", TRITON_CACHE_DIR=str(tmp_path))
 
 
 def test_the_triton_switch_is_checked(monkeypatch):

@@ -39,12 +39,13 @@ def configuration(
         own = 64
     else:
         own = min(64, 16384 // padded)
+    needs_registers = padded >= 256 or (padded == 128 and owns_classes and not is_half)
     return {
         "DIM": dim,
         "PADDED": padded,
         "OWN": own,
         "STEP": own if padded <= 128 else max(16, min(own, 32)),
-        "num_warps": 8 if padded >= 256 and own >= 16 else 4,
+        "num_warps": 8 if needs_registers and own >= 16 else 4,
         "num_stages": 2 if own >= 16 else 1,
     }
 
