@@ -67,7 +67,7 @@ def test_webdataset_shards(tmp_path, messages):
     write(tmp_path, {name: shard(shade) for shade, name in enumerate(names)} | {"preview.png": 9})
     training = read(tmp_path, "train", columns="label=sku")
     assert (shades(training), column(training, "label")) == ([0, 1], ["s0", "s1"])
-    assert training[0][4:7] == ("2025-04-01", "[0, 0, 4, 4]", "train")
+    assert training[0][4:] == ("2025-04-01", "[0, 0, 4, 4]", "train", "")
     assert said(messages, "x.mask.png") == said(messages, "preview.png") == 1
     assert shades(read(tmp_path / "{train,validation}-000.tar")) == [0, 2]
     other = read(tmp_path / names[0], columns="path=mask.png,label=txt")
