@@ -60,7 +60,7 @@ bench: .venv/installed-bench
 	$(BENCH) faults.py
 	$(BENCH) metrics.py
 	$(BENCH) large_data.py
-	$(BENCH) kmeans.py --plot ../docs/kmeans.png
+	$(BENCH) kmeans.py --omniglot $(SETS)/omniglot --plot ../docs/kmeans.png
 	$(BENCH) pseudo_labels.py
 	$(BENCH) noisy_labels.py $(SETS)/omniglot --size 32
 	$(BENCH) threshold.py $(SETS)/omniglot $(KEPT)/omniglot

@@ -1,7 +1,8 @@
 """k-means beside faiss and SuperKMeans: python benchmarks/kmeans.py [--plot FILE] [PART…]
 
-The parts are fashion, identities, ranks and million. Time covers fitting and labelling every point.
-Quality is the mean cosine of points to their cluster's mean.
+The parts are fashion, identities, omniglot, ranks and million; omniglot needs --omniglot FOLDER.
+Time covers fitting and labelling every point. Quality is the mean cosine of points to their
+cluster's mean.
 """
 
 import argparse
@@ -17,10 +18,10 @@ from scipy import sparse
 
 import nearkin
 from harness import AnonymousPeak, isolated, print_hardware, print_row, timed
-from kmeans_data import fashion_features, fill_with_identities
+from kmeans_data import fashion_features, fill_with_identities, resnet_features
 from nearkin.kernels.nearest import fast_precisions
 
-PARTS = ("fashion", "identities", "ranks", "million")
+PARTS = ("fashion", "identities", "omniglot", "ranks", "million")
 QUALITY_BAR = 0.999  # of faiss's, after ten iterations on all points
 
 FLAT = {"hierarchical": False, "sampling_fraction": 1.0}
@@ -142,16 +143,15 @@ def million(scratch: Path) -> None:
         print_row(f"{count:,}, {count // 10:,}", *cells)
 
 
-def main(
-    parts: list[str], fashion: Path, cache: Path, plot_file: Path | None, scratch: Path
-) -> None:
+def main(given: argparse.Namespace, scratch: Path) -> None:
+    parts, cache = given.parts, given.cache
     print_hardware()
     if torch.backends.cpu.get_cpu_capability() == "AVX512":
         # faiss's OpenBLAS does not know recent CPUs, and runs far slower without this.
         os.environ.setdefault("OPENBLAS_CORETYPE", "SkylakeX")
     races = {}
     if {"fashion", "ranks"} & set(parts):
-        fashion_features(fashion, cache)
+        fashion_features(given.fashion, cache)
     if "fashion" in parts:
         title = "70,000 × 512, K = 2,000"
         races[title] = race(title, cache, 2000)
@@ -161,8 +161,13 @@ def main(
         )
         title = "500,000 × 128, K = 10,000"
         races[title] = race(title, scratch / "x.npy", 10_000)
-    if plot_file and races:
-        plot(races, plot_file)
+    if given.plot and races:
+        plot(races, given.plot)
+    if "omniglot" in parts:
+        drawings = sorted(given.omniglot.rglob("*.png"))
+        characters = len({file.parent for file in drawings})
+        np.save(scratch / "x.npy", resnet_features(drawings))
+        race(f"{len(drawings):,} × 512, K = {characters:,}", scratch / "x.npy", characters)
     if "ranks" in parts:
         print_row("Processes", "Inertia", "Mean cosine")
         for processes in (1, 2, 3):
@@ -174,12 +179,15 @@ def main(
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("parts", nargs="*", metavar="PART")
+    parser.add_argument("parts", nargs="*", metavar="PART", default=PARTS)
+    parser.add_argument("--omniglot", type=Path)
     parser.add_argument("--fashion", type=Path, default="/usr/share/datasets/fashion-mnist")
     parser.add_argument(
         "--cache", type=Path, default=Path(tempfile.gettempdir()) / "fashion-features.npy"
     )
     parser.add_argument("--plot", type=Path)
-    given = parser.parse_args()
+    arguments = parser.parse_args()
+    if "omniglot" in arguments.parts and arguments.omniglot is None:
+        parser.error("the part omniglot needs --omniglot FOLDER")
     with tempfile.TemporaryDirectory() as folder:
-        main(given.parts or list(PARTS), given.fashion, given.cache, given.plot, Path(folder))
+        main(arguments, Path(folder))

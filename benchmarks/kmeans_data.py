@@ -1,6 +1,7 @@
-"""The two sets that the k-means benchmarks use."""
+"""The sets that the k-means benchmarks use."""
 
 import gzip
+from collections.abc import Iterable
 from pathlib import Path
 
 import numpy as np
@@ -13,16 +14,18 @@ def unit(rows: np.ndarray) -> np.ndarray:
     return rows / np.linalg.norm(rows, axis=1, keepdims=True)
 
 
+def resnet_features(images: Iterable[Image.Image | Path]) -> np.ndarray:
+    """Through pretrained ResNet-18 at 64 px, centred and unit: (images, 512)."""
+    vectors = nearkin.load("timm:resnet18.a1_in1k", size=64).embed(images)
+    return unit(vectors - vectors.mean(0))
+
+
 def fashion_features(folder: Path, cache: Path) -> np.ndarray:
-    """Fashion-MNIST through pretrained ResNet-18 at 64 px, centred and unit: (70000, 512)."""
     if not cache.exists():
         files = [folder / f"{part}-images-idx3-ubyte.gz" for part in ("train", "t10k")]
         pixels = b"".join(gzip.decompress(file.read_bytes())[16:] for file in files)
         images = np.frombuffer(pixels, np.uint8).reshape(-1, 28, 28)
-        model = nearkin.load("timm:resnet18.a1_in1k", size=64)
-        parts = np.array_split(images, 14)
-        vectors = np.concatenate([model.embed(map(Image.fromarray, part)) for part in parts])
-        np.save(cache, unit(vectors - vectors.mean(0)))
+        np.save(cache, resnet_features(map(Image.fromarray, images)))
     return np.load(cache)
 
 
