@@ -36,9 +36,12 @@ def first_centroids(
     if len(values) > _MOST_VALUES:
         values = np.append(random.choice(values, _MOST_VALUES), [values.min(), values.max()])
     centroids = np.sort(STARTS[start](values, count, random))
+    ordered = np.sort(values)  # each cluster is then a run of them
+    totals = np.append(0, ordered.cumsum())
     for _ in range(lloyd_steps):
-        nearest = np.searchsorted((centroids[1:] + centroids[:-1]) / 2, values)
-        sizes, sums = (np.bincount(nearest, weights, count) for weights in (None, values))
+        cuts = np.searchsorted(ordered, (centroids[1:] + centroids[:-1]) / 2, "right")
+        bounds = np.concatenate([[0], cuts, [len(ordered)]])
+        sizes, sums = np.diff(bounds), np.diff(totals[bounds])
         centroids = np.sort(np.where(sizes > 0, sums / np.maximum(sizes, 1), centroids))
     return centroids
 

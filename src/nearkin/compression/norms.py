@@ -48,7 +48,9 @@ def recalibrating_norms(model: nn.Module, batch: Any) -> Iterator[None]:
 def _visit_norms(model: nn.Module, batch: Any, visit: Callable[[Any, Tensor, Tensor], Any]) -> None:
     def measure(norm: nn.Module, inputs: tuple[Tensor, ...]) -> None:
         x = inputs[0].float()
-        visit(norm, *torch.var_mean(x, [0, *range(2, x.ndim)], correction=0))
+        axes = [0, *range(2, x.ndim)]
+        mean = x.mean(axes, keepdim=True)  # two passes are quicker than `var_mean` on a CPU
+        visit(norm, (x - mean).square_().mean(axes), mean.flatten())
 
     norms = [m for m in model.modules() if isinstance(m, _BatchNorm) and m.running_var is not None]
     if norms:

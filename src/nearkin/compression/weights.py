@@ -117,9 +117,10 @@ def nearest_centroids(rows: Tensor, centroids: Tensor) -> Tensor:
     midpoints = (ordered[:, 1:] + ordered[:, :-1]) / 2
     if centroids.shape[1] > _MOST_TO_COUNT:
         return order.gather(1, torch.searchsorted(midpoints, rows.contiguous()))
-    below = torch.zeros_like(rows, dtype=torch.uint8)
+    below = torch.zeros_like(rows)
+    is_above = torch.empty_like(rows)  # as floats, since only those comparisons are vectorised
     for midpoint in midpoints.split(1, dim=1) if midpoints.numel() else ():
-        below += (rows > midpoint).view(torch.uint8)
+        below += torch.gt(rows, midpoint, out=is_above)
     return order.gather(1, below.long())
 
 

@@ -81,7 +81,7 @@ def _whole_classes(catalog: Catalog) -> Catalog | None:
 def _count_rivals(measured: Measurement, distractors: Embedded) -> NDArray[np.float64]:
     """For each query: the distractors' classes that have an image nearer than its first match."""
     catalog, vectors = distractors
-    labels = torch.from_numpy(catalog.labels.codes).long()
+    labels = torch.tensor(catalog.labels.codes).long()
     first_matches = torch.from_numpy(measured.rankings["match_score"]).float()
     counts = []
     for span in spans(len(first_matches), _QUERIES_AT_A_TIME):

@@ -101,7 +101,7 @@ class Supervised(Method[Settings]):
             self._fit_neck(self.embedder.neck, sample, features, standardise=True)
         if sample.num_classes == self.head.num_classes:
             units = unit_rows(self.embedder.project(features.to(self.embedder.device))).cpu()
-            sums = sums_by_label(units, torch.from_numpy(sample.labels.codes), sample.num_classes)
+            sums = sums_by_label(units, torch.tensor(sample.labels.codes), sample.num_classes)
             start_centers(self.head, unit_rows(sums))
 
     def before_step(self, step: int) -> None:

@@ -17,7 +17,7 @@ def linear_probe(vectors: Tensor, labels: Category) -> dict[str, float]:
         labels.codes == MISSING, MISSING, labels.shuffled_places(generator("probe")) % 2
     )
     fitted, scored = (torch.from_numpy(np.flatnonzero(halves == half)) for half in (0, 1))
-    codes, inputs = torch.from_numpy(labels.codes).long(), vectors[fitted].double()
+    codes, inputs = torch.tensor(labels.codes).long(), vectors[fitted].double()
     moments = inputs.T @ inputs
     moments.diagonal().add_(_RIDGE * moments.diagonal().mean() + 1e-12)
     sums = inputs.new_zeros(len(labels.names), len(moments)).index_add_(0, codes[fitted], inputs)

@@ -134,7 +134,7 @@ def _find_within(examined: _Examined, device: torch.device) -> dict[str, Finding
     catalog, vectors, small = examined
     with progress("Finding neighbours", len(catalog)) as advance:
         neighbors = nearest_others(vectors.to(device), CANDIDATES, advance=advance).cpu()
-    labels = torch.from_numpy(catalog.labels.codes).long()
+    labels = torch.tensor(catalog.labels.codes).long()
     mislabelled = find_mislabelled(vectors, labels, neighbors, device)
     # Of two copies, the larger file has most likely lost less.
     precedence = -torch.tensor([catalog.image(row).size() for row in range(len(catalog))])
