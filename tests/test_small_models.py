@@ -14,9 +14,9 @@ import torch
 import nearkin
 from helpers import COMPRESSION, TINY, flags, last_state, losses
 from nearkin.cli import main
-from nearkin.losses.imitation import gallery_loss
+from nearkin.losses.imitation import cell_loss, gallery_loss
 from nearkin.models.agreement import doubt_about, doubt_between
-from nearkin.models.teachers import Teachers
+from nearkin.models.teachers import Teachers, on_grid
 from nearkin.runs.sentences import verdict_of
 
 STUDENT = TINY | {"size": 24, "lr": 5e-3, "log_every": 1}
@@ -55,7 +55,8 @@ def test_teachers_stay_out_of_checkpoints(student):
     (shared,) = student.glob("checkpoints/*/shared.safetensors")
     names = {name for name in safetensors.torch.load_file(shared) if "optimizer" not in name}
     own = safetensors.torch.load_file(student / "model.safetensors")
-    assert names == {f"network.embedder.{name}" for name in own}
+    predictor = {"network.predictor.weight", "network.predictor.bias"}
+    assert names == {f"network.embedder.{name}" for name in own} | predictor
 
 
 @pytest.fixture(scope="module")
@@ -133,7 +134,7 @@ def test_replayed_views_resume_and_run_on_two_processes(trained, beetles, tmp_pa
     options |= {"validate_every": 7}
     embed = Teachers.embed
     calls = []
-    monkeypatch.setattr(Teachers, "embed", lambda *given: calls.append(1) or embed(*given))
+    monkeypatch.setattr(Teachers, "embed", lambda *a, **k: calls.append(1) or embed(*a, **k))
     nearkin.distill(trained, beetles, tmp_path / "whole", **options)
     assert len(calls) == 3  # one epoch
     for stop_after in (4, None):
@@ -158,8 +159,53 @@ def test_a_mirrored_teachers_embedding_of_a_mirror_image_is_known(trained):
     teacher.spec = type(teacher.spec)(**vars(teacher.spec) | {"mirror": True})
     teachers = Teachers([teacher, teacher])
     images = torch.rand(3, 3, 32, 32)
-    expected = teachers.embed(images.flip(3))
-    assert torch.allclose(teachers.of_mirror_images(teachers.embed(images)), expected, atol=1e-5)
+    expected = teachers.embed(images.flip(3)).embeddings
+    mirrored = teachers.of_mirror_images(teachers.embed(images, with_cells=True))
+    assert torch.allclose(mirrored.embeddings, expected, atol=1e-5)
+    assert mirrored.cells.shape == (3, sum(teachers.channels), 4, 4)
+
+
+@pytest.mark.parametrize("size", [(1, 1), (2, 2), (6, 6), (7, 3)])
+def test_a_map_of_any_size_is_pooled_to_the_grid(size):
+    cells = torch.randn(2, 3, *size)
+    expected = torch.nn.functional.adaptive_avg_pool2d(cells, 4)
+    assert torch.allclose(on_grid(cells), expected, atol=1e-6)
+
+
+def test_the_cell_loss_ignores_what_all_images_share():
+    targets = torch.randn(6, 5, 4, 4)
+    centred = targets - targets.mean(0)
+    ideal = centred / centred.square().mean((0, 2, 3)).sqrt()[:, None, None]
+    disguised = targets * torch.rand(5, 1, 1).add(0.5) + torch.randn(5, 4, 4)
+    assert cell_loss(ideal, disguised, 6) == pytest.approx(0, abs=1e-5)
+    assert cell_loss(-ideal, disguised, 6) == pytest.approx(2, abs=1e-5)
+
+
+def test_the_student_learns_its_teachers_cells(student):
+    lines = map(json.loads, (student / "metrics.jsonl").read_text().splitlines())
+    first, *_, last = (line["cell_loss"] for line in lines if "cell_loss" in line)
+    assert last < 0.7 * first
+
+
+def test_mixup_blends_its_share_of_the_views(trained, beetles, tmp_path, monkeypatch):
+    embed = Teachers.embed
+    seen = []
+    monkeypatch.setattr(Teachers, "embed", lambda *a, **k: seen.append(a[1]) or embed(*a, **k))
+    options = STUDENT | {"steps": 1, "batch_size": 60, "holdout": 0}
+    for mixup in (0, 0.5, 1):
+        nearkin.distill(trained, beetles, tmp_path / str(mixup), **options, mixup=mixup)
+    plain, half, whole = seen
+    assert 15 < (half != plain).flatten(1).any(1).sum() < 45
+    assert (whole != plain).flatten(1).any(1).all()
+    assert (whole - plain).abs().max() <= 0.5
+
+
+def test_an_onnx_teacher_has_no_cells(trained, beetles, tmp_path):
+    nearkin.export(trained, teacher := tmp_path / "teacher.onnx")
+    with pytest.raises(nearkin.InputError, match="needs feature maps"):
+        nearkin.distill(teacher, beetles, tmp_path / "run", **STUDENT, steps=1, cell_weight=1)
+    nearkin.distill(teacher, beetles, tmp_path / "run", **STUDENT, steps=1)
+    assert tomllib.loads((tmp_path / "run/config.toml").read_text())["cell_weight"] == 0
 
 
 def test_the_label_loss_against_a_loop():

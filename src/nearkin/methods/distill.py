@@ -10,15 +10,18 @@ from torch import Tensor, nn
 from nearkin.data.images.resizing import Size
 from nearkin.data.transforms.augment import STRONG_PRESETS, Augmentation
 from nearkin.distributed.collectives import Shares
-from nearkin.losses.imitation import gallery_loss, imitation_loss
+from nearkin.kernels.copying import upload
+from nearkin.losses.imitation import cell_loss, gallery_loss, imitation_loss
 from nearkin.models.embedder import Embedder
-from nearkin.models.teachers import Teachers, largest, resized
+from nearkin.models.teachers import Targets, Teachers, largest, on_grid, resized
 from nearkin.models.whitening import regress_neck
 from nearkin.progress import progress
+from nearkin.seeds import generator
 from nearkin.training.method import Batch, Forward, Method
 from nearkin.training.setup import LabelUse, Setup
 
 _SAMPLED_IMAGES = 2048  # embedded to fit the neck
+_MOST_BLENDED = 0.5  # so that a view keeps its own image's label
 
 
 @dataclass(frozen=True)
@@ -28,23 +31,38 @@ class Settings:
     teachers: Teachers
     teacher_views: int | None
     label_weight: float
+    cell_weight: float
+    mixup: float
 
 
 class _Student(nn.Module):
-    def __init__(self, embedder: Embedder) -> None:
+    """Given the `channels` of the teachers' feature maps, it also predicts those."""
+
+    def __init__(self, embedder: Embedder, channels: int) -> None:
         super().__init__()
         self.embedder = embedder
+        self.predictor = None
+        if channels:
+            self.predictor = nn.Conv2d(sum(embedder.map_widths()), channels, 1)
 
-    def forward(self, images: Tensor) -> tuple[Tensor]:
+    def forward(self, images: Tensor) -> tuple[Tensor, ...]:
+        if self.predictor is None:
+            with self.embedder.backbone_gradients():
+                pooled = self.embedder.features(images)
+            return (self._embeddings(pooled),)
         with self.embedder.backbone_gradients():
-            pooled = self.embedder.features(images)
-        return (nn.functional.normalize(self.embedder.project(pooled)),)
+            pooled, maps = self.embedder.features_and_maps(images)
+        cells = torch.cat([on_grid(each) for each in maps], dim=1)
+        return self._embeddings(pooled), self.predictor(cells)
+
+    def _embeddings(self, pooled: Tensor) -> Tensor:
+        return nn.functional.normalize(self.embedder.project(pooled))
 
 
 class Distill(Method[Settings]):
     """With `teacher_views`, the batches of that many epochs are replayed, views and all.
 
-    The teacher's embeddings are then kept by position. A resumed run computes them again.
+    The teachers' targets are then kept by position. A resumed run computes them again.
     """
 
     labels_used = LabelUse.OPTIONAL
@@ -52,9 +70,10 @@ class Distill(Method[Settings]):
 
     def __init__(self, setup: Setup, settings: Settings) -> None:
         super().__init__(setup, settings)
-        self.network = _Student(setup.embedder)
+        channels = sum(settings.teachers.channels) if settings.cell_weight else 0
+        self.network = _Student(setup.embedder, channels)
         setup.embedder.neck[-1].requires_grad_(True)  # a teacher's mean need not be the origin
-        self._targets: dict[int, Tensor] = {}
+        self._targets: dict[int, Targets] = {}
         self._positions = setup.length.steps * setup.batches.accumulate
         self._period = self._positions
         if settings.teacher_views is not None:
@@ -65,7 +84,10 @@ class Distill(Method[Settings]):
         return largest([self.embedder.spec.size, self.settings.teachers.size])
 
     def images_for(self, position: int) -> list[int]:
-        return super().images_for(position % self._period)
+        """With mixup, the next batch's images follow, to be blended into this one's."""
+        position %= self._period
+        indices = super().images_for(position)
+        return indices + super().images_for(position + 1) if self.settings.mixup else indices
 
     @torch.no_grad()
     def initialize(self) -> None:
@@ -81,10 +103,10 @@ class Distill(Method[Settings]):
             for position in range(count):
                 batch = self.load(position, self.images_for(position))
                 views, wanted = self._lesson(batch)
-                self._targets[position] = wanted.cpu()  # the first steps need them again
+                self._targets[position] = wanted.to("cpu")  # the first steps need them again
                 if len(views):
                     features.append(self.embedder.features(views).cpu())
-                    targets.append(wanted.cpu())
+                    targets.append(wanted.embeddings.cpu())
                 advance()
         shares = Shares(sum(map(len, features)))
         regress_neck(
@@ -93,28 +115,45 @@ class Distill(Method[Settings]):
 
     def loss(self, batch: Batch, forward: Forward) -> tuple[Tensor, dict[str, Tensor]]:
         views, targets = self._lesson(batch)
-        (embeddings,) = forward(views)
-        loss = imitation_loss(embeddings, targets, self.sampler.batch_size)
+        embeddings, *cells = forward(views)
+        batch_size = self.sampler.batch_size
+        loss = imitation_loss(embeddings, targets.embeddings, batch_size)
         metrics = {"cosine_to_teacher": 1 - loss}
+        if cells:
+            metrics["cell_loss"] = cell_loss(cells[0], targets.cells, batch_size)
+            loss = loss + self.settings.cell_weight * metrics["cell_loss"]
         if self.settings.label_weight:
-            codes = self.setup.catalog.labels.codes[batch.indices]
-            labels = torch.from_numpy(codes).to(targets.device)
-            metrics["label_loss"] = gallery_loss(embeddings, targets, labels)
+            codes = self.setup.catalog.labels.codes[batch.indices[: len(views)]]
+            labels = torch.from_numpy(codes).to(views.device)
+            metrics["label_loss"] = gallery_loss(embeddings, targets.embeddings, labels)
             loss = loss + self.settings.label_weight * metrics["label_loss"]
         return loss, metrics
 
-    def _lesson(self, batch: Batch) -> tuple[Tensor, Tensor]:
-        """The student's views of a batch, and the teachers' embeddings of them."""
+    def _lesson(self, batch: Batch) -> tuple[Tensor, Targets]:
+        """The student's views of a batch, and what the teachers make of them."""
         teachers = self.settings.teachers
         replay, position = divmod(batch.position, self._period)
-        views = self.augmented(batch._replace(position=position))
+        views = self._views(batch._replace(position=position))
         targets = self._targets.pop(position, None)
         if targets is None:
-            targets = teachers.embed(views)
+            targets = teachers.embed(views, with_cells=self.settings.cell_weight > 0)
         if batch.position + self._period < self._positions:
-            self._targets[position] = targets.cpu()
+            self._targets[position] = targets.to("cpu")
         targets = targets.to(views.device)
         if replay % 2 and teachers.know_mirror_images:  # twice the views, at no cost
             views = views.flip(3)
             targets = teachers.of_mirror_images(targets)
         return resized(views, self.embedder.spec.size), targets
+
+    def _views(self, batch: Batch) -> Tensor:
+        """A blend shows the teacher's answer between the things that the data holds."""
+        if not self.settings.mixup:
+            return self.augmented(batch)
+        places = self.sampler.places
+        views = self.augmented(batch._replace(pixels=batch.pixels[: len(places)]))
+        key = (self.seed, batch.position, "mixup")
+        others = self.setup.augmentation(batch.pixels[len(places) :], self.view_size, places, *key)
+        chances, shares = generator(*key).random((2, self.sampler.batch_size))[:, places]
+        shares = _MOST_BLENDED * shares * (chances < self.settings.mixup)
+        weights = upload(torch.from_numpy(shares).float(), views.device)
+        return views.lerp(others, weights[:, None, None, None])

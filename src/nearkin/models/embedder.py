@@ -83,6 +83,15 @@ class Embedder(ImageModel):
             return False
         return True
 
+    @torch.no_grad()
+    def map_widths(self) -> list[int]:
+        """The channels of each map of `features_and_maps`; none if the backbone offers no map."""
+        blank = torch.zeros(1, 3, *self.spec.size, device=self.device)
+        try:
+            return [cells.shape[1] for cells in self.eval().features_and_maps(blank)[1]]
+        except InputError:
+            return []
+
     def set_backbone_mode(self, trains: bool, freezes_norms: bool) -> None:
         """Before a training step: put what is frozen in evaluation mode, and out of autograd."""
         self._backbone_trains = trains
@@ -97,10 +106,20 @@ class Embedder(ImageModel):
         return torch.set_grad_enabled(self._backbone_trains and torch.is_grad_enabled())
 
     def forward(self, images: Tensor) -> Tensor:
+        return self._embeddings(self.features(self._with_mirror_images(images)))
+
+    def embeddings_and_cells(self, images: Tensor) -> tuple[Tensor, Tensor]:
+        """What `forward` gives, and the last feature map (batch, c, h, w), in one pass."""
+        features, maps = self.features_and_maps(self._with_mirror_images(images))
+        return self._embeddings(features), maps[-1][: len(images)]
+
+    def _with_mirror_images(self, images: Tensor) -> Tensor:
+        return torch.cat([images, images.flip(3)]) if self.spec.mirror else images
+
+    def _embeddings(self, features: Tensor) -> Tensor:
         if not self.spec.mirror:
-            return unit_rows(self.project(self.features(images)))
-        both = self.project(self.features(torch.cat([images, images.flip(3)])))
-        plain, mirrored = both.unflatten(0, (2, -1))
+            return unit_rows(self.project(features))
+        plain, mirrored = self.project(features).unflatten(0, (2, -1))
         # Sums average out noise. A few differences keep a marking apart from its mirror image.
         summed = summed_width(self.dim)
         sums = (plain + mirrored)[:, :summed]
@@ -116,10 +135,15 @@ class Embedder(ImageModel):
     def _pooled(self, images: Tensor) -> Tensor:
         if self.spec.pooling == "backbone" and self.spec.stages == 1:
             return self.adapter.pooled(self.backbone, self._normalised(images)).float()
-        return self.features_and_cells(images)[0]
+        return self.features_and_maps(images)[0]
 
     def features_and_cells(self, images: Tensor) -> tuple[Tensor, Tensor]:
         """The pooled features, and the finest of the maps that they pool (batch, c, h, w)."""
+        features, maps = self.features_and_maps(images)
+        return features, maps[0]
+
+    def features_and_maps(self, images: Tensor) -> tuple[Tensor, list[Tensor]]:
+        """The pooled features, and each stage's map. Pooled tokens have only the last block's."""
         images = self._normalised(images)
         if self.spec.pooling == "tokens":
             return self._joined_tokens(images)
@@ -128,14 +152,14 @@ class Embedder(ImageModel):
         pooled = [self.pool(cells).flatten(1) for cells in (maps[:-1] if own_pooling else maps)]
         if own_pooling:
             pooled.append(self.adapter.pool(self.backbone, last))
-        return torch.cat([part.float() for part in pooled], dim=1), maps[0]
+        return torch.cat([part.float() for part in pooled], dim=1), maps
 
-    def _joined_tokens(self, images: Tensor) -> tuple[Tensor, Tensor]:
+    def _joined_tokens(self, images: Tensor) -> tuple[Tensor, list[Tensor]]:
         """Their lengths differ by block and by kind, so each is scaled to a mean square of 1."""
         states = self.adapter.tokens(self.backbone, images, self.spec.stages)
         parts = [part for s in states for part in (s.class_token, s.patches.mean((2, 3)))]
         scaled = [F.normalize(part.float()) * part.shape[1] ** 0.5 for part in parts]
-        return torch.cat(scaled, dim=1), states[-1].patches
+        return torch.cat(scaled, dim=1), [states[-1].patches]
 
     def project(self, features: Tensor) -> Tensor:
         """Embeddings that are not yet unit, (batch, dim). The neck is small: it stays float32."""

@@ -1,13 +1,27 @@
 """One model or several, as the teacher of another."""
 
 from collections.abc import Sequence
+from functools import cached_property
+from typing import NamedTuple
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
 from nearkin.data.images.resizing import Size
-from nearkin.models.embedder import ImageModel, summed_width
+from nearkin.models.embedder import Embedder, ImageModel, summed_width
+
+GRID = (4, 4)  # feature maps are compared at this size, which keeps the stored ones small
+
+
+class Targets(NamedTuple):
+    """What the teachers make of some images."""
+
+    embeddings: Tensor  # unit rows (n, dim)
+    cells: Tensor  # float16 (n, channels, *GRID), with no channels if they are not wanted
+
+    def to(self, device: torch.device | str) -> "Targets":
+        return Targets(self.embeddings.to(device), self.cells.to(device))
 
 
 class Teachers:
@@ -22,20 +36,55 @@ class Teachers:
         self.size = largest([model.spec.size for model in models])
         self.know_mirror_images = all(model.spec.mirror for model in models)
 
-    @torch.no_grad()
-    def embed(self, images: Tensor) -> Tensor:
-        """Unit rows, for images (n, 3, height, width) of any size."""
-        if not len(images):
-            return images.new_empty((0, self.dim))
-        parts = [model(resized(images, model.spec.size)).to(images) for model in self.models]
-        return torch.cat(parts, dim=1) / len(parts) ** 0.5  # type: ignore[no-any-return]
+    @cached_property
+    def channels(self) -> list[int]:
+        """Of each teacher's last feature map, or 0 if it offers none, as an ONNX file does not."""
+        widths = [m.map_widths() if isinstance(m, Embedder) else [] for m in self.models]
+        return [its_widths[-1] if its_widths else 0 for its_widths in widths]
 
-    def of_mirror_images(self, embeddings: Tensor) -> Tensor:
-        """If they `know_mirror_images`: a mirror image has the same sums, and other signs."""
-        parts = embeddings.clone().split([model.dim for model in self.models], dim=1)
+    @torch.no_grad()
+    def embed(self, images: Tensor, with_cells: bool = False) -> Targets:
+        """For images (n, 3, height, width) of any size."""
+        channels = self.channels if with_cells else [0] * len(self.models)
+        if not len(images):
+            cells = images.new_empty((0, sum(channels), *GRID), dtype=torch.float16)
+            return Targets(images.new_empty((0, self.dim)), cells)
+        parts = [
+            _targets_of(model, resized(images, model.spec.size), count > 0).to(images.device)
+            for model, count in zip(self.models, channels, strict=True)
+        ]
+        embeddings, cells = (torch.cat(each, dim=1) for each in zip(*parts, strict=True))
+        return Targets(embeddings / len(parts) ** 0.5, cells)
+
+    def of_mirror_images(self, targets: Targets) -> Targets:
+        """If they `know_mirror_images`: a mirror image has the same sums, and other signs.
+
+        Its cells are only roughly the same ones, mirrored.
+        """
+        parts = targets.embeddings.clone().split([model.dim for model in self.models], dim=1)
         for part in parts:
             part[:, summed_width(part.shape[1]) :] *= -1
-        return torch.cat(parts, dim=1)
+        return Targets(torch.cat(parts, dim=1), targets.cells.flip(3))
+
+
+def _targets_of(model: ImageModel, images: Tensor, with_cells: bool) -> Targets:
+    if with_cells and isinstance(model, Embedder):
+        embeddings, cells = model.embeddings_and_cells(images)
+        # Some networks have cells too large for float16, and only their directions are taught.
+        return Targets(embeddings, F.normalize(on_grid(cells)).half())
+    return Targets(model(images), images.new_empty((len(images), 0, *GRID), dtype=torch.float16))
+
+
+def on_grid(cells: Tensor) -> Tensor:
+    """A feature map (n, channels, rows, columns) at the size `GRID`.
+
+    Two products do it, since the gradients of PyTorch's resizing are not repeatable on a GPU.
+    """
+    rows, columns = (
+        F.adaptive_avg_pool1d(torch.eye(old, device=cells.device), new).to(cells)
+        for old, new in zip(cells.shape[2:], GRID, strict=True)
+    )
+    return rows.T @ cells @ columns
 
 
 def largest(sizes: Sequence[Size]) -> Size:

@@ -27,6 +27,8 @@ from nearkin.settings.request import Request
 from nearkin.training.setup import LabelUse, Setup, Situation
 
 _EPOCHS = 30.0
+_CELL_WEIGHT = 2.0
+_RATE_WITH_BATCH_NORM = 4e-3  # twice that of `train`: a student has further to go
 
 
 def plan_distillation(
@@ -62,16 +64,26 @@ def plan_distillation(
     batches = request.resolve_group(Batches)
     images_per_epoch = request.resolve("draws_per_epoch") or len(split.training)
     training_bytes, validation_bytes = shared.divide_cache(runtime, split)
+    is_bold = request.resolve("optimizer") == "adamw" and student.has_batch_norm
+    rate = _RATE_WITH_BATCH_NORM if is_bold else None
     setup = Setup(
         **vars(situation),
         sampler=sampler,
         augmentation=shared.resolve_augmentation(request, Distill.presets, preset),
         batches=batches,
         length=shared.resolve_length(request, batches, sampler, images_per_epoch, _EPOCHS),
-        optimization=resolve_optimization(request, situation, batches, None),
+        optimization=resolve_optimization(request, situation, batches, rate),
         updates=shared.resolve_updates(request, device),
         tuning=tuning,
         cache_bytes=training_bytes,
+    )
+    # A run that began before there were mixup and the loss on cells goes on without them.
+    settings = Settings(
+        teachers=joined,
+        teacher_views=request.resolve("teacher_views"),
+        label_weight=label_weight,
+        cell_weight=_resolve_cell_weight(request, student, joined, is_new=earlier is None),
+        mixup=request.resolve("mixup", None if earlier is None else 0.0),
     )
     original = models[0].metadata if len(models) == 1 else None
     validation = ValidationPlan(
@@ -86,7 +98,7 @@ def plan_distillation(
         method_name="distill",
         method_class=Distill,
         setup=setup,
-        settings=Settings(joined, request.resolve("teacher_views"), label_weight),
+        settings=settings,
         sets=sets,
         split=split,
         validation=validation,
@@ -98,6 +110,19 @@ def plan_distillation(
         teacher_ids=tuple(model.space_id for model in models),
         checked=checked,
     )
+
+
+def _resolve_cell_weight(
+    request: Request, student: Embedder, teachers: Teachers, is_new: bool
+) -> float:
+    has_maps = any(teachers.channels) and bool(student.map_widths())
+    weight: float = request.resolve("cell_weight", _CELL_WEIGHT if has_maps and is_new else 0.0)
+    require(
+        has_maps or not weight,
+        "--cell-weight needs feature maps from the student and from a teacher. An ONNX file "
+        "offers none. Leave it out.",
+    )
+    return weight
 
 
 def _shared_resize_rule(models: Sequence[Model]) -> str:

@@ -12,7 +12,7 @@ from nearkin.settings.train import (
     SELECTION,
     UPDATES,
 )
-from nearkin.settings.values import COUNT, NOT_NEGATIVE, Option, section
+from nearkin.settings.values import COUNT, NOT_NEGATIVE, SHARE, Option, section
 
 # fmt: off
 _DISTILLATION = section(
@@ -23,6 +23,10 @@ _DISTILLATION = section(
     label_weight=Option(
         float, "Of the loss that uses labels, where there are any; 0 ignores them.", 0.1,
         NOT_NEGATIVE),
+    cell_weight=Option(
+        float, "Of the loss on the teacher's feature map; 0 turns it off. Default: 2, where both "
+        "models offer feature maps.", limits=NOT_NEGATIVE),
+    mixup=Option(float, "The share of views that are blended with another image.", 1.0, SHARE),
 )
 # fmt: on
 _SELECTION = {name: SELECTION[name] for name in ("validate_every", "keep")}
