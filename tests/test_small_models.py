@@ -200,6 +200,19 @@ def test_mixup_blends_its_share_of_the_views(trained, beetles, tmp_path, monkeyp
     assert (whole - plain).abs().max() <= 0.5
 
 
+def test_solving_the_neck_changes_nothing_else(trained, beetles, files, tmp_path):
+    options = STUDENT | {"steps": 4, "validate_every": 2, "keep": "last"}
+    nearkin.distill(trained, beetles, tmp_path / "trained", **options)
+    nearkin.distill(trained, beetles, tmp_path / "solved", **options, solve_neck=True)
+    assert losses(tmp_path / "solved") == losses(tmp_path / "trained")
+    wanted = nearkin.load(trained).embed(files)
+    plain, solved = (
+        (nearkin.load(tmp_path / name).embed(files) * wanted).sum(1).mean()
+        for name in ("trained", "solved")
+    )
+    assert solved > plain + 0.05
+
+
 def test_an_onnx_teacher_has_no_cells(trained, beetles, tmp_path):
     nearkin.export(trained, teacher := tmp_path / "teacher.onnx")
     with pytest.raises(nearkin.InputError, match="needs feature maps"):

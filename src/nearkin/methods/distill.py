@@ -1,5 +1,6 @@
 """Train a small model to give a teacher's embeddings of the same views."""
 
+import copy
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import ClassVar
@@ -14,7 +15,7 @@ from nearkin.kernels.copying import upload
 from nearkin.losses.imitation import cell_loss, gallery_loss, imitation_loss
 from nearkin.models.embedder import Embedder
 from nearkin.models.teachers import Targets, Teachers, largest, on_grid, resized
-from nearkin.models.whitening import regress_neck
+from nearkin.models.whitening import regress_neck, reset_norms
 from nearkin.progress import progress
 from nearkin.seeds import generator
 from nearkin.training.method import Batch, Forward, Method
@@ -33,6 +34,7 @@ class Settings:
     label_weight: float
     cell_weight: float
     mixup: float
+    solve_neck: bool
 
 
 class _Student(nn.Module):
@@ -78,6 +80,10 @@ class Distill(Method[Settings]):
         self._period = self._positions
         if settings.teacher_views is not None:
             self._period = settings.teacher_views * self.sampler.batches_per_epoch
+        images = min(_SAMPLED_IMAGES, len(setup.catalog))
+        batches = min(self._positions, max(1, images // self.sampler.batch_size))
+        self._sample = [self.images_for(position) for position in range(batches)]
+        self.finishes_slowly = settings.solve_neck
 
     @property
     def view_size(self) -> Size:
@@ -89,29 +95,35 @@ class Distill(Method[Settings]):
         indices = super().images_for(position)
         return indices + super().images_for(position + 1) if self.settings.mixup else indices
 
-    @torch.no_grad()
     def initialize(self) -> None:
-        """Start the neck as the best linear map from the backbone's features to the targets."""
-        if not self.setup.is_pretrained or self.embedder.neck_has_trained:
-            return
-        images = min(_SAMPLED_IMAGES, len(self.setup.catalog))
-        count = min(self._positions, max(1, images // self.sampler.batch_size))
-        self.embedder.eval()
-        features = [torch.empty(0, self.embedder.width)]
-        targets = [torch.empty(0, self.embedder.dim)]
-        with progress("Fitting the neck", count) as advance:
-            for position in range(count):
-                batch = self.load(position, self.images_for(position))
-                views, wanted = self._lesson(batch)
-                self._targets[position] = wanted.to("cpu")  # the first steps need them again
+        if self.setup.is_pretrained and not self.embedder.neck_has_trained:
+            self._solve_neck(self.embedder)
+
+    def finished_model(self) -> Embedder:
+        """After a short run, a ridge regression suits new identities better than a trained neck."""
+        if not self.settings.solve_neck:
+            return self.embedder
+        model = copy.deepcopy(self.embedder)
+        reset_norms(model.neck)
+        self._solve_neck(model)
+        return model
+
+    @torch.no_grad()
+    def _solve_neck(self, model: Embedder) -> None:
+        """Make it the best linear map from the features to the targets, on the first batches."""
+        model.eval()
+        features = [torch.empty(0, model.width)]
+        targets = [torch.empty(0, model.dim)]
+        with progress("Fitting the neck", len(self._sample)) as advance:
+            for position, indices in enumerate(self._sample):
+                views, wanted = self._lesson(self.load(position, indices))
+                self._targets[position] = wanted.to("cpu")  # they will be needed again
                 if len(views):
-                    features.append(self.embedder.features(views).cpu())
+                    features.append(model.features(views).cpu())
                     targets.append(wanted.embeddings.cpu())
                 advance()
         shares = Shares(sum(map(len, features)))
-        regress_neck(
-            self.embedder.neck, *(shares.gather(torch.cat(x)) for x in (features, targets))
-        )
+        regress_neck(model.neck, *(shares.gather(torch.cat(x)) for x in (features, targets)))
 
     def loss(self, batch: Batch, forward: Forward) -> tuple[Tensor, dict[str, Tensor]]:
         views, targets = self._lesson(batch)

@@ -84,6 +84,7 @@ def plan_distillation(
         label_weight=label_weight,
         cell_weight=_resolve_cell_weight(request, student, joined, is_new=earlier is None),
         mixup=request.resolve("mixup", None if earlier is None else 0.0),
+        solve_neck=bool(request.resolve("solve_neck")),
     )
     original = models[0].metadata if len(models) == 1 else None
     validation = ValidationPlan(

@@ -102,7 +102,8 @@ MODEL = section(
         limits=COUNT),
     neck=choice(("linear", "bn"), "A projection to --dim, or BNNeck alone."),
     solve_neck=Option(
-        bool, "With labels: save a neck that is fitted afresh to the trained features.", False),
+        bool, "With labels or a teacher: save a neck that is fitted afresh to the trained "
+        "features.", False),
     shrinkage=Option(
         float, "How far the neck distrusts the within-class covariance that it is fitted to.",
         SHRINKAGE, POSITIVE),
