@@ -25,7 +25,10 @@ BENCH := cd benchmarks && ../$(BIN)/python
 SETS = $(abspath $(DATA))
 KEPT := $(abspath runs/bench)
 SMALL = $(BENCH) small_models.py --keep $(KEPT)/small-models $(SETS)
+SHORT := --batch-size 32 --solve-neck --validate-every 300
 FREE := start auto cluster deepcluster vicregl
+HEADS := nearkin:1 nearkin:0.1,near=8 nearkin:0.1 nearkin:0.01,near=8,epochs=3 nearkin:0.01,epochs=3
+HEADS += plain:0.1,epochs=2.3 plain:0.01,epochs=3
 
 bench: .venv/installed-bench
 	@test -d "$(DATA)/omniglot" || { echo "Give DATA=FOLDER; see docs/performance.md."; exit 2; }
@@ -34,12 +37,14 @@ bench: .venv/installed-bench
 	$(BENCH) accuracy.py $(SETS) cattle cattle-resnet cattle-trials --keep $(KEPT)/accuracy
 	$(BENCH) accuracy.py $(SETS) grocery-neck grocery-neck-no-labels --keep $(KEPT)/accuracy
 	$(BENCH) accuracy.py $(SETS) cattle grocery --keep $(KEPT)/84 -- --size 84
-	$(SMALL) cattle distill --model $(KEPT)/84/cattle -- --size 64 --epochs 20 --teacher-views 4 --batch-size 64
+	$(SMALL) cattle distill --model $(KEPT)/84/cattle -- --size 64 --epochs 20 --teacher-views 4 $(SHORT)
 	$(SMALL) cattle direct -- --size 64 --epochs 20 --holdout 0
-	$(SMALL) grocery distill --model $(KEPT)/84/grocery -- --size 64 --epochs 6 --teacher-views 1 --batch-size 64
+	$(SMALL) grocery distill --model $(KEPT)/84/grocery -- --size 64 --epochs 6 --teacher-views 3 $(SHORT)
 	$(SMALL) grocery direct -- --size 64 --epochs 6 --holdout 0
 	$(SMALL) cattle compress --model $(KEPT)/84/cattle --name dinov2 -- --epochs 1
 	$(SMALL) cattle compress --model $(KEPT)/accuracy/cattle-resnet -- --sparsity 0.5
+	$(SMALL) omniglot direct -- --size 64 --epochs 1 --holdout 0
+	$(SMALL) omniglot compress --model $(KEPT)/small-models/omniglot-direct -- --max-mb 3.1 --epochs 0.5
 	$(BENCH) details.py $(SETS) growth
 	$(BENCH) gallery_answers.py $(SETS) $(KEPT)/accuracy/cattle-resnet
 	$(BENCH) gallery_speed.py $(KEPT)/accuracy/cattle-resnet $(SETS)/cattle warm shell disk serve
@@ -52,7 +57,8 @@ bench: .venv/installed-bench
 	$(BENCH) kernel_limits.py
 	$(BENCH) neighbors.py 100000 1000000 --faiss
 	$(BENCH) large_search.py
-	$(BENCH) time_to_quality.py --tune $(foreach rate,0.1 0.01,nearkin:$(rate),near=8,epochs=1 nearkin:$(rate),epochs=1)
+	$(BENCH) time_to_quality.py $(HEADS) --plot ../docs/time-to-quality.png
+	$(BENCH) time_to_quality.py nearkin:0.1,near=8,epochs=0.5 --identities 1000000 --plot ../docs/million.png
 	$(BENCH) head_step.py
 	$(BENCH) whole_job.py
 	$(BENCH) many_classes.py
