@@ -149,7 +149,8 @@ class Distill(Method[Settings]):
         targets = self._targets.pop(position, None)
         if targets is None:
             targets = teachers.embed(views, with_cells=self.settings.cell_weight > 0)
-        if batch.position + self._period < self._positions:
+        is_replayed = batch.position + self._period < self._positions
+        if is_replayed or (self.settings.solve_neck and position < len(self._sample)):
             self._targets[position] = targets.to("cpu")
         targets = targets.to(views.device)
         if replay % 2 and teachers.know_mirror_images:  # twice the views, at no cost
