@@ -19,7 +19,7 @@ CANDIDATES = 10
 _SIDE = 24
 _LEAST_LIKENESS = 0.85
 _LEAST_CONTRAST = 8.0  # of 255, so that noise on a blank image counts for little
-_ROWS_PER_TILE = 256
+_ROWS_PER_TILE = 16  # with their candidates, these fit in a CPU cache
 
 
 def thumbnails(images: Tensor) -> Tensor:
@@ -90,5 +90,8 @@ def _likeness_of(
 ) -> Tensor:
     """Of each image, or of those in `rows`, to its row of candidates."""
     rows = torch.arange(len(small)) if rows is None else rows
-    tiles = spans(len(rows), _ROWS_PER_TILE)
-    return torch.cat([likeness(small[rows[span], None], other[candidates[span]]) for span in tiles])
+    # A list of small results, allocated between the tiles, would stop their memory being reused.
+    scores = torch.empty(candidates.shape)
+    for span in spans(len(rows), _ROWS_PER_TILE):
+        scores[span] = likeness(small[rows[span], None], other[candidates[span]])
+    return scores

@@ -61,7 +61,9 @@ def find_same_identity(vectors: Tensor, labels: Tensor, device: torch.device = C
         torch.stack([first.minimum(nearest), first.maximum(nearest)], -1).view(-1, 2).unique(dim=0)
     )
     scaled = sums / (counts.clamp_min(1) * within.sqrt())[:, None]
-    likeness = torch.cat([scaled[part].prod(1).sum(1) for part in pairs.split(_ROWS_PER_TILE)])
+    likeness = torch.empty(len(pairs))
+    for span in spans(len(pairs), _ROWS_PER_TILE):
+        likeness[span] = scaled[pairs[span]].prod(1).sum(1)
     pairs = pairs[likeness >= _LEAST_LIKENESS]
 
     members = labels.argsort(stable=True)[int((labels == MISSING).sum()) :].split(counts.tolist())
