@@ -26,7 +26,6 @@ SETS = $(abspath $(DATA))
 KEPT := $(abspath runs/bench)
 SMALL = $(BENCH) small_models.py --keep $(KEPT)/small-models $(SETS)
 SHORT := --batch-size 32 --solve-neck --validate-every 300
-FREE := start auto cluster deepcluster vicregl
 HEADS := nearkin:1 nearkin:0.1,near=8 nearkin:0.1 nearkin:0.01,near=8,epochs=3 nearkin:0.01,epochs=3
 HEADS += plain:0.1,epochs=2.3 plain:0.01,epochs=3
 
@@ -71,10 +70,10 @@ bench: .venv/installed-bench
 	$(BENCH) noisy_labels.py $(SETS)/omniglot --size 32
 	$(BENCH) threshold.py $(SETS)/omniglot $(KEPT)/omniglot
 	$(BENCH) audit.py labels $(KEPT)/omniglot $(SETS)/omniglot/test
-	$(BENCH) audit.py scale $(KEPT)/omniglot $(SETS)/omniglot/test
+	$(BIN)/nearkin train $(SETS)/omniglot/train --out $(KEPT)/32 --size 32 --dim 128 --epochs 1 --holdout 0
+	$(BENCH) audit.py scale $(KEPT)/32 $(SETS)/omniglot/test
 	$(BENCH) audit.py copies $(KEPT)/omniglot $(SETS)/grocery/test
-	$(BENCH) label_free.py $(SETS)/omniglot $(FREE) labelled unlabelled both --keep $(KEPT)/free
-	$(BENCH) label_free.py $(SETS)/grocery $(FREE) --keep $(KEPT)/free-grocery
+	$(BENCH) label_free.py $(SETS)/grocery start auto cluster size=64 epochs=2
 	$(BENCH) label_free.py $(SETS)/grocery start auto backbone=facebook/dinov2-small size=56 epochs=1 blend=0
 
 $(BIN)/python:
