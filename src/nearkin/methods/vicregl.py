@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-import torch
 from torch import Tensor
 
 from nearkin.data.transforms.augment import View
@@ -48,11 +47,9 @@ class VICRegL(LabelFree[Settings]):
             alpha=settings.alpha,
         )
 
-    @torch.no_grad()
     def _count_channels(self) -> int:
-        blank = torch.zeros(1, 3, *self.embedder.spec.size, device=self.device)
         try:
-            return self.embedder.eval().features_and_cells(blank)[1].shape[1]
+            return self.embedder.map_widths()[0]
         except InputError as error:
             raise InputError(f"{error}. Use --method vicreg.") from error
 

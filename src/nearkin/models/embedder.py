@@ -85,12 +85,9 @@ class Embedder(ImageModel):
 
     @torch.no_grad()
     def map_widths(self) -> list[int]:
-        """The channels of each map of `features_and_maps`; none if the backbone offers no map."""
+        """The channels of each map of `features_and_maps`."""
         blank = torch.zeros(1, 3, *self.spec.size, device=self.device)
-        try:
-            return [cells.shape[1] for cells in self.eval().features_and_maps(blank)[1]]
-        except InputError:
-            return []
+        return [cells.shape[1] for cells in self.eval().features_and_maps(blank)[1]]
 
     def set_backbone_mode(self, trains: bool, freezes_norms: bool) -> None:
         """Before a training step: put what is frozen in evaluation mode, and out of autograd."""

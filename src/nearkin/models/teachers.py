@@ -9,6 +9,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from nearkin.data.images.resizing import Size
+from nearkin.errors import InputError
 from nearkin.models.embedder import Embedder, ImageModel, summed_width
 
 GRID = (4, 4)  # feature maps are compared at this size, which keeps the stored ones small
@@ -38,9 +39,7 @@ class Teachers:
 
     @cached_property
     def channels(self) -> list[int]:
-        """Of each teacher's last feature map, or 0 if it offers none, as an ONNX file does not."""
-        widths = [m.map_widths() if isinstance(m, Embedder) else [] for m in self.models]
-        return [its_widths[-1] if its_widths else 0 for its_widths in widths]
+        return [last_map_width(model) for model in self.models]
 
     @torch.no_grad()
     def embed(self, images: Tensor, with_cells: bool = False) -> Targets:
@@ -65,6 +64,14 @@ class Teachers:
         for part in parts:
             part[:, summed_width(part.shape[1]) :] *= -1
         return Targets(torch.cat(parts, dim=1), targets.cells.flip(3))
+
+
+def last_map_width(model: ImageModel) -> int:
+    """The channels of its last feature map, or 0 if it offers none, as an ONNX file does not."""
+    try:
+        return model.map_widths()[-1] if isinstance(model, Embedder) else 0
+    except InputError:
+        return 0
 
 
 def _targets_of(model: ImageModel, images: Tensor, with_cells: bool) -> Targets:

@@ -11,7 +11,7 @@ from nearkin.errors import require
 from nearkin.inference.model import Model, ModelLike, load
 from nearkin.methods.distill import Distill, Settings
 from nearkin.models.embedder import Embedder
-from nearkin.models.teachers import Teachers
+from nearkin.models.teachers import Teachers, last_map_width
 from nearkin.planning import shared
 from nearkin.planning.data import describe_split, judge_novelty, read_data
 from nearkin.planning.imitation import false_accept_rate_of, split_for_imitation
@@ -64,8 +64,8 @@ def plan_distillation(
     batches = request.resolve_group(Batches)
     images_per_epoch = request.resolve("draws_per_epoch") or len(split.training)
     training_bytes, validation_bytes = shared.divide_cache(runtime, split)
-    is_bold = request.resolve("optimizer") == "adamw" and student.has_batch_norm
-    rate = _RATE_WITH_BATCH_NORM if is_bold else None
+    uses_adamw = request.resolve("optimizer") == "adamw"
+    rate = _RATE_WITH_BATCH_NORM if uses_adamw and student.has_batch_norm else None
     setup = Setup(
         **vars(situation),
         sampler=sampler,
@@ -84,7 +84,7 @@ def plan_distillation(
         label_weight=label_weight,
         cell_weight=_resolve_cell_weight(request, student, joined, is_new=earlier is None),
         mixup=request.resolve("mixup", None if earlier is None else 0.0),
-        solve_neck=bool(request.resolve("solve_neck")),
+        solve_neck=request.resolve("solve_neck"),
     )
     original = models[0].metadata if len(models) == 1 else None
     validation = ValidationPlan(
@@ -116,7 +116,7 @@ def plan_distillation(
 def _resolve_cell_weight(
     request: Request, student: Embedder, teachers: Teachers, is_new: bool
 ) -> float:
-    has_maps = any(teachers.channels) and bool(student.map_widths())
+    has_maps = any(teachers.channels) and last_map_width(student) > 0
     weight: float = request.resolve("cell_weight", _CELL_WEIGHT if has_maps and is_new else 0.0)
     require(
         has_maps or not weight,
