@@ -3,7 +3,6 @@
 Nothing here imports PyTorch until a command runs.
 """
 
-import argparse
 import json
 import os
 import signal
@@ -30,7 +29,8 @@ from nearkin.cli import (
     serve,
     train,
 )
-from nearkin.cli.common import Parser, add_json
+from nearkin.cli.common import add_json
+from nearkin.cli.parser import Parser
 from nearkin.errors import InputError, NearkinError, Stopped
 from nearkin.progress import owning_console, printable, speaks
 from nearkin.startup import importing_torch
@@ -56,14 +56,15 @@ _COMMANDS = {
 }
 
 
-def build_parser() -> argparse.ArgumentParser:
+def build_parser() -> Parser:
     parser = Parser(prog="nearkin", description="Train models that find the same thing again.")
+    parser.introduce("nearkin demo", "nearkin train --help")
     parser.add_argument("--version", action="version", version=f"nearkin {__version__}")
     commands = parser.add_subparsers(dest="command", metavar="COMMAND", required=True)
     for name, module in _COMMANDS.items():
         command = commands.add_parser(name, help=module.__doc__, description=module.__doc__)
-        add_json(command)
         module.add_arguments(command)
+        add_json(command)
     return parser
 
 

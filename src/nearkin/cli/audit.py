@@ -1,14 +1,15 @@
 """Find wrong labels, split identities, duplicates and leaks. It changes none of your files."""
 
-import argparse
 from pathlib import Path
 from typing import Any
 
 import nearkin
 from nearkin.cli.common import DATA_HELP, add_embedding_options, add_model
+from nearkin.cli.parser import Parser
 
 
-def add_arguments(parser: argparse.ArgumentParser) -> None:
+def add_arguments(parser: Parser) -> None:
+    parser.introduce("nearkin audit run/ photos/ --against test-photos/ --out audit/")
     add_model(parser)
     parser.add_argument("data", metavar="DATA", help=DATA_HELP)
     parser.add_argument("--against", metavar="DATA", help="Another set, to look for leaks into.")

@@ -1,39 +1,12 @@
-"""The parser, and the arguments that several commands share."""
+"""The arguments that several commands share."""
 
 import argparse
-from typing import Any, NoReturn
 
-from nearkin.errors import did_you_mean
 from nearkin.settings.train import DEVICES, WORKERS_HELP
 from nearkin.settings.values import COLUMNS_HELP, ENCODING_HELP, IMAGES_HELP, UNKNOWN_LABELS_HELP
 
 DATA_HELP = "A folder, table or archive of images, on disk or at a URL."
 MODEL_HELP = "A run or checkpoint folder, a model file, or a backbone: timm:NAME, OWNER/NAME."
-
-
-class Parser(argparse.ArgumentParser):
-    """Passes on only the flags that were typed, so that defaults live in the functions alone."""
-
-    def __init__(self, **options: Any) -> None:
-        # Abbreviations are off: a new flag would break scripts that rely on one.
-        super().__init__(**options, argument_default=argparse.SUPPRESS, allow_abbrev=False)
-
-    def parse_known_args(self, args: Any = None, namespace: Any = None) -> Any:
-        """A command's own parser refuses what it does not know, as it has the flags to suggest."""
-        parsed, unknown = super().parse_known_args(args, namespace)
-        if unknown:
-            hint = did_you_mean(unknown[0].partition("=")[0], self._option_string_actions)
-            self.exit(
-                2, f"Error: unrecognized arguments: {' '.join(unknown)}.{hint} {self._help}\n"
-            )
-        return parsed, unknown
-
-    def error(self, message: str) -> NoReturn:
-        self.exit(2, f"Error: {message}. {self._help}\n")
-
-    @property
-    def _help(self) -> str:
-        return f"See `{self.prog} --help`."
 
 
 def add_json(parser: argparse.ArgumentParser) -> None:
@@ -46,7 +19,7 @@ def add_gallery(parser: argparse.ArgumentParser) -> None:
 
 def add_model(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("model", metavar="MODEL", help=MODEL_HELP)
-    parser.add_argument("--size", help="The input size of timm:NAME: N or HxW.")
+    parser.add_argument("--size", help="The input size, N or HxW, if MODEL is a bare backbone.")
 
 
 def add_embedding_options(parser: argparse.ArgumentParser) -> None:
@@ -62,7 +35,9 @@ def add_reading_options(parser: argparse.ArgumentParser) -> None:
 
 
 def add_device(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--device", choices=DEVICES, help="auto takes a GPU if there is one.")
+    parser.add_argument(
+        "--device", choices=DEVICES, help="Where to compute. auto takes a GPU if there is one."
+    )
 
 
 def add_processes(parser: argparse.ArgumentParser) -> None:
@@ -86,5 +61,8 @@ def add_match_details(parser: argparse.ArgumentParser) -> None:
 def add_details(parser: argparse.ArgumentParser) -> None:
     add_match_details(parser)
     parser.add_argument(
-        "--details-weight", type=float, metavar="W", help="How much they count. Default: fitted."
+        "--details-weight",
+        type=float,
+        metavar="W",
+        help="How much details count beside the cosine. Default: fitted.",
     )

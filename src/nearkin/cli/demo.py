@@ -1,13 +1,14 @@
 """Train, measure, enrol and identify on synthetic images, with no download."""
 
-import argparse
 from typing import Any
 
 import nearkin
 from nearkin.cli import identify, train
+from nearkin.cli.parser import Parser
 
 
-def add_arguments(parser: argparse.ArgumentParser) -> None:
+def add_arguments(parser: Parser) -> None:
+    parser.introduce("nearkin demo --out runs/demo")
     parser.add_argument("--out", metavar="RUN", help="The run folder. Default: runs/demo.")
 
 

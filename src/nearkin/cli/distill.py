@@ -1,15 +1,20 @@
 """Train a small model to give a teacher's embeddings. The images need no labels."""
 
-import argparse
 from typing import Any
 
 import nearkin
 from nearkin.cli.common import MODEL_HELP
+from nearkin.cli.parser import Parser
 from nearkin.cli.settings import add_run_arguments, describe_run
 from nearkin.settings.distill import DISTILL_OPTIONS
 
 
-def add_arguments(parser: argparse.ArgumentParser) -> None:
+def add_arguments(parser: Parser) -> None:
+    parser.introduce(
+        "nearkin distill run/ photos/ --out student/ --size 96",
+        common="--backbone --size --epochs --batch-size --teacher-views --solve-neck --validate "
+        "--columns --processes --json",
+    )
     parser.add_argument("teacher", metavar="TEACHER", help=MODEL_HELP)
     parser.add_argument(
         "--also",

@@ -1,13 +1,14 @@
 """Check this machine's devices, kernels, collectives and loader."""
 
-import argparse
 from typing import Any
 
 import nearkin
 from nearkin.cli.common import add_embedding_options, add_processes, add_workers
+from nearkin.cli.parser import Parser
 
 
-def add_arguments(parser: argparse.ArgumentParser) -> None:
+def add_arguments(parser: Parser) -> None:
+    parser.introduce("nearkin doctor photos/ --processes 4")
     parser.add_argument("data", metavar="DATA", nargs="?", help="Images to time the loader on.")
     add_embedding_options(parser)
     add_processes(parser)

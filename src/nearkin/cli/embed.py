@@ -1,6 +1,5 @@
 """Store a vector for each image."""
 
-import argparse
 from typing import Any
 
 import nearkin
@@ -12,9 +11,14 @@ from nearkin.cli.common import (
     add_processes,
     add_workers,
 )
+from nearkin.cli.parser import Parser
 
 
-def add_arguments(parser: argparse.ArgumentParser) -> None:
+def add_arguments(parser: Parser) -> None:
+    parser.introduce(
+        "nearkin embed run/ photos/ --out vectors/",
+        common="--dim --match-details --size --columns --device --processes --json",
+    )
     add_model(parser)
     parser.add_argument("data", metavar="DATA", help=DATA_HELP)
     parser.add_argument("--out", metavar="DIR", required=True, help="The folder to write.")

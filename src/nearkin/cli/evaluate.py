@@ -1,6 +1,5 @@
 """Measure how well a model finds images with the same label."""
 
-import argparse
 from typing import Any
 
 import nearkin
@@ -13,16 +12,24 @@ from nearkin.cli.common import (
     add_processes,
     add_workers,
 )
+from nearkin.cli.parser import Parser
 from nearkin.wording import span, with_interval
 
 
-def add_arguments(parser: argparse.ArgumentParser) -> None:
+def add_arguments(parser: Parser) -> None:
+    parser.introduce(
+        "nearkin eval run/ test-photos/",
+        "nearkin eval run/ queries/ --gallery photos/",
+        common="--gallery --match-details --rerank --verify --threshold --size --columns "
+        "--processes --json",
+    )
     add_model(parser)
     parser.add_argument("data", metavar="DATA", help=DATA_HELP)
     parser.add_argument(
         "--gallery",
         metavar="DATA",
-        help="Images, or a folder that `embed` wrote. Default: each image queries the others.",
+        help="What the queries search: images, a gallery or an `embed` folder. "
+        "Default: each other.",
     )
     parser.add_argument("--rerank", action="store_true", help="Rank by k-reciprocal distance.")
     add_details(parser)
@@ -37,7 +44,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--threshold",
         type=float,
-        help="For turning strangers away. Default: the model's.",
+        help="The cosine below which a query is turned away. Default: the model's.",
     )
     add_dim(parser)
     add_embedding_options(parser)

@@ -1,13 +1,14 @@
 """Write a float32 ONNX file, and check it against PyTorch."""
 
-import argparse
 from typing import Any
 
 import nearkin
 from nearkin.cli.common import add_model
+from nearkin.cli.parser import Parser
 
 
-def add_arguments(parser: argparse.ArgumentParser) -> None:
+def add_arguments(parser: Parser) -> None:
+    parser.introduce("nearkin export run/ --out model.onnx")
     add_model(parser)
     parser.add_argument("--out", metavar="FILE.onnx", required=True, help="The file to write.")
 

@@ -1,6 +1,5 @@
 """Enrol images in a gallery, and look after it."""
 
-import argparse
 from typing import Any
 
 from nearkin.cli.common import (
@@ -12,48 +11,65 @@ from nearkin.cli.common import (
     add_json,
     add_model,
 )
+from nearkin.cli.parser import Parser
 from nearkin.wording import counted
 
 
-def add_arguments(parser: argparse.ArgumentParser) -> None:
+def add_arguments(parser: Parser) -> None:
+    parser.introduce("nearkin gallery add known/ herd/ --model run/", "nearkin gallery add --help")
     actions = parser.add_subparsers(dest="action", metavar="ACTION", required=True)
     for name, add_own in _ACTIONS.items():
         action = actions.add_parser(name, help=add_own.__doc__, description=add_own.__doc__)
-        add_json(action)
         add_gallery(action)
         add_own(action)
+        add_json(action)
 
 
-def _add(parser: argparse.ArgumentParser) -> None:
+def _add(parser: Parser) -> None:
     """Enrol images. Adding an image again changes nothing."""
+    parser.introduce(
+        "nearkin gallery add known/ herd/ --model run/",
+        "nearkin gallery add known/ new.jpg --label daisy",
+    )
     add = parser.add_argument
     add("data", metavar="DATA", nargs="+", help=f"{DATA_HELP} Or a folder that `embed` wrote.")
     add("--model", metavar="MODEL", help=f"Creates the gallery. {MODEL_HELP}")
-    add("--size", help="The input size of timm:NAME: N or HxW.")
+    add("--size", help="The input size, N or HxW, if MODEL is a bare backbone.")
     add("--label", dest="labels", metavar="NAME", help="The label of all these images.")
     add("--force", action="store_true", help="Take vectors that the model does not fit well.")
     add_embedding_options(parser)
 
 
-def _remove(parser: argparse.ArgumentParser) -> None:
+def _remove(parser: Parser) -> None:
     """Erase identities or single images."""
+    parser.introduce("nearkin gallery remove known/ --label daisy bella")
     several: dict[str, Any] = {"nargs": "+", "action": "extend"}
-    parser.add_argument("--label", dest="labels", metavar="L", **several, help="Identities.")
-    parser.add_argument("--path", dest="paths", metavar="P", **several, help="Images by path.")
-    parser.add_argument("--id", dest="ids", type=int, metavar="N", **several, help="Images by id.")
+    parser.add_argument(
+        "--label", dest="labels", metavar="L", **several, help="Identities to erase."
+    )
+    parser.add_argument("--path", dest="paths", metavar="P", **several, help="Images to erase.")
+    parser.add_argument("--id", dest="ids", type=int, metavar="N", **several, help="Ids to erase.")
 
 
-def _relabel(parser: argparse.ArgumentParser) -> None:
+def _relabel(parser: Parser) -> None:
     """Rename an identity, or merge it into another."""
-    parser.add_argument("old", metavar="OLD", help="Its label.")
+    parser.introduce("nearkin gallery relabel known/ cow-17 daisy")
+    parser.add_argument("old", metavar="OLD", help="The label that it has now.")
     parser.add_argument("new", metavar="NEW", help="Its new label, which may exist.")
 
 
-def _calibrate(parser: argparse.ArgumentParser) -> None:
+def _calibrate(parser: Parser) -> None:
     """Set the threshold from which a photo is named."""
+    parser.introduce("nearkin gallery calibrate known/ --false-accept-rate 0.05")
     add = parser.add_argument
     add("--strangers", metavar="DATA", help="Photos of identities that are not enrolled.")
-    add("--forget-strangers", dest="strangers", action="store_const", const=[], help="Drop those.")
+    add(
+        "--forget-strangers",
+        dest="strangers",
+        action="store_const",
+        const=[],
+        help="Drop the strangers that an earlier --strangers gave.",
+    )
     add(
         "--false-accept-rate",
         type=float,
@@ -63,23 +79,32 @@ def _calibrate(parser: argparse.ArgumentParser) -> None:
     add_embedding_options(parser)
 
 
-def _upgrade(parser: argparse.ArgumentParser) -> None:
+def _upgrade(parser: Parser) -> None:
     """Move to another model. The same command again resumes."""
+    parser.introduce("nearkin gallery upgrade known/ better-run/")
     add_model(parser)
     add = parser.add_argument
     add("--images", metavar="DIR", help="Where the enrolled images have moved to.")
-    add("--use-thumbnails", action="store_true", help="Embed those of images that are gone.")
-    add("--embed-again", action="store_true", help="Also if the model is in the gallery's space.")
-    add("--force", action="store_true", help="Also if the model does worse.")
+    add(
+        "--use-thumbnails", action="store_true", help="Where an image is gone, embed its thumbnail."
+    )
+    add(
+        "--embed-again",
+        action="store_true",
+        help="Embed the images even if the model is in the gallery's space.",
+    )
+    add("--force", action="store_true", help="Switch even if the model does worse.")
     add_device(parser)
 
 
-def _reindex(parser: argparse.ArgumentParser) -> None:
+def _reindex(parser: Parser) -> None:
     """Build a damaged index again."""
+    parser.introduce("nearkin gallery reindex known/")
 
 
-def _info(parser: argparse.ArgumentParser) -> None:
+def _info(parser: Parser) -> None:
     """Say what a gallery holds, and how far its threshold can be trusted."""
+    parser.introduce("nearkin gallery info known/")
 
 
 _ACTIONS = {

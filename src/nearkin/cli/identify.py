@@ -1,14 +1,18 @@
 """Say which enrolled identity each photo shows, or that it is unknown."""
 
-import argparse
 from typing import Any
 
 import nearkin
 from nearkin.cli.common import add_embedding_options, add_gallery, add_match_details
+from nearkin.cli.parser import Parser
 from nearkin.settings.values import parse_conditions
 
 
-def add_arguments(parser: argparse.ArgumentParser) -> None:
+def add_arguments(parser: Parser) -> None:
+    parser.introduce(
+        "nearkin identify known/ new.jpg",
+        common="-k --where --together --threshold --match-details --columns --json",
+    )
     add = parser.add_argument
     add_gallery(parser)
     add("query", metavar="QUERY", nargs="+", help="Images, or folders or tables of them.")

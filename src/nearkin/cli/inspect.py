@@ -1,13 +1,14 @@
 """Say how data is read: its images, labels and parts, and what is not used."""
 
-import argparse
 from typing import Any
 
 import nearkin
 from nearkin.cli.common import DATA_HELP, add_reading_options
+from nearkin.cli.parser import Parser
 
 
-def add_arguments(parser: argparse.ArgumentParser) -> None:
+def add_arguments(parser: Parser) -> None:
+    parser.introduce("nearkin inspect photos/", "nearkin inspect products.csv --columns label=sku")
     parser.add_argument("data", metavar="DATA", nargs="+", help=DATA_HELP)
     add_reading_options(parser)
 

@@ -1,12 +1,13 @@
 """Write a run's report.html again, also while it trains."""
 
-import argparse
 from typing import Any
 
 import nearkin
+from nearkin.cli.parser import Parser
 
 
-def add_arguments(parser: argparse.ArgumentParser) -> None:
+def add_arguments(parser: Parser) -> None:
+    parser.introduce("nearkin report run/")
     parser.add_argument("run", metavar="RUN", help="The run folder.")
     parser.add_argument(
         "--compare",

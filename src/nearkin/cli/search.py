@@ -1,18 +1,22 @@
 """Find the gallery images that are nearest to a query."""
 
-import argparse
 from typing import Any
 
 import nearkin
 from nearkin.cli.common import add_details, add_embedding_options, add_model
+from nearkin.cli.parser import Parser
 
 _MARKS = {True: "match  ", False: "unknown", None: ""}
 
 
-def add_arguments(parser: argparse.ArgumentParser) -> None:
+def add_arguments(parser: Parser) -> None:
+    parser.introduce(
+        "nearkin search run/ vectors/ new.jpg --html found.html",
+        common="-k --html --threshold --match-details --size --columns --json",
+    )
     add_model(parser)
     parser.add_argument(
-        "gallery", metavar="GALLERY", help="Images, or a folder that `embed` wrote."
+        "gallery", metavar="GALLERY", help="Images, a gallery, or a folder that `embed` wrote."
     )
     parser.add_argument("query", metavar="QUERY", help="An image, or a folder or table of them.")
     parser.add_argument("-k", type=int, metavar="N", help="Results for each query. Default: 5.")

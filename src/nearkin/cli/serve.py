@@ -1,17 +1,22 @@
 """Answer and enrol over HTTP, with a page to try it in a browser."""
 
-import argparse
 from typing import Any
 
 import nearkin
 from nearkin.cli.common import add_device, add_gallery, add_match_details
+from nearkin.cli.parser import Parser
 
 
-def add_arguments(parser: argparse.ArgumentParser) -> None:
+def add_arguments(parser: Parser) -> None:
+    parser.introduce("nearkin serve known/ --port 8000")
     add = parser.add_argument
     add_gallery(parser)
-    add("--host", metavar="H", help="Default: 127.0.0.1. Any other address needs a token.")
-    add("--port", type=int, metavar="N", help="Default: 8000. With 0, any free one.")
+    add(
+        "--host",
+        metavar="H",
+        help="The address to listen on. Default: 127.0.0.1. Any other needs a token.",
+    )
+    add("--port", type=int, metavar="N", help="The port; 0 takes any free one. Default: 8000.")
     add("--token", metavar="TEXT", help="What clients must send. Default: $NEARKIN_TOKEN.")
     add("--max-upload-mb", type=float, metavar="MB", help="The largest request. Default: 25.")
     add("--max-megapixels", type=float, metavar="N", help="The largest image. Default: 50.")

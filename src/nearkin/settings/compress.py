@@ -22,7 +22,7 @@ _COMPRESSION = section(
         float, "Choose each layer's values and sparsity, for a file of at most this size.",
         limits=POSITIVE),
     max_loss=Option(
-        float, "Choose them for a small file that loses at most these points of Recall@1.",
+        float, "Choose the smallest file that loses at most this many points of Recall@1.",
         limits="[0, 100]"),
     layers=Option(
         parse_names, "Single layers' values and sparsity, like neck.1=0,backbone.conv1=16/0.5.",
@@ -36,15 +36,17 @@ _COMPRESSION = section(
         "Values in a codebook; 16 take 4 bits, 4 take 2, and 0 turns clustering off.", (16,)),
     per_channel=Option(bool, "Give each output channel a codebook.", False),
     cluster_start=choice(
-        ("kmeans++", "linear", "density", "random"), "The first centroids.", "kmeans++"),
-    weight_bits=Option(int, "With 8, sums can saturate on x86 CPUs that lack VNNI.", 7, "[4, 8]"),
+        ("kmeans++", "linear", "density", "random"), "How a codebook starts.", "kmeans++"),
+    weight_bits=Option(
+        int, "Bits of int8 that weights use. With 8, sums can saturate on x86 CPUs that lack VNNI.",
+        7, "[4, 8]"),
     int8_attention=Option(bool, "Also multiply queries, keys and values as integers.", True),
     preserve=Option(bool, "Keep the zeros and the clusters while training for int8.", True),
     compensate=Option(
         bool, "Let a layer's other weights make up for each one that is pruned or clustered.",
         True),
     skip=Option(parse_names, "Layers to leave alone, like backbone.conv1,neck.", ()),
-    size=Option(parse_size, "The input size of timm:NAME: N or HxW."),
+    size=Option(parse_size, "The input size, N or HxW, if MODEL is a bare backbone."),
 )
 CHECKING = section(
     "data",

@@ -43,8 +43,8 @@ DATA = section(
     unknown_labels=Option(parse_names, UNKNOWN_LABELS_HELP),
     encoding=Option(str, ENCODING_HELP),
     holdout=Option(
-        float, "Share kept for validation; 0 trains on all. Default: as many classes as a useful "
-        "interval needs, from a tenth to 40%.", limits="[0, 1)"),
+        float, "The share of classes kept for validation; 0 trains on all. Default: from a tenth "
+        "to 40%, as the data needs.", limits="[0, 1)"),
     holdout_by=choice(("classes", "time"), "Hold out whole classes, or the last days.", "classes"),
     validate=Option(str, "A separate labelled set to validate on.", defines_result=False),
     validate_gallery=Option(
@@ -59,11 +59,11 @@ SELECTION = section(
         int, "Steps between validations. Default: an epoch, at most ten times.", limits=COUNT),
     keep=choice(
         (AUTO, "best", "last"),
-        "auto keeps the last model, unless an earlier one is better beyond noise.", AUTO),
+        "Which model to save. auto: the last, unless an earlier one is better beyond noise.", AUTO),
     trials=Option(
         int, "First make this many short runs, to choose what was left open.", limits="[2, inf)",
         defines_result=False, is_saved=False),
-    refit=Option(bool, "Then train once more, with the held-out images included.", False),
+    refit=Option(bool, "After the run, train again with the held-out images included.", False),
 )
 
 AUGMENTATION = section(
@@ -90,7 +90,8 @@ MODEL = section(
     backbone=Option(
         str, "A timm model's name, hf-hub:OWNER/NAME or local-dir:PATH; or a transformers model's "
         f"OWNER/NAME or folder. Default: {DEFAULT_BACKBONE}."),
-    weights=Option(str, "pretrained, none, or an earlier run or model file.", "pretrained"),
+    weights=Option(
+        str, "What to start from: pretrained, none, or an earlier run or model file.", "pretrained"),
     size=Option(
         parse_size, "Input size, N or HxW. Default: the backbone's, or the images' if less."),
     dim=Option(int, "Embedding width. Default: 512.", limits=COUNT),
@@ -100,7 +101,7 @@ MODEL = section(
     stages=Option(
         int, "Last stages to pool and join. Default: 2, or 3 for a ViT with --tune neck.",
         limits=COUNT),
-    neck=choice(("linear", "bn"), "A projection to --dim, or BNNeck alone."),
+    neck=choice(("linear", "bn"), "What follows the backbone: a projection, or batch norm alone."),
     solve_neck=Option(
         bool, "With labels or a teacher: save a neck that is fitted afresh to the trained "
         "features.", False),
@@ -136,7 +137,8 @@ SAMPLING = section(
     sampler=choice(
         ("shuffled", "ordered", "balanced", "identity", "camera", "sets", "domains"),
         "How batches are drawn. auto: identity with a pair loss, else shuffled."),
-    images_per_identity=Option(int, "K of the P × K samplers.", 4, COUNT),
+    images_per_identity=Option(
+        int, "Images of each identity in a batch, for samplers that draw identities.", 4, COUNT),
     remainder=choice(
         ("complete", "drop"), "What happens to an identity's last incomplete group.", "complete"),
     set_weights=Option(
@@ -156,7 +158,8 @@ HEAD = section(
         float, "Multiplies cosines into logits. Default: 16, more above 1,000 classes.",
         limits=POSITIVE),
     margin=Option(float, "The margin's size; softmax has none.", 0.3, "[0, 1.5]"),
-    label_smoothing=Option(float, "Share spread over all classes.", 0.0, "[0, 1)"),
+    label_smoothing=Option(
+        float, "The share of each target that is spread over all classes.", 0.0, "[0, 1)"),
     sample_rate=Option(
         float, "Share of classes drawn as negatives. Default: 1 up to 100,000 classes.",
         limits="(0, 1]"),
@@ -180,15 +183,16 @@ PAIRS = section(
     pair_loss=choice(
         ("none", "triplet", "npair", "circle", "multi-similarity"),
         "A loss over pairs, added to the class loss.", "none"),
-    pair_weight=Option(float, "Its weight.", 1.0, POSITIVE),
+    pair_weight=Option(float, "The pair loss's weight, beside 1 for the class loss.", 1.0, POSITIVE),
     pair_margin=Option(
-        float, "Its margin; 0 is triplet's soft margin. For npair and multi-similarity, that of "
-        "hard mining. Default: the loss's own.", limits=NOT_NEGATIVE),
+        float, "The pair loss's margin; 0 is triplet's soft margin. For npair and "
+        "multi-similarity, that of hard mining. Default: the loss's own.", limits=NOT_NEGATIVE),
     pair_scale=Option(
         float, "The scale of npair or circle, or multi-similarity's beta.", limits=POSITIVE),
-    pair_mining=choice(("none", "hard", "soft"), "auto: hard for triplet, else none."),
+    pair_mining=choice(
+        ("none", "hard", "soft"), "How difficult pairs are picked. auto: hard for triplet, else none."),
     pair_input=choice(
-        ("neck", "pooled"), "Whether it sees features after or before the neck.", "neck"),
+        ("neck", "pooled"), "Whether the pair loss sees features after or before the neck.", "neck"),
 )
 
 WITHOUT_LABELS = section(
@@ -197,8 +201,8 @@ WITHOUT_LABELS = section(
         int, "How often clusters or neighbours are found. Default: by method.", limits=COUNT),
     clusters=Option(
         partial(parse_counts, "--clusters"),
-        "K of k-means; for deepcluster, one for each head, like 3000,3000. Default: from the "
-        "data."),
+        "The number of clusters; for deepcluster, one for each head, like 3000,3000. "
+        "Default: from the data."),
     clustering=choice(("kmeans", "graph"), "For cluster: k-means, or DBSCAN on shared neighbours."),
     graph_eps=Option(float, "The Jaccard distance that DBSCAN joins.", 0.5, "(0, 1)"),
     use_labels=Option(
@@ -209,30 +213,42 @@ WITHOUT_LABELS = section(
     small_views=Option(
         int, "Small crops beside the two large ones. Default: 2 for deepcluster on photos.",
         limits=NOT_NEGATIVE),
-    projector=Option(parse_widths, "Its widths, like 2048-2048-128. Default: by method."),
-    local_projector=Option(parse_widths, "That of vicregl's cells.", "256-256"),
-    projector_norm=choice(("batch", "layer"), "auto: as the backbone."),
-    invariance_weight=Option(float, "Of VICReg's terms.", 25.0, NOT_NEGATIVE),
-    variance_weight=Option(float, "Likewise.", 25.0, NOT_NEGATIVE),
-    covariance_weight=Option(float, "Likewise.", 1.0, NOT_NEGATIVE),
+    projector=Option(
+        parse_widths, "The widths of the layers between the backbone and the loss, like "
+        "2048-2048-128. Default: by method."),
+    local_projector=Option(
+        parse_widths, "For vicregl: the projector's widths for feature-map cells.", "256-256"),
+    projector_norm=choice(
+        ("batch", "layer"), "The projector's normalisation. auto follows the backbone's."),
+    invariance_weight=Option(
+        float, "The weight of VICReg's term that pulls two views together.", 25.0, NOT_NEGATIVE),
+    variance_weight=Option(
+        float, "The weight of VICReg's term that keeps each feature spread.", 25.0, NOT_NEGATIVE),
+    covariance_weight=Option(
+        float, "The weight of VICReg's term that keeps features uncorrelated.", 1.0, NOT_NEGATIVE),
     alpha=Option(float, "For vicregl: the share of the global loss.", 0.75, SHARE),
     blend=Option(
         float, "The share of the starting weights in the saved model. Default: 0.5 for a small "
         "set of photos without --freeze-norms, else 0.", limits="[0, 1)"),
-    whitening=Option(float, "Of the saved model, from none to full.", 0.5, SHARE),
+    whitening=Option(
+        float, "How far the saved model whitens its features: 0 is not at all, and 1 fully.", 0.5,
+        SHARE),
     probe=Option(bool, "Log a linear probe's accuracy on the known labels.", False),
 )
 
 OPTIMIZER = section(
     "optimiser",
-    optimizer=choice(("adamw", "sgd", "lars", "larc"), "All but AdamW have momentum 0.9.", "adamw"),
+    optimizer=choice(
+        ("adamw", "sgd", "lars", "larc"), "The optimiser. All but AdamW have momentum 0.9.", "adamw"),
     lr=Option(float, "Peak learning rate. Default: by optimiser and backbone.", limits=POSITIVE),
     base_lr=Option(
         float, "Instead of --lr: the rate for each 256 images in a step.", limits=POSITIVE),
     layer_decay=Option(
         float, "Each block of the backbone learns at this share of the next one's rate.", 1.0,
         "(0, 1]"),
-    weight_decay=Option(float, "Default: 0.05 for AdamW, 5e-4 for SGD.", limits=NOT_NEGATIVE),
+    weight_decay=Option(
+        float, "How strongly weights are pulled to zero. Default: 0.05 for AdamW, 5e-4 for SGD.",
+        limits=NOT_NEGATIVE),
 )
 
 UPDATES = section(
@@ -240,7 +256,8 @@ UPDATES = section(
     warmup=Option(float, "Share of the steps in which the rate rises.", 0.1, SHARE),
     lr_floor=Option(float, "The last rate, as a share of the peak.", 0.0, SHARE),
     clip_norm=Option(float, "Largest joint norm of all gradients. Default: off.", limits=POSITIVE),
-    precision=choice(("fp32", "bf16", "fp16"), "auto: bf16 where the hardware has it."),
+    precision=choice(
+        ("fp32", "bf16", "fp16"), "The arithmetic of training. auto: bf16 where the hardware has it."),
 )
 
 RUNTIME = section(

@@ -11,7 +11,7 @@ from typing import Any
 from nearkin.errors import InputError, require, require_choice
 
 AUTO = "auto"
-COLUMNS_HELP = "The data's own column names, like label=sku,group=date. NAME may be none."
+COLUMNS_HELP = "The data's own column names, like label=sku,group=date. group=none turns one off."
 IMAGES_HELP = "Where a table's images are, if nearkin cannot tell."
 UNKNOWN_LABELS_HELP = 'Labels that mean "not identified", like unknown,new; or none.'
 ENCODING_HELP = "A table's encoding, like cp1251."
