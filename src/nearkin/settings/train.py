@@ -91,7 +91,7 @@ MODEL = section(
         str, "A timm model's name, hf-hub:OWNER/NAME or local-dir:PATH; or a transformers model's "
         f"OWNER/NAME or folder. Default: {DEFAULT_BACKBONE}."),
     weights=Option(
-        str, "What to start from: pretrained, none, or an earlier run or model file.", "pretrained"),
+        str, "Start from: pretrained, none, or an earlier run or model file.", "pretrained"),
     size=Option(
         parse_size, "Input size, N or HxW. Default: the backbone's, or the images' if less."),
     dim=Option(int, "Embedding width. Default: 512.", limits=COUNT),
@@ -183,16 +183,17 @@ PAIRS = section(
     pair_loss=choice(
         ("none", "triplet", "npair", "circle", "multi-similarity"),
         "A loss over pairs, added to the class loss.", "none"),
-    pair_weight=Option(float, "The pair loss's weight, beside 1 for the class loss.", 1.0, POSITIVE),
+    pair_weight=Option(float, "The pair loss's weight; the class loss has 1.", 1.0, POSITIVE),
     pair_margin=Option(
         float, "The pair loss's margin; 0 is triplet's soft margin. For npair and "
         "multi-similarity, that of hard mining. Default: the loss's own.", limits=NOT_NEGATIVE),
     pair_scale=Option(
         float, "The scale of npair or circle, or multi-similarity's beta.", limits=POSITIVE),
     pair_mining=choice(
-        ("none", "hard", "soft"), "How difficult pairs are picked. auto: hard for triplet, else none."),
+        ("none", "hard", "soft"), "Which pairs count most. auto: hard for triplet, else none."),
     pair_input=choice(
-        ("neck", "pooled"), "Whether the pair loss sees features after or before the neck.", "neck"),
+        ("neck", "pooled"), "What the pair loss sees: features after or before the neck.",
+        "neck"),
 )
 
 WITHOUT_LABELS = section(
@@ -239,7 +240,8 @@ WITHOUT_LABELS = section(
 OPTIMIZER = section(
     "optimiser",
     optimizer=choice(
-        ("adamw", "sgd", "lars", "larc"), "The optimiser. All but AdamW have momentum 0.9.", "adamw"),
+        ("adamw", "sgd", "lars", "larc"), "The update rule. All but AdamW use momentum 0.9.",
+        "adamw"),
     lr=Option(float, "Peak learning rate. Default: by optimiser and backbone.", limits=POSITIVE),
     base_lr=Option(
         float, "Instead of --lr: the rate for each 256 images in a step.", limits=POSITIVE),
@@ -257,7 +259,7 @@ UPDATES = section(
     lr_floor=Option(float, "The last rate, as a share of the peak.", 0.0, SHARE),
     clip_norm=Option(float, "Largest joint norm of all gradients. Default: off.", limits=POSITIVE),
     precision=choice(
-        ("fp32", "bf16", "fp16"), "The arithmetic of training. auto: bf16 where the hardware has it."),
+        ("fp32", "bf16", "fp16"), "The number format. auto: bf16 where the hardware has it."),
 )
 
 RUNTIME = section(
