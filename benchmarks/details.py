@@ -24,12 +24,12 @@ from nearkin.data.catalog import Catalog
 from nearkin.data.images.resizing import load_thumbnail
 from nearkin.data.readers import read_catalog
 from nearkin.data.readers.tables import write_table
-from nearkin.inference.details import features_of, match_all
-from nearkin.inference.scoring import compare, rank_all
+from nearkin.evaluation.scoring import compare, rank_all
 from nearkin.matching.features import Features, find_features, side_of
 from nearkin.matching.fusion import with_evidence
 from nearkin.matching.index import DetailIndex
 from nearkin.metrics.retrieval import summarise
+from nearkin.retrieval.details import features_of, match_all
 from nearkin.seeds import generator
 from nearkin.wording import span
 

@@ -15,9 +15,9 @@ from sklearn.metrics import adjusted_rand_score
 import nearkin
 from harness import add_keep, print_row, runs_folder
 from kmeans_data import unit
+from nearkin.embedding.folder import read_embed_folder
 from nearkin.galleries.scoring import best_identities
 from nearkin.galleries.snapshot import Follower
-from nearkin.inference.store import read_store
 
 HERDS, HERD_SIZE = 20, 26
 RATES = (0.01, 0.05)
@@ -38,7 +38,7 @@ class Photos(NamedTuple):
 def embed(model: Path, table: Path, folder: Path) -> Photos:
     if not folder.exists():
         nearkin.embed(model, table, folder)
-    vectors, catalog, *_ = read_store(folder)
+    vectors, catalog, *_ = read_embed_folder(folder)
     records = list(catalog)
     cows, days = [each.label for each in records], [each.group for each in records]
     return Photos(np.array(vectors), np.array(cows), np.array(days))

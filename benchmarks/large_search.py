@@ -13,7 +13,7 @@ import nearkin
 from harness import median_seconds, print_hardware, print_row
 from kmeans_data import unit
 from nearkin.data.catalog import Catalog, Record
-from nearkin.inference.store import write_store
+from nearkin.embedding.folder import write_embed_folder
 
 ROWS, BATCH = 1_000_000, 10_000
 
@@ -24,7 +24,7 @@ def main(width: int, folder: Path) -> None:
     records = (Record(f"class-{row // 20}/{row}.jpg", f"class-{row // 20}") for row in range(ROWS))
     batch = unit(random.standard_normal((BATCH, width), np.float32))
     batches = [batch] * (ROWS // BATCH)
-    write_store(folder, Catalog.of_files(folder, records), batches, width, model.space_id)
+    write_embed_folder(folder, Catalog.of_files(folder, records), batches, width, model.space_id)
     photo = random.integers(256, size=(32, 32, 3), dtype=np.uint8)
     searching = median_seconds(lambda: nearkin.search(model, folder, photo, k=10))
     floor = median_seconds(lambda: np.load(folder / "embeddings.npy") @ batch[0])

@@ -12,7 +12,7 @@ from scipy import stats
 import nearkin
 import oracles
 from helpers import flat, on_ranks
-from nearkin.inference.scoring import rank_all
+from nearkin.evaluation.scoring import rank_all
 from nearkin.metrics.bursts import find_bursts
 from nearkin.metrics.comparison import Comparison
 from nearkin.metrics.expectation import Contest, _mistakes, expected_recall

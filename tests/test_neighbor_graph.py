@@ -6,7 +6,8 @@ import nearkin
 from nearkin.clustering import neighbor_graph
 from nearkin.clustering.neighbor_graph import nearest_others, nearest_rows
 from nearkin.data.catalog import Catalog, Record
-from nearkin.inference import store, thresholds
+from nearkin.embedding.folder import write_embed_folder
+from nearkin.retrieval import thresholds
 from oracles import unit
 
 
@@ -68,7 +69,7 @@ def large_folder(trained, beetles, tmp_path, monkeypatch):
     records = [Record(f'{row}"\n.jpg', label) for row, label in enumerate(labels)]
     folder = tmp_path / "vectors"
     catalog = Catalog.of_files(tmp_path, records)
-    store.write_store(folder, catalog, [model.embed(files)], model.dim, model.space_id)
+    write_embed_folder(folder, catalog, [model.embed(files)], model.dim, model.space_id)
     expected = nearkin.search(model, folder, files[-2:], k=12)["queries"]
     monkeypatch.setattr(thresholds, "_MOST_COMPARISONS", 1)
     return lambda **options: nearkin.search(model, folder, files[-2:], k=12, **options), expected
@@ -76,7 +77,7 @@ def large_folder(trained, beetles, tmp_path, monkeypatch):
 
 def test_a_large_folder_is_searched_without_parsing_it(large_folder, tmp_path, monkeypatch):
     search, expected = large_folder
-    monkeypatch.setattr(store, "read_items", None)
+    monkeypatch.setattr("nearkin.embedding.folder.read_items", None)
     assert search(html=tmp_path / "found.html")["queries"] == expected
 
 

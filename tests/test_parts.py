@@ -76,7 +76,7 @@ def test_a_table_of_all_parts(tmp_path, messages):
 
 
 def test_a_query_that_is_in_the_gallery_does_not_find_itself(tmp_path):
-    from nearkin.inference.scoring import has_matches
+    from nearkin.evaluation.scoring import has_matches
 
     header = "path,label,is_query,is_gallery\n"
     write(tmp_path, {"all.csv": header + "a.png,x,1,1\nb.png,x,1,1"})

@@ -9,7 +9,7 @@ import pytest
 
 from nearkin import InputError
 from nearkin.data.readers.options import DEFAULTS
-from nearkin.data.training_sets import Snapshot, read_training_sets
+from nearkin.data.training_sets import DataSnapshot, read_training_sets
 from small_data import column, images, said, shades, tar, write
 
 TABLE = "path,label,date\na/1.png,a,1\na/2.png,a,2\nb/3.png,b,1\n"
@@ -18,7 +18,7 @@ TABLE = "path,label,date\na/1.png,a,1\na/2.png,a,2\nb/3.png,b,1\n"
 def resume(data, snapshot, folder, validate=None):
     folder.mkdir(exist_ok=True)
     snapshot.save(folder)
-    earlier = Snapshot.load(folder, json.loads(json.dumps(snapshot.fingerprint)))
+    earlier = DataSnapshot.load(folder, json.loads(json.dumps(snapshot.fingerprint)))
     return read_training_sets([data], DEFAULTS, validate, earlier)
 
 
@@ -71,7 +71,7 @@ OLD_LAYOUTS = {
 def old_snapshot(name):
     """As the first release took it."""
     saved = json.loads((Path(__file__).parent / "fixtures/version-1/snapshots.json").read_text())
-    return Snapshot(saved[name]["fingerprint"], np.array(saved[name]["signatures"], np.uint32))
+    return DataSnapshot(saved[name]["fingerprint"], np.array(saved[name]["signatures"], np.uint32))
 
 
 @pytest.mark.parametrize("name", OLD_LAYOUTS)

@@ -14,13 +14,13 @@ from .data.samplers.images import ClassBalancedSampler as ClassBalancedSampler
 from .data.samplers.images import InferenceSampler as InferenceSampler
 from .data.samplers.images import ShuffledSampler as ShuffledSampler
 from .distributed.batch_norm import global_batch_norm as global_batch_norm
+from .embedding.model import Model as Model
+from .embedding.model import load as load
 from .errors import Diverged as Diverged
 from .errors import InputError as InputError
 from .errors import NearkinError as NearkinError
 from .errors import Stopped as Stopped
 from .galleries.gallery import Gallery as Gallery
-from .inference.model import Model as Model
-from .inference.model import load as load
 from .losses.margin_softmax import MarginSoftmax as MarginSoftmax
 from .losses.margins import AdaFace as AdaFace
 from .losses.margins import ArcFace as ArcFace

@@ -21,7 +21,7 @@ _IMAGES_FILE = "images.npz"
 
 
 @dataclass(frozen=True)
-class Snapshot:
+class DataSnapshot:
     """Attributes:
     fingerprint: digests, small enough for the run's record and for each checkpoint.
     signatures: a checksum of each image file.
@@ -49,14 +49,14 @@ class Snapshot:
                 np.savez_compressed(file, names=np.frombuffer(names, np.uint8), details=details)
 
     @staticmethod
-    def load(folder: Path, fingerprint: dict[str, Any]) -> "Snapshot":
+    def load(folder: Path, fingerprint: dict[str, Any]) -> "DataSnapshot":
         try:
             signatures = np.load(folder / _SIGNATURES_FILE)
         except (OSError, ValueError, EOFError):  # the fingerprint alone then vouches for the data
             signatures = np.empty(0, np.uint32)
-        return Snapshot(fingerprint, signatures, folder=folder)
+        return DataSnapshot(fingerprint, signatures, folder=folder)
 
-    def changes_since(self, earlier: "Snapshot") -> list[str]:
+    def changes_since(self, earlier: "DataSnapshot") -> list[str]:
         """Phrases that name the files, or else the digests, that differ."""
         if self.fingerprint == earlier.fingerprint:
             return []
@@ -65,7 +65,7 @@ class Snapshot:
         files = self._changed_files(earlier)
         return [*files, *counts] if files else digests
 
-    def _changed_files(self, earlier: "Snapshot") -> list[str]:
+    def _changed_files(self, earlier: "DataSnapshot") -> list[str]:
         now = self._images()
         before = earlier._images()
         if not before:  # without the names, a file is new if no file had its checksum

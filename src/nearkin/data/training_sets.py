@@ -21,7 +21,7 @@ from nearkin.data.readers import Data, is_same_data, read_listing, read_listings
 from nearkin.data.readers.listing import Listing
 from nearkin.data.readers.options import ReadOptions
 from nearkin.data.skipped import Skipped
-from nearkin.data.snapshots import Snapshot as Snapshot
+from nearkin.data.snapshots import DataSnapshot as DataSnapshot
 from nearkin.distributed.collectives import failing_together, on_leader
 from nearkin.errors import InputError, require
 from nearkin.progress import log
@@ -43,7 +43,7 @@ class TrainingSets:
     validation: Catalog | None
     validation_gallery: Catalog | None
     skipped: list[Skipped]
-    snapshot: Snapshot
+    snapshot: DataSnapshot
     validation_origin: Literal["flag", "part"] | None = None
 
 
@@ -51,7 +51,7 @@ def read_training_sets(
     data: Sequence[Data],
     options: ReadOptions,
     validate: Data | None = None,
-    earlier: Snapshot | None = None,
+    earlier: DataSnapshot | None = None,
     validate_gallery: Data | None = None,
     *,
     use_validation_part: bool = True,
@@ -76,7 +76,7 @@ def read_training_sets(
         with failing_together():
             signatures = list(map(_forgive_unreadable, catalogs, signatures, saved))
     digests = on_leader(partial(_joint_fingerprint, catalogs, signatures, is_old))
-    snapshot = Snapshot(digests, np.concatenate(signatures), catalogs)
+    snapshot = DataSnapshot(digests, np.concatenate(signatures), catalogs)
     if earlier is not None:
         on_leader(partial(_check_unchanged, earlier, snapshot))
     skipped = [catalog.skipped for catalog in catalogs]
@@ -146,7 +146,7 @@ def _readable(catalog: Catalog, signatures: NDArray[np.uint32]) -> Catalog:
     return catalog if signatures.all() else catalog.take(np.flatnonzero(signatures != UNREADABLE))
 
 
-def _check_unchanged(earlier: Snapshot, now: Snapshot) -> None:
+def _check_unchanged(earlier: DataSnapshot, now: DataSnapshot) -> None:
     if changes := now.changes_since(earlier):
         raise InputError(
             f"The data has changed since this run started: {'; '.join(changes)}. Restore it to "

@@ -55,9 +55,9 @@ def _is_embed_folder(data: Data) -> bool:
 def _read_one(data: Data, options: ReadOptions) -> list[Batch]:
     if not _is_embed_folder(data):
         return list(map(Batch, read_images(data, options)))
-    from nearkin.inference.store import read_store  # needs PyTorch
+    from nearkin.embedding.folder import read_embed_folder  # needs PyTorch
 
-    store = read_store(Path(data))
+    store = read_embed_folder(Path(data))
     return [Batch(store.catalog, store.vectors, store.space_id, store.agreement)]
 
 

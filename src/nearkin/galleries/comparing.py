@@ -7,10 +7,10 @@ import torch
 
 from nearkin.data.columns import Category
 from nearkin.distributed.ranks import alone
+from nearkin.evaluation.scoring import compare, has_matches, rank_all
 from nearkin.galleries.originals import catalog_of
 from nearkin.galleries.rows import Integers, Vectors
 from nearkin.galleries.snapshot import Snapshot
-from nearkin.inference.scoring import compare, has_matches, rank_all
 from nearkin.metrics.intervals import is_clearly_better
 from nearkin.metrics.retrieval import identity_sums
 from nearkin.models.metadata import ModelMetadata

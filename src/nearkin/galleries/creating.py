@@ -20,7 +20,7 @@ from nearkin.galleries.store import create_store, import_lancedb
 from nearkin.outputs import LOCK_FILE
 
 if TYPE_CHECKING:
-    from nearkin.inference.model import Model
+    from nearkin.embedding.model import Model
 
 _BEGUN = f".gallery{PARTIAL}"  # says that the folder's files are those of a killed attempt
 

@@ -12,6 +12,7 @@ import torch
 from nearkin.data.catalog import Catalog
 from nearkin.distributed.ranks import alone
 from nearkin.errors import InputError
+from nearkin.evaluation.weight_fitting import prepare_gallery
 from nearkin.files import replacing
 from nearkin.galleries.index import Index
 from nearkin.galleries.manifest import DETAILS_FILE
@@ -19,13 +20,13 @@ from nearkin.galleries.originals import catalog_of
 from nearkin.galleries.rows import REMOVED, Integers
 from nearkin.galleries.segment import Filter
 from nearkin.galleries.snapshot import Snapshot
-from nearkin.inference.detail_weights import Weight, prepare_gallery
-from nearkin.inference.details import features_of
 from nearkin.matching.features import Floats
 from nearkin.matching.fusion import evidence_of
 from nearkin.matching.index import DetailIndex
 from nearkin.matching.index_file import load_index, read_notes, save_index
 from nearkin.progress import log, progress
+from nearkin.retrieval.details import features_of
+from nearkin.retrieval.weights import Weight
 
 
 class Matched(NamedTuple):

@@ -11,16 +11,18 @@ from nearkin.data.catalog import Catalog
 from nearkin.data.columns import Indices
 from nearkin.data.images.decoding import Unreadable
 from nearkin.data.readers import Data, is_path
+from nearkin.embedding import folder as store
+from nearkin.embedding.model import Model
 from nearkin.errors import InputError, require
+from nearkin.evaluation.weight_fitting import prepare_gallery
 from nearkin.galleries.details import brought_up_to_date, read_details
 from nearkin.galleries.manifest import FOLDER
 from nearkin.galleries.originals import catalog_of
 from nearkin.galleries.snapshot import Follower
-from nearkin.inference import store
-from nearkin.inference.detail_weights import GalleryDetails, Weight, prepare_gallery
-from nearkin.inference.model import Model
 from nearkin.models.agreement import Agreement, doubt_between
 from nearkin.progress import log
+from nearkin.retrieval import stored_details
+from nearkin.retrieval.weights import GalleryDetails, Weight
 
 
 class Embedded(Protocol):
@@ -39,7 +41,7 @@ def open_embedded(data: Data) -> Embedded | None:
     """None unless it is an `embed` folder or a gallery."""
     if not is_path(data):
         return None
-    if store.is_store(folder := Path(data)):
+    if store.is_embed_folder(folder := Path(data)):
         return _EmbedFolder(folder)
     return _Enrolled(folder) if FOLDER.is_at(folder) else None
 
@@ -81,7 +83,7 @@ class _EmbedFolder:
             return torch.from_numpy(self._vectors)
 
     def stored_details(self) -> GalleryDetails | None:
-        return store.read_details(self.folder)
+        return stored_details.read_details(self.folder)
 
 
 class _Enrolled:

@@ -22,7 +22,7 @@ from nearkin.models.metadata import ModelMetadata, parse_description
 from nearkin.models.spec import ModelSpec
 
 if TYPE_CHECKING:
-    from nearkin.inference.model import Model
+    from nearkin.embedding.model import Model
 
 Loaded = TypeVar("Loaded")
 
@@ -69,7 +69,7 @@ def is_blank(pixels: Pixels) -> bool:
 def open_encoder(path: Path, device: str = "auto") -> Encoder:
     if path.suffix == ".onnx":
         return _open_onnx(path)
-    from nearkin.inference.model import load
+    from nearkin.embedding.model import load
 
     return encoder_of(load(path, device=device))
 

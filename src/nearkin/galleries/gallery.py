@@ -38,8 +38,8 @@ from nearkin.galleries.threshold import check_rate
 from nearkin.progress import progress
 
 if TYPE_CHECKING:
+    from nearkin.embedding.model import ModelLike
     from nearkin.galleries.details import EnrolledDetails
-    from nearkin.inference.model import ModelLike
 
 _VECTORS_PER_WRITE = 1 << 14
 
@@ -77,7 +77,7 @@ class Gallery:
         device: str = "auto",
     ) -> "Gallery":
         """Make an empty one in a new or empty folder. `model` and `size` are as for `load`."""
-        from nearkin.inference.model import load
+        from nearkin.embedding.model import load
 
         create_gallery(as_path("folder", folder), load(model, size=size, device="cpu"))
         return cls(folder, device=device)
@@ -197,8 +197,8 @@ class Gallery:
         Returns:
             The number of images `embedded` in this call, and the models' `comparison`, if any.
         """
+        from nearkin.embedding.model import load
         from nearkin.galleries.upgrading import Upgrade  # needs PyTorch
-        from nearkin.inference.model import load
 
         loaded = load(model, size=size, device=self._follower.device)
         moved_to = None if images is None else str(images)

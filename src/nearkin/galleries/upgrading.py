@@ -12,6 +12,7 @@ import pyarrow as pa
 from nearkin.data.csv_files import write_csv
 from nearkin.data.images.decoding import Unreadable
 from nearkin.data.images.resizing import Pixels
+from nearkin.embedding.model import Model
 from nearkin.errors import InputError, NearkinError, require
 from nearkin.files import replacing
 from nearkin.galleries.changes import Change, changing, writers_lock
@@ -32,7 +33,6 @@ from nearkin.galleries.rows import (
     write_rows,
 )
 from nearkin.galleries.snapshot import Follower, Snapshot, checksum_of
-from nearkin.inference.model import Model
 from nearkin.models.agreement import doubt_between
 from nearkin.progress import log, progress
 from nearkin.seeds import derive_seed

@@ -24,14 +24,14 @@ from nearkin.compression.quantization import add_input_range, calibrate_activati
 from nearkin.compression.sensitivity import output_sensitivities
 from nearkin.distributed.collectives import from_leader
 from nearkin.distributed.ranks import world_size
-from nearkin.inference.embedding import embed_on_all_ranks, inference_images
+from nearkin.embedding.catalogs import embed_on_all_ranks, inference_images
 from nearkin.losses.imitation import imitation_loss
 from nearkin.metrics.health import shared_neighbors
 from nearkin.models.embedder import Embedder
 from nearkin.progress import log, progress
 from nearkin.seeds import generator
 from nearkin.settings.request import Request
-from nearkin.training.method import Batch, Forward, Method, Metrics
+from nearkin.training.method import Forward, Method, Metrics, TrainingBatch
 from nearkin.training.optimizers import create_optimizer
 from nearkin.training.probe_images import ProbeImages
 from nearkin.training.setup import LabelUse, Setup, Situation
@@ -231,7 +231,7 @@ class Compress(Method[Settings]):
             with recalibrating_norms(self.embedder, self.settings.images.for_norms()):
                 prune(self.embedder, sparsity, pattern=stages.pattern, skip=stages.skip)
 
-    def loss(self, batch: Batch, forward: Forward) -> tuple[Tensor, dict[str, Tensor]]:
+    def loss(self, batch: TrainingBatch, forward: Forward) -> tuple[Tensor, dict[str, Tensor]]:
         images = self.augmented(batch)
         (embeddings,) = forward(images)
         with torch.no_grad():

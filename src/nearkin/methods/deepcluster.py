@@ -12,7 +12,7 @@ from nearkin.clustering.pseudo_labels import describe_labels, kmeans_labels
 from nearkin.data.columns import MISSING
 from nearkin.data.transforms.augment import View
 from nearkin.distributed.ranks import own_rows
-from nearkin.inference.embedding import embed_own_rows
+from nearkin.embedding.catalogs import embed_own_rows
 from nearkin.kernels.tiles import unit_rows
 from nearkin.losses.margin_softmax import MarginSoftmax
 from nearkin.losses.margins import NormSoftmax

@@ -18,7 +18,7 @@ from nearkin.models.teachers import Targets, Teachers, largest, on_grid, resized
 from nearkin.models.whitening import regress_neck, reset_norms
 from nearkin.progress import progress
 from nearkin.seeds import generator
-from nearkin.training.method import Batch, Forward, Method
+from nearkin.training.method import Forward, Method, TrainingBatch
 from nearkin.training.setup import LabelUse, Setup
 
 _SAMPLED_IMAGES = 2048  # embedded to fit the neck
@@ -125,7 +125,7 @@ class Distill(Method[Settings]):
         shares = Shares(sum(map(len, features)))
         regress_neck(model.neck, *(shares.gather(torch.cat(x)) for x in (features, targets)))
 
-    def loss(self, batch: Batch, forward: Forward) -> tuple[Tensor, dict[str, Tensor]]:
+    def loss(self, batch: TrainingBatch, forward: Forward) -> tuple[Tensor, dict[str, Tensor]]:
         views, targets = self._lesson(batch)
         embeddings, *cells = forward(views)
         batch_size = self.sampler.batch_size
@@ -141,7 +141,7 @@ class Distill(Method[Settings]):
             loss = loss + self.settings.label_weight * metrics["label_loss"]
         return loss, metrics
 
-    def _lesson(self, batch: Batch) -> tuple[Tensor, Targets]:
+    def _lesson(self, batch: TrainingBatch) -> tuple[Tensor, Targets]:
         """The student's views of a batch, and what the teachers make of them."""
         teachers = self.settings.teachers
         replay, position = divmod(batch.position, self._period)
@@ -158,7 +158,7 @@ class Distill(Method[Settings]):
             targets = teachers.of_mirror_images(targets)
         return resized(views, self.embedder.spec.size), targets
 
-    def _views(self, batch: Batch) -> Tensor:
+    def _views(self, batch: TrainingBatch) -> Tensor:
         """A blend shows the teacher's answer between the things that the data holds."""
         if not self.settings.mixup:
             return self.augmented(batch)

@@ -17,8 +17,8 @@ from nearkin.data.images.resizing import Size
 from nearkin.data.transforms.augment import STRONG_PRESETS, View
 from nearkin.distributed.collectives import Shares
 from nearkin.distributed.ranks import own_rows
+from nearkin.embedding.catalogs import embed_on_all_ranks, embed_own_rows, inference_images
 from nearkin.errors import require
-from nearkin.inference.embedding import embed_on_all_ranks, embed_own_rows, inference_images
 from nearkin.kernels.tiles import unit_rows
 from nearkin.losses.batches import IGNORED_LABEL
 from nearkin.losses.probe import probe_loss
@@ -30,7 +30,7 @@ from nearkin.progress import log
 from nearkin.seeds import generator
 from nearkin.settings.request import Request
 from nearkin.settings.values import flag
-from nearkin.training.method import Batch, Forward, Method, Metrics
+from nearkin.training.method import Forward, Method, Metrics, TrainingBatch
 from nearkin.training.setup import LabelUse, Setup, Situation
 
 SMALL_DATA = 10_000  # images; fewer are soon memorised, so training must stay near its start
@@ -107,7 +107,7 @@ class LabelFree(Method[Settings]):
         super().before_step(step)
         self._is_at_start = False
 
-    def loss(self, batch: Batch, forward: Forward) -> tuple[Tensor, dict[str, Tensor]]:
+    def loss(self, batch: TrainingBatch, forward: Forward) -> tuple[Tensor, dict[str, Tensor]]:
         views = self.views(batch)
         indices = batch.indices[: len(self.sampler.places)]
         projections, logits, *cells = forward(*(view.images for view in views))
@@ -125,7 +125,7 @@ class LabelFree(Method[Settings]):
         """The loss and its metrics, from this rank's images and what `ViewNetwork` made of them."""
         raise NotImplementedError
 
-    def views(self, batch: Batch) -> list[View]:
+    def views(self, batch: TrainingBatch) -> list[View]:
         """The large views, then the small. A batch's second half, if any, gives the second view."""
         places = self.sampler.places
         own = batch.pixels[: len(places)]

@@ -7,14 +7,14 @@ from torch import Tensor, nn
 from torch.optim import Optimizer
 
 from nearkin.data.catalog import Catalog
+from nearkin.embedding.catalogs import embed_on_all_ranks, inference_images
 from nearkin.errors import require
-from nearkin.inference.embedding import embed_on_all_ranks, inference_images
 from nearkin.models.feature_cache import FeatureCache
 from nearkin.models.whitening import fit_neck, reset_norms
 from nearkin.progress import log
 from nearkin.seeds import generator
 from nearkin.settings.request import Request
-from nearkin.training.method import Batch, Forward, Method, Metrics
+from nearkin.training.method import Forward, Method, Metrics, TrainingBatch
 from nearkin.training.neck_samples import class_deviations, neighbor_deviations, sample_by_class
 from nearkin.training.setup import LabelUse, Setup
 
@@ -97,5 +97,5 @@ class NeckOnly(Method[float]):
     def images_for(self, position: int) -> list[int]:
         return []
 
-    def loss(self, batch: Batch, forward: Forward) -> tuple[Tensor, dict[str, Tensor]]:
+    def loss(self, batch: TrainingBatch, forward: Forward) -> tuple[Tensor, dict[str, Tensor]]:
         return torch.tensor(self._within_share, device=self.embedder.device, requires_grad=True), {}

@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from torch.optim import Optimizer
 
 from nearkin.data.catalog import Catalog
-from nearkin.inference.embedding import embed_on_all_ranks, inference_images
+from nearkin.embedding.catalogs import embed_on_all_ranks, inference_images
 from nearkin.kernels.tiles import sums_by_label, unit_rows
 from nearkin.models.embedder import Embedder
 from nearkin.models.whitening import fit_neck, reset_norms
@@ -22,7 +22,7 @@ from nearkin.training.heads import (
     resolve_head,
     start_centers,
 )
-from nearkin.training.method import Batch, Forward, Method
+from nearkin.training.method import Forward, Method, TrainingBatch
 from nearkin.training.neck_samples import class_deviations, sample_by_class
 from nearkin.training.optimizers import create_row_optimizer
 from nearkin.training.pair_losses import Pairs, create_pair_loss, resolve_pairs
@@ -136,7 +136,7 @@ class Supervised(Method[Settings]):
             shrinkage=self.settings.shrinkage,
         )
 
-    def loss(self, batch: Batch, forward: Forward) -> tuple[Tensor, dict[str, Tensor]]:
+    def loss(self, batch: TrainingBatch, forward: Forward) -> tuple[Tensor, dict[str, Tensor]]:
         codes = self.setup.catalog.labels.codes[batch.indices]
         labels = torch.from_numpy(codes)  # the head chooses its classes on the host
         pooled, embeddings = forward(self.augmented(batch))

@@ -7,9 +7,9 @@ import numpy as np
 
 from nearkin.data.catalog import Catalog
 from nearkin.data.images.sources import StoredImage
-from nearkin.inference.searching import Result
 from nearkin.matching.features import Floats, side_of
 from nearkin.pages.cards import Picture, picture_of, shortened
+from nearkin.retrieval.searching import Result
 
 DRAWN_RESULTS = 2  # for each query
 CARDS_PER_DRAWING = 8  # what one costs in bytes

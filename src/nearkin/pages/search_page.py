@@ -5,11 +5,11 @@ from pathlib import Path
 from typing import Any
 
 from nearkin.data.catalog import Catalog
-from nearkin.inference.detail_weights import Weight
-from nearkin.inference.searching import Result
 from nearkin.pages.cards import MOST_CARDS, Card, card
 from nearkin.pages.match_drawings import CARDS_PER_DRAWING, DRAWN_RESULTS, draw_matches
 from nearkin.pages.rendering import write_page
+from nearkin.retrieval.searching import Result
+from nearkin.retrieval.weights import Weight
 
 _MOST_RESULTS = 50
 

@@ -21,9 +21,9 @@ from nearkin.compression.norms import recalibrating_norms
 from nearkin.compression.pruning import prune_at_once
 from nearkin.compression.sensitivity import output_sensitivities
 from nearkin.errors import InputError, did_you_mean, require
+from nearkin.evaluation.validating import ValidationImages
 from nearkin.exporting.int8_graph import bytes_beside_weights
 from nearkin.exporting.packing import stored_bytes
-from nearkin.inference.validating import ValidationImages
 from nearkin.models.embedder import Embedder
 from nearkin.progress import log, progress
 from nearkin.training.probe_images import ProbeImages

@@ -13,10 +13,10 @@ from nearkin.compression.smoothing import smooth_activations
 from nearkin.data.holdout import Split
 from nearkin.data.samplers.images import ShuffledSampler
 from nearkin.distributed.collectives import failing_together, from_leader
+from nearkin.embedding.model import ModelLike, load_embedder
 from nearkin.errors import require
+from nearkin.evaluation.validating import ValidationImages
 from nearkin.exporting.onnx_file import description_bytes
-from nearkin.inference.model import ModelLike, load_embedder
-from nearkin.inference.validating import ValidationImages
 from nearkin.methods.compress import Compress, Settings, Stages
 from nearkin.models.embedder import Embedder
 from nearkin.models.trained_classes import TrainedClasses

@@ -8,9 +8,9 @@ from nearkin.data.readers import name_of_data
 from nearkin.data.readers.options import ReadOptions
 from nearkin.data.training_sets import TrainingSets, read_training_sets
 from nearkin.errors import require
-from nearkin.inference.grouping import with_groups, without_groups
-from nearkin.inference.scoring import has_matches
-from nearkin.inference.validating import count_trained
+from nearkin.evaluation.grouping import with_groups, without_groups
+from nearkin.evaluation.scoring import has_matches
+from nearkin.evaluation.validating import count_trained
 from nearkin.models.trained_classes import TrainedClasses
 from nearkin.planning.plan import EarlierStart, Inputs
 from nearkin.progress import log

@@ -7,8 +7,8 @@ import torch
 
 from nearkin.data.transforms.augment import PRESETS
 from nearkin.distributed.collectives import failing_together
+from nearkin.embedding.model import Model, ModelLike, load
 from nearkin.errors import require
-from nearkin.inference.model import Model, ModelLike, load
 from nearkin.methods.distill import Distill, Settings
 from nearkin.models.embedder import Embedder
 from nearkin.models.teachers import Teachers, last_map_width

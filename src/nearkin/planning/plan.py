@@ -7,7 +7,7 @@ from typing import Any, Generic
 from nearkin.data.catalog import Catalog
 from nearkin.data.holdout import Split
 from nearkin.data.readers import Data
-from nearkin.data.training_sets import Snapshot, TrainingSets
+from nearkin.data.training_sets import DataSnapshot, TrainingSets
 from nearkin.errors import require
 from nearkin.models.metadata import ModelMetadata
 from nearkin.models.spec import ModelSpec
@@ -42,7 +42,7 @@ class Inputs:
 class EarlierStart:
     """What a resumed run fixed when it began."""
 
-    snapshot: Snapshot
+    snapshot: DataSnapshot
     spec: ModelSpec
     inherited: TrainedClasses
 

@@ -7,9 +7,9 @@ from typing import Any
 from torch import nn
 
 from nearkin.data.readers import Data, as_data_sets, is_path
+from nearkin.embedding.model import Model
 from nearkin.errors import require
 from nearkin.files import PathLike
-from nearkin.inference.model import Model
 from nearkin.models.backbones.user_module import name_of_module
 from nearkin.planning.plan import OBJECT_PREFIX, Inputs
 from nearkin.settings.config import requested_settings

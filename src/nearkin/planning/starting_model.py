@@ -6,9 +6,9 @@ from typing import Any
 
 from nearkin.data.images.resizing import Size
 from nearkin.data.transforms.augment import PRESETS
+from nearkin.embedding.model import Model, load_embedder
+from nearkin.embedding.opening import open_saved, read_trained_classes
 from nearkin.errors import InputError, require
-from nearkin.inference.model import Model, load_embedder
-from nearkin.inference.opening import open_saved, read_trained_classes
 from nearkin.models.backbones import find_backbone
 from nearkin.models.backbones.base import Backbone, description_of, fit_to_patches
 from nearkin.models.embedder import Embedder

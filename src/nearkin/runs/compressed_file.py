@@ -6,13 +6,13 @@ from typing import Any
 import onnx
 
 from nearkin.distributed.collectives import on_leader
+from nearkin.evaluation.validating import Measurement
 from nearkin.exporting.inspection import float_operators, measure, read_layers
 from nearkin.exporting.int8_graph import int8_model, trace_open
 from nearkin.exporting.int8_weights import IntegerLayer
 from nearkin.exporting.onnx_file import OnnxModel, as_bytes, save_onnx
 from nearkin.exporting.tracing import float_twin, trace
 from nearkin.files import write_json
-from nearkin.inference.validating import Measurement
 from nearkin.methods.compress import Compress, Settings
 from nearkin.models.metadata import ModelMetadata
 from nearkin.models.model_file import copy_model
@@ -100,7 +100,7 @@ def _calibrate(
     plan: Plan[Settings], original: ModelMetadata, ours: Measurement, theirs: Measurement
 ) -> dict[str, float] | None:
     if plan.trained.is_complete or _holds_out_as_original(plan, original, theirs):
-        return ours.calibrate(plan.validation.false_accept_rate, plan.trained, warn=True)
+        return ours.fit_pair_threshold(plan.validation.false_accept_rate, plan.trained, warn=True)
     return None
 
 

@@ -9,10 +9,10 @@ from torch import Tensor
 
 from nearkin.data.catalog import Catalog
 from nearkin.distributed.collectives import on_leader
+from nearkin.embedding.catalogs import embed_catalog
+from nearkin.evaluation.scoring import EmbeddedCatalog, compare
+from nearkin.evaluation.validating import Measurement
 from nearkin.files import write_text
-from nearkin.inference.embedding import embed_catalog
-from nearkin.inference.scoring import Embedded, compare
-from nearkin.inference.validating import Measurement
 from nearkin.metrics.comparison import Comparison
 from nearkin.metrics.verification import pair_histograms
 from nearkin.models.embedder import ImageModel
@@ -52,7 +52,7 @@ class Examples:
                 few = self._training.take(_whole_classes(self._training, _IMAGES, _CLASSES))
                 self._save(embed_catalog(self._unvalidated, few), None)
 
-    def _save(self, queries: Embedded, gallery: Embedded | None) -> None:
+    def _save(self, queries: EmbeddedCatalog, gallery: EmbeddedCatalog | None) -> None:
         def write() -> None:
             examples = _find_examples(queries, gallery, self._shows_clusters)
             write_text(self._run.examples, json.dumps(examples))
@@ -60,7 +60,9 @@ class Examples:
         on_leader(write)
 
 
-def _find_examples(queries: Embedded, gallery: Embedded | None, clusters: bool) -> dict[str, Any]:
+def _find_examples(
+    queries: EmbeddedCatalog, gallery: EmbeddedCatalog | None, clusters: bool
+) -> dict[str, Any]:
     """Searches, scores and a map; with `clusters`, groups that use no label."""
     catalog, vectors = queries
     examples: dict[str, Any] = _searches(queries, gallery)
@@ -87,7 +89,9 @@ def _whole_classes(catalog: Catalog, images: int, classes: int) -> Any:
     return rows[np.linspace(0, len(rows) - 1, min(images, len(rows))).round().astype(int)]
 
 
-def _searches(queries: Embedded, gallery: Embedded | None) -> dict[str, list[list[Card]]]:
+def _searches(
+    queries: EmbeddedCatalog, gallery: EmbeddedCatalog | None
+) -> dict[str, list[list[Card]]]:
     """Evenly spaced successes and the worst failures, under the same rules as the metrics."""
     catalog = queries[0]
     searched = (gallery or queries)[0]

@@ -8,9 +8,9 @@ import torch
 from torch import Tensor
 
 from nearkin.clustering.neighbor_graph import nearest_others
-from nearkin.inference.embedding import embed_catalog
-from nearkin.inference.scoring import Embedded, rank_all
-from nearkin.inference.validating import Measurement, ValidationImages
+from nearkin.embedding.catalogs import embed_catalog
+from nearkin.evaluation.scoring import EmbeddedCatalog, rank_all
+from nearkin.evaluation.validating import Measurement, ValidationImages
 from nearkin.kernels.neighbors import top_k
 from nearkin.metrics.health import shared_neighbors
 from nearkin.metrics.intervals import is_clearly_better
@@ -29,7 +29,7 @@ _TRAINING_IMAGES = 256
 class Judged(NamedTuple):
     """A model's embeddings of the images that judge it, and its scores if those validate."""
 
-    embedded: Embedded
+    embedded: EmbeddedCatalog
     measured: Measurement | None
 
 

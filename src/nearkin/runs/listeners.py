@@ -5,7 +5,7 @@ from contextlib import ExitStack, closing, contextmanager
 from typing import Any
 
 from nearkin.distributed.ranks import is_leader
-from nearkin.inference.validating import ValidationImages
+from nearkin.evaluation.validating import ValidationImages
 from nearkin.planning.plan import Plan
 from nearkin.runs.examples import Examples
 from nearkin.runs.verdict import Verdict

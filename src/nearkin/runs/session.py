@@ -10,7 +10,7 @@ import torch
 
 from nearkin.data.images.loading import loading_with
 from nearkin.data.skipped import agree_and_write, write_skipped
-from nearkin.data.training_sets import Snapshot
+from nearkin.data.training_sets import DataSnapshot
 from nearkin.distributed.collectives import on_leader
 from nearkin.distributed.group import join
 from nearkin.distributed.signals import STOP_SIGNALS, StopRequest, handling
@@ -137,7 +137,7 @@ class Session:
             if record["format_version"] == 1 and "keep" in request.options:
                 saved["keep"] = "best"
             request = resumed_request(saved, request)
-            snapshot = Snapshot.load(self.run.path, record["fingerprint"])
+            snapshot = DataSnapshot.load(self.run.path, record["fingerprint"])
             earlier = EarlierStart(snapshot, spec_from_json(record["spec"]), _inherited(record))
         plan = self.planner(request, self.inputs, device, earlier)
         if record is not None:

@@ -4,8 +4,8 @@ import hashlib
 from collections.abc import Sequence
 from typing import Any
 
+from nearkin.evaluation.validating import Measurement
 from nearkin.files import read_json
-from nearkin.inference.validating import Measurement
 from nearkin.progress import log
 from nearkin.training.run_folder import RunFolder
 

@@ -5,10 +5,10 @@ from dataclasses import dataclass
 from typing import Any
 
 from nearkin.distributed.collectives import failing_together, on_leader
+from nearkin.evaluation.estimating import estimate
+from nearkin.evaluation.grouping import warn_of_bursts
+from nearkin.evaluation.validating import Measurement, ValidationImages
 from nearkin.files import write_json
-from nearkin.inference.estimating import estimate
-from nearkin.inference.grouping import warn_of_bursts
-from nearkin.inference.validating import Measurement, ValidationImages
 from nearkin.metrics.intervals import within_shares
 from nearkin.models.embedder import Embedder
 from nearkin.models.model_file import read_description, read_weights

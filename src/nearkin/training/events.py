@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from nearkin.inference.validating import Measurement
+from nearkin.evaluation.validating import Measurement
 from nearkin.models.embedder import Embedder
 
 

@@ -19,7 +19,7 @@ from nearkin.errors import Diverged, Stopped
 from nearkin.progress import progress
 from nearkin.settings.groups import Runtime
 from nearkin.training import events
-from nearkin.training.method import Batch
+from nearkin.training.method import TrainingBatch
 from nearkin.training.resuming import Checkpointer
 from nearkin.training.run_folder import RunFolder
 from nearkin.training.stepping import Stepper
@@ -120,10 +120,10 @@ class Trainer:
         for position in range(self._stepper.step * accumulate, last_step * accumulate):
             yield position, self._method.images_for(position)
 
-    def _load(self, planned: tuple[int, list[int]]) -> Batch:
+    def _load(self, planned: tuple[int, list[int]]) -> TrainingBatch:
         return self._method.load(*planned)
 
-    def _take_step(self, batches: Iterator[Batch]) -> float:
+    def _take_step(self, batches: Iterator[TrainingBatch]) -> float:
         started = time.monotonic()
         with self.clock("waiting for images"):
             taken = list(islice(batches, self._batches.accumulate))

@@ -27,7 +27,7 @@ class Forward(Protocol):
     def __call__(self, *views: Tensor) -> tuple[Tensor, ...]: ...
 
 
-class Batch(NamedTuple):
+class TrainingBatch(NamedTuple):
     """This rank's slice of the global batch at a position."""
 
     position: int
@@ -127,12 +127,12 @@ class Method(nn.Module, Generic[Settings]):
         fixed = {name for name, weight in self.named_parameters() if not weight.requires_grad}
         return fixed - self.tables.keys()
 
-    def load(self, position: int, indices: list[int]) -> Batch:
+    def load(self, position: int, indices: list[int]) -> TrainingBatch:
         """Read what `images_for` asked for. Loader threads call it."""
         indices, pixels = self.images.read_or_replace(indices)
-        return Batch(position, indices, upload_batch(pixels, self.embedder.device))
+        return TrainingBatch(position, indices, upload_batch(pixels, self.embedder.device))
 
-    def augmented(self, batch: Batch) -> Tensor:
+    def augmented(self, batch: TrainingBatch) -> Tensor:
         """One view of each image of the batch, (n, 3, height, width)."""
         size = self.view_size
         places = self.sampler.places
@@ -164,7 +164,7 @@ class Method(nn.Module, Generic[Settings]):
         if tuning.tune != "all":
             hold_frozen_norms(self.embedder.backbone)
 
-    def loss(self, batch: Batch, forward: Forward) -> tuple[Tensor, dict[str, Tensor]]:
+    def loss(self, batch: TrainingBatch, forward: Forward) -> tuple[Tensor, dict[str, Tensor]]:
         """The global batch's loss, and other metrics to log."""
         raise NotImplementedError
 

@@ -19,7 +19,7 @@ from nearkin.kernels.hardware import FLOAT_TYPES
 from nearkin.optim.gradients import agree_on_overflow, clip_grad_norm
 from nearkin.optim.schedule import warmup_cosine
 from nearkin.seeds import derive_seed
-from nearkin.training.method import Batch, Method
+from nearkin.training.method import Method, TrainingBatch
 from nearkin.training.recomputing import Recomputer
 from nearkin.training.state import TrainingState
 
@@ -66,7 +66,7 @@ class Stepper:
         self._widens_attention = not (is_exact or compiles) and device.type == "cpu"
         self._recomputer = Recomputer(method.embedder.backbone, self._modes) if recomputes else None
 
-    def take(self, batches: Sequence[Batch]) -> dict[str, float]:
+    def take(self, batches: Sequence[TrainingBatch]) -> dict[str, float]:
         """Average these batches into one update, and return the metrics to log."""
         metrics = self.accumulate_gradients(batches)
         if not math.isfinite(metrics["loss"]):
@@ -75,7 +75,7 @@ class Stepper:
         self.step += 1
         return {**metrics, "lr": self._groups[0]["lr"]}
 
-    def accumulate_gradients(self, batches: Sequence[Batch]) -> dict[str, float]:
+    def accumulate_gradients(self, batches: Sequence[TrainingBatch]) -> dict[str, float]:
         """Forward and backward passes, with no update."""
         self.method.train()
         self.method.before_step(self.step)

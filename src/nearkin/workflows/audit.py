@@ -20,11 +20,11 @@ from nearkin.data.readers import Data, is_same_data, name_of_data, read_catalog
 from nearkin.data.readers.options import ReadOptions
 from nearkin.data.skipped import SKIPPED_FILE, skipped_rows, write_skipped
 from nearkin.distributed.ranks import alone
+from nearkin.embedding.catalogs import embed_batches, inference_images
+from nearkin.embedding.model import Model, ModelLike, load
 from nearkin.errors import require
+from nearkin.evaluation.grouping import with_capture_days
 from nearkin.files import PathLike, as_path, write_json
-from nearkin.inference.embedding import embed_batches, inference_images
-from nearkin.inference.grouping import with_capture_days
-from nearkin.inference.model import Model, ModelLike, load
 from nearkin.outputs import FolderKind, building
 from nearkin.pages.audit_page import write_audit_page
 from nearkin.progress import progress

@@ -11,16 +11,16 @@ import torch
 from numpy.typing import NDArray
 
 from nearkin.clustering.communities import find_communities
+from nearkin.clustering.group_table import name_groups, write_group_table
 from nearkin.clustering.kmeans import KMeans
 from nearkin.clustering.points import as_matrix, gathered
 from nearkin.distributed.collectives import failing_together, on_leader
 from nearkin.distributed.group import choose_device, join
 from nearkin.distributed.launch import run_on_processes
 from nearkin.distributed.ranks import own_rows
+from nearkin.embedding.folder import EmbedFolder, read_embed_folder, read_vectors
 from nearkin.errors import InputError, require
 from nearkin.files import PathLike, as_path, write_json
-from nearkin.inference.group_table import name_groups, write_group_table
-from nearkin.inference.store import Store, read_store, read_vectors
 from nearkin.kernels.tiles import spans, unit_rows
 from nearkin.metrics.comparison import unit_vectors
 from nearkin.outputs import FolderKind, building
@@ -153,13 +153,13 @@ def _write(out: Path, found: _Clusters, vectors: Path) -> dict[str, Any]:
     if vectors.is_dir() and len(found.labels) > _MOST_LISTED:
         log.info(f"{_TABLE_FILE} is written for up to {_MOST_LISTED:,} images. Use labels.npy.")
     elif vectors.is_dir():
-        _write_groups(out, found, read_store(vectors))
+        _write_groups(out, found, read_embed_folder(vectors))
         summary |= {"table": _TABLE_FILE, "page": _PAGE_FILE}
     write_json(out / _FOLDER.marker, summary)
     return summary
 
 
-def _write_groups(out: Path, found: _Clusters, store: Store) -> None:
+def _write_groups(out: Path, found: _Clusters, store: EmbedFolder) -> None:
     parts = spans(len(found.labels), _ROWS_AT_A_TIME)
     fits = np.concatenate(
         [np.vecdot(store.vectors[s], found.centers[found.labels[s]]) for s in parts]

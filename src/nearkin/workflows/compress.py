@@ -5,8 +5,8 @@ from typing import Any
 
 from nearkin.data.readers import Data
 from nearkin.distributed.launch import run_on_processes
+from nearkin.embedding.model import ModelLike
 from nearkin.files import PathLike, as_path
-from nearkin.inference.model import ModelLike
 from nearkin.planning.compress import plan_compression
 from nearkin.planning.requests import read_request
 from nearkin.runs.compressed_file import write_compressed_file

@@ -6,9 +6,9 @@ from typing import Any
 
 from nearkin.data.readers import Data
 from nearkin.distributed.launch import run_on_processes
+from nearkin.embedding.model import ModelLike
 from nearkin.errors import require
 from nearkin.files import PathLike, as_path
-from nearkin.inference.model import ModelLike
 from nearkin.planning.distill import plan_distillation
 from nearkin.planning.requests import read_request
 from nearkin.runs.session import Session

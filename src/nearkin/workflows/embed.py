@@ -1,10 +1,12 @@
 """Store the embeddings of a data set."""
 
 from collections.abc import Sequence
-from functools import partial
 from pathlib import Path
 from typing import Any
 
+from torch import Tensor
+
+from nearkin.data.catalog import Catalog
 from nearkin.data.images.loading import loading_with
 from nearkin.data.images.resizing import Size
 from nearkin.data.readers import Data, read_catalog
@@ -13,11 +15,12 @@ from nearkin.distributed.collectives import failing_together
 from nearkin.distributed.group import join
 from nearkin.distributed.launch import run_on_processes
 from nearkin.distributed.ranks import own_rows
+from nearkin.embedding.catalogs import embed_batches, inference_images
+from nearkin.embedding.folder import write_embed_folder
+from nearkin.embedding.model import ModelLike, load, prefix, prefix_width
+from nearkin.evaluation.weight_fitting import prepare_gallery
 from nearkin.files import PathLike, as_path
-from nearkin.inference.detail_weights import prepare_gallery
-from nearkin.inference.embedding import embed_batches, inference_images
-from nearkin.inference.model import ModelLike, load, prefix, prefix_width
-from nearkin.inference.store import write_store
+from nearkin.retrieval.stored_details import write_details
 from nearkin.settings.values import ColumnNames
 
 
@@ -71,10 +74,16 @@ def _embed(
         catalog = read_catalog(data, "all", options)
         loaded = load(model, size=size, device=device)
     width = prefix_width(dim, loaded.dim)
-    find_details = partial(prepare_gallery, loaded.metadata) if match_details else None
+
+    def add_details(path: Path, readable: Catalog, vectors: Tensor) -> object:
+        return write_details(path, prepare_gallery(loaded.metadata, readable, vectors))
+
+    find_details = add_details if match_details else None
     agreement = loaded.metadata.agreement
     with loading_with(workers):
         images = inference_images(catalog, loaded.module.spec)
         batches = embed_batches(loaded.module, images, own_rows(len(catalog)))
         vectors = (prefix(batch, width).numpy() for batch in batches)
-        return write_store(out, catalog, vectors, width, loaded.space_id, find_details, agreement)
+        return write_embed_folder(
+            out, catalog, vectors, width, loaded.space_id, find_details, agreement
+        )

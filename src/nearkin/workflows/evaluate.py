@@ -17,20 +17,19 @@ from nearkin.data.skipped import skipped_rows
 from nearkin.distributed.collectives import failing_together
 from nearkin.distributed.group import join
 from nearkin.distributed.launch import run_on_processes
+from nearkin.embedding.catalogs import embed_catalog
+from nearkin.embedding.model import Model, ModelLike, load, prefix, prefix_width
 from nearkin.errors import require, require_cosine
-from nearkin.files import PathLike
-from nearkin.galleries.embedded import Embedded, gallery_details, open_embedded
-from nearkin.inference.detail_scoring import (
+from nearkin.evaluation.detail_scoring import (
     DetailRankings,
     rank_against_gallery,
     rank_among_themselves,
 )
-from nearkin.inference.detail_weights import check_weight
-from nearkin.inference.embedding import embed_catalog
-from nearkin.inference.grouping import warn_of_bursts, with_groups
-from nearkin.inference.model import Model, ModelLike, load, prefix, prefix_width
-from nearkin.inference.scoring import compare, count_pairs, has_matches, rank_all
-from nearkin.inference.validating import count_trained
+from nearkin.evaluation.grouping import warn_of_bursts, with_groups
+from nearkin.evaluation.scoring import compare, count_pairs, has_matches, rank_all
+from nearkin.evaluation.validating import count_trained
+from nearkin.files import PathLike
+from nearkin.galleries.embedded import Embedded, gallery_details, open_embedded
 from nearkin.metrics.comparison import Comparison
 from nearkin.metrics.rankings import METRIC_NAMES, Rankings
 from nearkin.metrics.reranking import Reranker
@@ -38,6 +37,7 @@ from nearkin.metrics.retrieval import summarise
 from nearkin.metrics.strangers import find_strangers, stranger_metrics
 from nearkin.metrics.verification import FALSE_ACCEPT_RATES, check_rate
 from nearkin.progress import log
+from nearkin.retrieval.weights import check_weight
 from nearkin.settings.values import ColumnNames
 
 _UNSCORED = (*METRIC_NAMES, "recall_at_1_interval", "map_interval", "chance_recall_at_1")

@@ -6,11 +6,11 @@ import torch
 import torch.nn.functional as F
 
 from nearkin.data.images.resizing import Size
+from nearkin.embedding.model import ModelLike, load_embedder
 from nearkin.errors import NearkinError, require
 from nearkin.exporting.onnx_file import OnnxModel, as_bytes, save_onnx
 from nearkin.exporting.tracing import trace
 from nearkin.files import PathLike, as_path
-from nearkin.inference.model import ModelLike, load_embedder
 from nearkin.models.embedder import Embedder
 from nearkin.models.model_file import COMPRESSION_FILE, ONNX_FILE
 

@@ -61,7 +61,7 @@ def _add(
 
 
 def _check_same_space(gallery: Gallery, model: str, size: int | str | Size | None) -> None:
-    from nearkin.inference.model import load  # needs PyTorch
+    from nearkin.embedding.model import load  # needs PyTorch
 
     require(
         load(model, size=size, device="cpu").space_id == gallery.info()["space_id"],

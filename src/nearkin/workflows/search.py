@@ -13,21 +13,21 @@ from nearkin.data.readers import Data, read_catalog
 from nearkin.data.readers.options import ReadOptions
 from nearkin.data.skipped import skipped_rows
 from nearkin.distributed.ranks import alone
+from nearkin.embedding.catalogs import embed_catalog_alone
+from nearkin.embedding.model import Model, ModelLike, load, prefix
 from nearkin.errors import require, require_cosine, require_count
 from nearkin.files import PathLike, as_path
 from nearkin.galleries.embedded import Embedded, gallery_details, open_embedded
-from nearkin.inference.detail_weights import check_weight
-from nearkin.inference.embedding import embed_catalog_alone
-from nearkin.inference.model import Model, ModelLike, load, prefix
-from nearkin.inference.searching import (
+from nearkin.metrics.comparison import unit_vectors
+from nearkin.pages.search_page import write_search_page
+from nearkin.progress import log
+from nearkin.retrieval.searching import (
     Result,
     nearest,
     nearest_with_details,
 )
-from nearkin.inference.thresholds import can_play_strangers, expect_strangers
-from nearkin.metrics.comparison import unit_vectors
-from nearkin.pages.search_page import write_search_page
-from nearkin.progress import log
+from nearkin.retrieval.thresholds import can_play_strangers, expect_strangers
+from nearkin.retrieval.weights import check_weight
 from nearkin.settings.values import ColumnNames
 
 

@@ -94,7 +94,9 @@ class KeepValidated:
         calibration = None
         if self.false_accept_rate is not None:
             trained = self.lineage.trained_classes
-            calibration = measured.calibrate(self.false_accept_rate, trained, event.step == 0)
+            calibration = measured.fit_pair_threshold(
+                self.false_accept_rate, trained, event.step == 0
+            )
         metadata = self.lineage.metadata(
             event.model, event.step, validation=measured.metrics, calibration=calibration
         )

@@ -1,6 +1,6 @@
 """Measuring each model that is announced on the held-out images."""
 
-from nearkin.inference.validating import ValidationImages, measure
+from nearkin.evaluation.validating import ValidationImages, measure
 from nearkin.metrics.probe import linear_probe
 from nearkin.progress import log
 from nearkin.training.events import Events, Measured, ModelReady, RunEvent, Validated

@@ -10,9 +10,9 @@ from numpy.typing import NDArray
 from nearkin.data.capture_times import day_numbers
 from nearkin.data.catalog import Catalog
 from nearkin.data.columns import MISSING
-from nearkin.inference.embedding import embed_catalog
-from nearkin.inference.scoring import Embedded
-from nearkin.inference.validating import Measurement
+from nearkin.embedding.catalogs import embed_catalog
+from nearkin.evaluation.scoring import EmbeddedCatalog
+from nearkin.evaluation.validating import Measurement
 from nearkin.kernels.tiles import spans
 from nearkin.metrics.expectation import Contest, expected_recall
 from nearkin.metrics.intervals import share_interval, sums_by_identity
@@ -78,7 +78,7 @@ def _whole_classes(catalog: Catalog) -> Catalog | None:
     return catalog.take(np.flatnonzero(np.isin(catalog.labels.codes, chosen)))
 
 
-def _count_rivals(measured: Measurement, distractors: Embedded) -> NDArray[np.float64]:
+def _count_rivals(measured: Measurement, distractors: EmbeddedCatalog) -> NDArray[np.float64]:
     """For each query: the distractors' classes that have an image nearer than its first match."""
     catalog, vectors = distractors
     labels = torch.tensor(catalog.labels.codes).long()

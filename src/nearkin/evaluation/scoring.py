@@ -12,13 +12,13 @@ from nearkin.metrics.comparison import Comparison, unit_vectors
 from nearkin.metrics.rankings import Rankings, Scorer, rank_queries
 from nearkin.metrics.verification import PairCounts, pair_histograms
 
-Embedded = tuple[Catalog, Tensor]
+EmbeddedCatalog = tuple[Catalog, Tensor]
 
 _COUNTED_QUERIES = 2000
 
 
 def compare(
-    queries: Embedded, gallery: Embedded | None = None, *, device: torch.device = CPU
+    queries: EmbeddedCatalog, gallery: EmbeddedCatalog | None = None, *, device: torch.device = CPU
 ) -> Comparison:
     """With no gallery, each image queries the others."""
     asked = searched = queries[0]
@@ -66,7 +66,7 @@ def count_pairs(comparison: Comparison) -> PairCounts:
     return PairCounts(np.asarray(all_sum(torch.from_numpy(histograms))))
 
 
-def calibrate(
+def fit_pair_threshold(
     comparison: Comparison, false_accept_rate: float, warn: bool
 ) -> dict[str, float] | None:
     """The threshold for a rate, and the rates that it gives. Collective."""

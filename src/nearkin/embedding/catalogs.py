@@ -15,7 +15,7 @@ from nearkin.data.samplers.images import InferenceSampler
 from nearkin.data.transforms.augment import as_float
 from nearkin.distributed.collectives import Shares, failing_together
 from nearkin.distributed.ranks import own_rows
-from nearkin.inference.half_precision import HalfWhereFaithful
+from nearkin.embedding.half_precision import HalfWhereFaithful
 from nearkin.kernels.copying import upload_batch
 from nearkin.kernels.hardware import if_out_of_memory
 from nearkin.kernels.tiles import spans

@@ -7,13 +7,13 @@ import numpy as np
 from torch import Tensor
 
 from nearkin.data.catalog import Catalog
-from nearkin.inference.detail_weights import GalleryDetails
-from nearkin.inference.details import features_of, with_progress
 from nearkin.kernels.neighbors import top_k
 from nearkin.matching.features import Floats
 from nearkin.matching.fusion import evidence_of
 from nearkin.matching.index import Match
 from nearkin.progress import progress
+from nearkin.retrieval.details import features_of, with_progress
+from nearkin.retrieval.weights import GalleryDetails
 
 _NO_PAIRS = np.empty((0, 4), np.float32)
 

@@ -19,50 +19,50 @@ from nearkin.distributed.collectives import failing_together, on_leader
 from nearkin.distributed.ranks import own_rows
 from nearkin.errors import InputError, require
 from nearkin.files import check_format_version, read_json, replacing, write_json
-from nearkin.inference.detail_weights import GalleryDetails, Weight
 from nearkin.kernels.tiles import spans
-from nearkin.matching.index_file import load_index, save_index
 from nearkin.models.agreement import Agreement
 from nearkin.outputs import FolderKind, building
 from nearkin.progress import log
 
 FORMAT, FORMAT_VERSION = "nearkin-embeddings", 1
 
+MANIFEST_FILE = "manifest.json"
 _VECTORS_FILE = "embeddings.npy"
 _ITEMS_FILE = "items.csv"
-_DETAILS_FILE = "details.safetensors"
-_FILES = (_VECTORS_FILE, _ITEMS_FILE, _DETAILS_FILE, SKIPPED_FILE)
-_FOLDER = FolderKind("an embed folder", FORMAT, "manifest.json", _FILES)
+DETAILS_FILE = "details.safetensors"
+_FILES = (_VECTORS_FILE, _ITEMS_FILE, DETAILS_FILE, SKIPPED_FILE)
+_FOLDER = FolderKind("an embed folder", FORMAT, MANIFEST_FILE, _FILES)
 _ROWS_AT_A_TIME = 1 << 14
 _UNIT_TOLERANCE = 0.02  # of the squared length; enough for rows that were saved in half precision
 _AGAIN = "Run `nearkin embed` again."
 
 
-class Store(NamedTuple):
+class EmbedFolder(NamedTuple):
     vectors: NDArray[np.float32]  # a memory map
     catalog: Catalog
     space_id: str
     agreement: Agreement | None  # of the model that embedded it
 
 
-def is_store(folder: Path) -> bool:
+def is_embed_folder(folder: Path) -> bool:
     """Whether `embed` wrote this folder."""
     return _FOLDER.is_at(folder)
 
 
-def write_store(
+def write_embed_folder(
     folder: Path,
     catalog: Catalog,
     batches: Iterable[NDArray[np.float32]],
     dim: int,
     space_id: str,
-    find_details: Callable[[Catalog, Tensor], GalleryDetails] | None = None,
+    add_details: Callable[[Path, Catalog, Tensor], object] | None = None,
     agreement: Agreement | None = None,
 ) -> dict[str, Any]:
     """Write on all ranks together, each giving its own rows' vectors. Returns the manifest.
 
-    All ranks call `find_details` with the readable images and their vectors. `agreement` is that
-    of a model which only imitates the one that gave the space its id.
+    All ranks call `add_details` with the file to write, the readable images and their vectors; it
+    returns the manifest's entry. `agreement` is that of a model which only imitates the one that
+    gave the space its id.
     """
 
     def begin() -> tuple[Path, int]:
@@ -77,7 +77,7 @@ def write_store(
         write_skipped(new, [catalog.skipped])
         write_items(new / _ITEMS_FILE, catalog, readable)
         write_json(new / _FOLDER.marker, manifest)
-        earlier = read_json(folder / _FOLDER.marker) if is_store(folder) else {}
+        earlier = read_json(folder / _FOLDER.marker) if is_embed_folder(folder) else {}
         held.close()
         if "count" in earlier:
             source = earlier.get("root") or "a data set"
@@ -102,11 +102,11 @@ def write_store(
         }
         if agreement is not None:
             manifest["agreement"] = agreement
-        if find_details is not None:
+        if add_details is not None:
             vectors = np.load(new / _VECTORS_FILE, mmap_mode="r")[readable]
-            details = find_details(catalog.take(readable), torch.from_numpy(vectors))
-            manifest["details"] = details.weight.as_json()
-            on_leader(lambda: save_index(new / _DETAILS_FILE, details.index))
+            manifest["details"] = add_details(
+                new / DETAILS_FILE, catalog.take(readable), torch.from_numpy(vectors)
+            )
         on_leader(finish)
     return manifest
 
@@ -127,7 +127,7 @@ def _keep_rows(path: Path, rows: NDArray[np.int64]) -> None:
 
 def read_vectors(folder: Path) -> tuple[NDArray[np.float32], dict[str, Any]]:
     """The vectors, checked, as a memory map; and the manifest."""
-    require(is_store(folder), f"{folder} is not a folder that `nearkin embed` wrote.")
+    require(is_embed_folder(folder), f"{folder} is not a folder that `nearkin embed` wrote.")
     manifest = read_json(folder / _FOLDER.marker)
     require(not manifest.get("incomplete"), f"{folder} was not finished. {_AGAIN}")
     check_format_version(folder, manifest.get("format_version"), FORMAT_VERSION)
@@ -156,12 +156,12 @@ def _check_unit_rows(path: Path, vectors: NDArray[np.float32]) -> None:
             )
 
 
-def read_store(folder: Path) -> Store:
+def read_embed_folder(folder: Path) -> EmbedFolder:
     """The vectors with their records."""
     vectors, manifest = read_vectors(folder)
     space_id = stored_space_id(folder, manifest)
     catalog = read_records(folder, manifest, len(vectors))
-    return Store(vectors, catalog, space_id, manifest.get("agreement"))
+    return EmbedFolder(vectors, catalog, space_id, manifest.get("agreement"))
 
 
 def stored_space_id(folder: Path, manifest: dict[str, Any]) -> str:
@@ -184,19 +184,3 @@ def read_records(
         len(catalog) == total, f"{folder} has {total} vectors but {len(catalog)} items. {_AGAIN}"
     )
     return catalog if rows is None else catalog.take(rows)
-
-
-def read_details(folder: Path) -> GalleryDetails | None:
-    """What `embed --match-details` added to a folder that `read_store` accepts; or None."""
-    manifest = read_json(folder / _FOLDER.marker)
-    if "details" not in manifest:
-        return None
-    again = "Run `nearkin embed --match-details` again."
-    try:
-        index = load_index(folder / _DETAILS_FILE)
-    except InputError as error:
-        raise InputError(f"{error} {again}") from error
-    weight = Weight.from_json(manifest["details"])
-    if weight is None or index.images != manifest.get("count"):
-        raise InputError(f"{folder / _FOLDER.marker} does not describe {_DETAILS_FILE}. {again}")
-    return GalleryDetails(index, weight)

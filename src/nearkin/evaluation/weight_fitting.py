@@ -1,10 +1,6 @@
-"""How much details count beside the cosine, settled without the queries that it will rank."""
+"""Settling how much details count beside the cosine, without the queries that it will rank."""
 
-import math
-import numbers
 from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import Any, Literal, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -12,27 +8,16 @@ from torch import Tensor
 
 from nearkin.data.catalog import Catalog
 from nearkin.data.columns import Indices
-from nearkin.errors import require
-from nearkin.inference.details import index_catalog, match_all
-from nearkin.inference.grouping import with_capture_days
-from nearkin.inference.scoring import compare
+from nearkin.evaluation.grouping import with_capture_days
+from nearkin.evaluation.scoring import compare
 from nearkin.matching.features import Features
 from nearkin.matching.fusion import DEFAULT_WEIGHT, Evidence, fit_weight, probing
 from nearkin.matching.index import DetailIndex
 from nearkin.metrics.comparison import Codes, Comparison
 from nearkin.models.metadata import ModelMetadata
-from nearkin.progress import log
+from nearkin.retrieval.details import index_catalog, match_all
+from nearkin.retrieval.weights import Basis, GalleryDetails, Weight
 from nearkin.seeds import generator
-
-Basis = Literal["given", "gallery", "trained gallery", "other queries", "default"]
-
-_REASONS: dict[Basis, str] = {
-    "given": "as given",
-    "gallery": "fitted on gallery images that search the rest",
-    "trained gallery": "fitted on the gallery, allowing for the model having trained on it",
-    "other queries": "fitted for each half of the identities on the other half",
-    "default": "the default: too few labelled images have a match from another occasion to fit it",
-}
 
 _MOST_PROBES = 300
 _MOST_TRIED = 5000  # images, in the search for probes
@@ -40,54 +25,6 @@ _FEWEST_PROBES = 30
 _FEWEST_IDENTITIES = 5
 _ENOUGH_UNTRAINED = 100  # probes
 _UNMEASURED_RECALL = 0.5
-
-
-class Weight(NamedTuple):
-    """The cosine that one unit of evidence is worth, and where that figure came from."""
-
-    value: float
-    basis: Basis
-
-    @staticmethod
-    def given(value: float) -> "Weight":
-        return Weight(float(value), "given")
-
-    def announce(self) -> None:
-        log.info(f"Details have a weight of {self.value:.3g}, {_REASONS[self.basis]}.")
-        if self.value == 0 and self.basis != "given":
-            log.info(
-                "They did not clearly help, so the cosine alone ranks. To use them anyway, add "
-                f"--details-weight {DEFAULT_WEIGHT}."
-            )
-
-    def as_json(self) -> dict[str, Any]:
-        return {"weight": self.value, "basis": self.basis}
-
-    @staticmethod
-    def from_json(values: Any) -> "Weight | None":
-        """None if they are not what `as_json` gives."""
-        if not isinstance(values, dict) or str(values.get("basis")) not in _REASONS:
-            return None
-        value = values.get("weight")
-        return Weight(values["weight"], values["basis"]) if _is_weight(value) else None
-
-
-@dataclass(frozen=True)
-class GalleryDetails:
-    index: DetailIndex
-    weight: Weight
-
-
-def check_weight(match_details: bool, weight: object) -> None:
-    """The two arguments of a command."""
-    if weight is None:
-        return
-    require(match_details, "--details-weight needs --match-details. Add that, or leave it out.")
-    require(_is_weight(weight), f"--details-weight must be a number from 0; got {weight!r}.")
-
-
-def _is_weight(value: object) -> bool:
-    return isinstance(value, numbers.Real) and 0 <= float(value) < math.inf
 
 
 def prepare_gallery(

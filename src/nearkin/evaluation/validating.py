@@ -8,8 +8,8 @@ import torch
 
 from nearkin.data.catalog import Catalog
 from nearkin.data.holdout import Split
-from nearkin.inference.embedding import embed_catalog, inference_images
-from nearkin.inference.scoring import Embedded, calibrate, compare, rank_all
+from nearkin.embedding.catalogs import embed_catalog, inference_images
+from nearkin.evaluation.scoring import EmbeddedCatalog, compare, fit_pair_threshold, rank_all
 from nearkin.kernels.hardware import CPU
 from nearkin.metrics.comparison import Comparison
 from nearkin.metrics.rankings import Rankings
@@ -25,13 +25,13 @@ _FEWEST_TO_CALIBRATE = 2  # classes
 class Measurement:
     """`gallery` is None if the queries searched each other."""
 
-    queries: Embedded
-    gallery: Embedded | None
+    queries: EmbeddedCatalog
+    gallery: EmbeddedCatalog | None
     comparison: Comparison
     rankings: Rankings
     metrics: dict[str, Any]
 
-    def calibrate(
+    def fit_pair_threshold(
         self, false_accept_rate: float, trained: TrainedClasses, warn: bool
     ) -> dict[str, float] | None:
         """On the classes that were never trained on, as others would flatter it. Collective."""
@@ -41,7 +41,7 @@ class Measurement:
             side[0].num_classes < _FEWEST_TO_CALIBRATE for side in (queries, gallery or queries)
         ):
             return None
-        return calibrate(compare(queries, gallery), false_accept_rate, warn)
+        return fit_pair_threshold(compare(queries, gallery), false_accept_rate, warn)
 
 
 class ValidationImages:
@@ -54,7 +54,7 @@ class ValidationImages:
             (side, inference_images(side, spec, bytes_per_image * len(side))) for side in catalogs
         ]
 
-    def embed(self, model: ImageModel) -> list[Embedded]:
+    def embed(self, model: ImageModel) -> list[EmbeddedCatalog]:
         """Collective."""
         return [embed_catalog(model, catalog, images) for catalog, images in self._sides]
 
@@ -64,7 +64,7 @@ class ValidationImages:
 
 
 def measure(
-    queries: Embedded, gallery: Embedded | None = None, *, device: torch.device = CPU
+    queries: EmbeddedCatalog, gallery: EmbeddedCatalog | None = None, *, device: torch.device = CPU
 ) -> Measurement:
     """Collective."""
     comparison = compare(queries, gallery, device=device)
@@ -77,7 +77,7 @@ def count_trained(catalog: Catalog, trained: TrainedClasses) -> int:
     return int(trained.among(catalog.labels.names).sum())
 
 
-def _untrained(side: Embedded, trained: TrainedClasses) -> Embedded:
+def _untrained(side: EmbeddedCatalog, trained: TrainedClasses) -> EmbeddedCatalog:
     catalog, vectors = side
     is_trained = trained.among(catalog.labels.names)
     if not is_trained.any():

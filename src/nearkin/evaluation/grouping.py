@@ -8,7 +8,7 @@ from nearkin.data.capture_times import capture_days, has_capture_times
 from nearkin.data.catalog import Catalog
 from nearkin.data.columns import Category
 from nearkin.distributed.collectives import on_leader
-from nearkin.inference.scoring import count_matched
+from nearkin.evaluation.scoring import count_matched
 from nearkin.metrics.bursts import find_bursts
 from nearkin.progress import log
 

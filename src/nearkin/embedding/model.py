@@ -16,10 +16,10 @@ from nearkin.data.images.loading import ImageCache
 from nearkin.data.images.resizing import Pixels, Size, load_pixels
 from nearkin.data.images.sources import StoredImage
 from nearkin.distributed.group import choose_device
+from nearkin.embedding.catalogs import embed_batches
+from nearkin.embedding.opening import open_saved
 from nearkin.errors import InputError, require, require_count
 from nearkin.files import PathLike
-from nearkin.inference.embedding import embed_batches
-from nearkin.inference.opening import open_saved
 from nearkin.kernels.tiles import unit_rows
 from nearkin.models.backbones import find_backbone, names_published_backbone
 from nearkin.models.backbones.base import description_of, fit_to_patches

@@ -7,12 +7,13 @@ import torch
 
 from nearkin.data.catalog import Catalog
 from nearkin.distributed.collectives import all_sum
-from nearkin.inference.detail_weights import GalleryDetails, Weight, fit_across_halves
-from nearkin.inference.details import index_catalog, match_all
-from nearkin.inference.scoring import rank_all
+from nearkin.evaluation.scoring import rank_all
+from nearkin.evaluation.weight_fitting import fit_across_halves
 from nearkin.matching.fusion import with_evidence
 from nearkin.metrics.comparison import Comparison, Scores
 from nearkin.metrics.rankings import Rankings, Scorer
+from nearkin.retrieval.details import index_catalog, match_all
+from nearkin.retrieval.weights import GalleryDetails, Weight
 
 
 class DetailRankings(NamedTuple):

@@ -6,8 +6,7 @@ from torch import Tensor
 
 from nearkin.data.catalog import Catalog
 from nearkin.data.columns import MISSING
-from nearkin.inference.model import Model
-from nearkin.inference.validating import count_trained
+from nearkin.embedding.model import Model
 
 _MOST_TRIED = 300  # gallery images
 _MOST_COMPARISONS = 10**7
@@ -41,7 +40,7 @@ def _measure(model: Model, gallery: Catalog, vectors: Tensor, threshold: float) 
     count = min(_MOST_TRIED, _MOST_COMPARISONS // len(gallery))
     if gallery.num_classes < 2 or count < _FEWEST_TRIED or (codes == MISSING).any():
         return None
-    if count_trained(gallery, model.metadata.trained_classes):
+    if model.metadata.trained_classes.among(gallery.labels.names).any():
         return None
     rows = np.array(gallery.spread(count))
     is_other = torch.from_numpy(codes[rows, None] != codes)

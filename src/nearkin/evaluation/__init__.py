@@ -1,0 +1,1 @@
+"""Measuring how well vectors find the same thing again, with the work split among the ranks."""

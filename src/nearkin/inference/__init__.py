@@ -1,1 +1,0 @@
-"""Using a trained model: embedding images, and storing the vectors."""
