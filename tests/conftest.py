@@ -10,6 +10,7 @@ import pytest
 from hypothesis import settings
 from playwright.sync_api import sync_playwright
 
+import forking
 import nearkin
 from helpers import COMPRESSION, FARMS, TINY
 from nearkin.data.synthetic import write_beetles
@@ -25,6 +26,8 @@ os.environ["CUDA_VISIBLE_DEVICES"] = ""
 os.environ["PYTHONPATH"] = os.pathsep.join(
     filter(None, [str(Path(__file__).parent), os.environ.get("PYTHONPATH")])
 )
+os.environ.setdefault("OMP_NUM_THREADS", "1")
+forking.enable()
 
 
 def pytest_collection_finish():

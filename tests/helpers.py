@@ -7,6 +7,7 @@ from contextlib import contextmanager
 
 import torch
 
+from forking import Forked
 from nearkin.distributed.collectives import all_objects
 from nearkin.distributed.group import join
 from nearkin.distributed.launch import run_on_processes
@@ -34,6 +35,8 @@ COMPRESSION = {
 FARMS = ("north", "O'Neil's\" OR 1=1 --")
 LABEL_FREE = ("cluster", "deepcluster", "vicreg", "vicregl")
 
+_PIPES = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
+
 
 def flags(**settings):
     return [f"--{name.replace('_', '-')}={value}" for name, value in settings.items()]
@@ -42,9 +45,18 @@ def flags(**settings):
 def start(*arguments, **options):
     """Start the real program."""
     command = [sys.executable, "-m", "nearkin", *map(str, arguments)]
-    return subprocess.Popen(
-        command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True, **options
-    )
+    return Forked(command, **_PIPES, **options)
+
+
+def python(*arguments, check=True, **options):
+    """Run Python to its end, with PyTorch and nearkin imported already."""
+    with Forked([sys.executable, *arguments], **_PIPES, **options) as process:
+        try:
+            printed, errors = process.communicate(timeout=600)
+        finally:
+            process.kill()
+    assert process.returncode == 0 or not check, errors[-4000:]
+    return subprocess.CompletedProcess(process.args, process.returncode, printed, errors)
 
 
 @contextmanager

@@ -22,7 +22,7 @@ def training(data, run, env=None, **options):
     process = start("train", data, "--out", run, *flags(**OPTIONS | options), env=env)
     try:
         wait_for(lambda: len(training_lines(run)) >= done + 3, process)
-        workers = psutil.Process(process.pid).children()
+        workers = [p for p in psutil.Process(process.pid).children() if "RANK" in p.environ()]
         yield process, sorted(workers, key=lambda worker: worker.environ()["RANK"])
     finally:
         process.kill()
