@@ -20,7 +20,7 @@ from nearkin.data.readers import read_catalog
 from nearkin.data.readers.tables import write_table
 from nearkin.data.synthetic import write_beetles
 from nearkin.methods import supervised
-from nearkin.training.run_folder import RunFolder
+from nearkin.runs.run_folder import RunFolder
 
 CLASSES, RATE = 1_000_000, 0.1
 

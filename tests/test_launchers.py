@@ -27,8 +27,8 @@ from nearkin.distributed.launch import run_on_processes
 from nearkin.errors import Stopped
 from nearkin.kernels import dispatch
 from nearkin.methods.cluster import Cluster
+from nearkin.runs.run_folder import RunFolder
 from nearkin.training import loop
-from nearkin.training.run_folder import RunFolder
 
 
 def work_in_a_group_like_nccl():

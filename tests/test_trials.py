@@ -13,9 +13,9 @@ from nearkin.metrics.intervals import sums_by_identity
 from nearkin.metrics.picking import leads, optimism
 from nearkin.planning.moves import MOVES, Move
 from nearkin.runs import trials
+from nearkin.runs.listeners.trial import TrialScores
 from nearkin.settings.config import requested_settings
 from nearkin.settings.train import TRAIN_OPTIONS
-from nearkin.training.listeners.trial import TrialScores
 
 OPTIONS = {**TINY, "steps": 80, "trials": 4, "log_every": 1, "validate_every": 80}
 

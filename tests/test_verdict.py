@@ -17,8 +17,8 @@ from nearkin.cli import main
 from nearkin.data.catalog import Catalog, Record
 from nearkin.data.holdout import default_holdout
 from nearkin.models.model_file import read_description, save_model
-from nearkin.training.listeners.selection import KeepValidated
-from nearkin.training.run_folder import RunFolder
+from nearkin.runs.listeners.selection import KeepValidated
+from nearkin.runs.run_folder import RunFolder
 
 QUICK = {**TINY, "steps": 6, "lr": 5e-3}
 VERSION_1 = Path(__file__).parent / "fixtures/version-1"

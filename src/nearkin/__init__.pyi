@@ -45,7 +45,7 @@ from .optim.lars import LARC as LARC
 from .optim.lars import LARS as LARS
 from .optim.rows import RowAdamW as RowAdamW
 from .optim.rows import RowSGD as RowSGD
-from .training.listeners.callbacks import Event as Event
+from .runs.listeners.callbacks import Event as Event
 from .workflows.audit import audit as audit
 from .workflows.cluster import cluster as cluster
 from .workflows.compress import compress as compress

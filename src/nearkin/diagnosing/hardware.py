@@ -11,8 +11,8 @@ from nearkin.kernels.hardware import CPU, choose_precision
 from nearkin.kernels.nearest import NearestCenter
 from nearkin.losses.margin_softmax import MarginSoftmax
 from nearkin.optim.rows import RowAdamW
+from nearkin.runs.run_folder import describe_launch
 from nearkin.training.memory_plan import free_memory
-from nearkin.training.run_folder import describe_launch
 from nearkin.wording import counted
 
 _REDUCED_VALUES = 1 << 22

@@ -17,11 +17,12 @@ from nearkin.embedding.model import ModelLike, load_embedder
 from nearkin.errors import require
 from nearkin.evaluation.validating import ValidationImages
 from nearkin.exporting.onnx_file import description_bytes
-from nearkin.methods.compress import Compress, Settings, Stages
+from nearkin.methods.compress.budget import Budget, as_entries, parse_choices
+from nearkin.methods.compress.method import Compress, Settings, Stages
+from nearkin.methods.compress.probe_images import ProbeImages
 from nearkin.models.embedder import Embedder
 from nearkin.models.trained_classes import TrainedClasses
 from nearkin.planning import shared
-from nearkin.planning.budget import Budget, as_entries, parse_choices
 from nearkin.planning.data import describe_split, judge_novelty, read_data
 from nearkin.planning.imitation import false_accept_rate_of, split_for_imitation
 from nearkin.planning.plan import EarlierStart, Inputs, Plan, ValidationPlan
@@ -30,7 +31,6 @@ from nearkin.progress import log
 from nearkin.settings.groups import Batches, Optimization, Tuning
 from nearkin.settings.request import Request
 from nearkin.settings.values import flag
-from nearkin.training.probe_images import ProbeImages
 from nearkin.training.setup import Setup, Situation
 
 _EPOCHS = 3.0

@@ -2,13 +2,14 @@
 
 import os
 from collections.abc import Mapping
+from importlib.util import find_spec
 from typing import Any
 
 from torch import nn
 
 from nearkin.data.readers import Data, as_data_sets, is_path
 from nearkin.embedding.model import Model
-from nearkin.errors import require
+from nearkin.errors import needs_extra, require
 from nearkin.files import PathLike
 from nearkin.models.backbones.user_module import name_of_module
 from nearkin.planning.plan import OBJECT_PREFIX, Inputs
@@ -28,6 +29,8 @@ def read_request(
     objects = {name: value for name, value in keywords.items() if _is_object(name, value)}
     texts = {name: _stand_in(name, value) for name, value in objects.items()}
     given = requested_settings({**keywords, **texts}, options, recipe, config)
+    if given.get("log_to") == "tensorboard":
+        require(find_spec("tensorboard"), needs_extra("--log-to tensorboard", "tensorboard"))
     return Request(given, options), Inputs(sets, objects)
 
 

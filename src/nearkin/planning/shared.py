@@ -19,7 +19,6 @@ from nearkin.kernels.hardware import choose_precision
 from nearkin.progress import log
 from nearkin.settings.groups import Batches, Length, Runtime, Updates
 from nearkin.settings.request import Request
-from nearkin.training.listeners.tensorboard import require_tensorboard
 
 Statistics = Callable[[], ImageStatistics]
 
@@ -67,10 +66,7 @@ def resolve_updates(request: Request, device: torch.device) -> Updates:
 def resolve_runtime(request: Request) -> Runtime:
     for used_at_launch in {"device", "processes", "trials", "cache_dir"} & set(request.options):
         request.resolve(used_at_launch)
-    runtime = request.resolve_group(Runtime, workers=default_workers())
-    if runtime.log_to == "tensorboard":
-        require_tensorboard()
-    return runtime
+    return request.resolve_group(Runtime, workers=default_workers())
 
 
 def divide_cache(runtime: Runtime, split: Split) -> tuple[float, float]:

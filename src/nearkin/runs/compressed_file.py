@@ -13,15 +13,15 @@ from nearkin.exporting.int8_weights import IntegerLayer
 from nearkin.exporting.onnx_file import OnnxModel, as_bytes, save_onnx
 from nearkin.exporting.tracing import float_twin, trace
 from nearkin.files import write_json
-from nearkin.methods.compress import Compress, Settings
+from nearkin.methods.compress.budget import BYTES_PER_MB
+from nearkin.methods.compress.method import Compress, Settings
 from nearkin.models.metadata import ModelMetadata
 from nearkin.models.model_file import copy_model
-from nearkin.planning.budget import BYTES_PER_MB
 from nearkin.planning.plan import Plan
 from nearkin.progress import log
 from nearkin.runs.judging import change_in_recall, judge, measure_agreement, warn_of_no_threshold
+from nearkin.runs.run_folder import RunFolder
 from nearkin.runs.tradeoffs import point_of
-from nearkin.training.run_folder import RunFolder
 
 
 def write_compressed_file(run: RunFolder, plan: Plan[Settings], method: Compress) -> None:

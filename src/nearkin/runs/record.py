@@ -11,9 +11,9 @@ from nearkin.data.readers import name_of_data
 from nearkin.distributed.ranks import world_size
 from nearkin.planning.plan import Inputs, Plan
 from nearkin.progress import log
+from nearkin.runs.run_folder import describe_launch
 from nearkin.settings.request import Request
 from nearkin.training.method import Method
-from nearkin.training.run_folder import describe_launch
 from nearkin.training.setup import LabelUse
 
 _BAR_WIDTH = 40

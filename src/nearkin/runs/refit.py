@@ -9,11 +9,11 @@ from nearkin.files import copy_file
 from nearkin.models.model_file import copy_model, read_description
 from nearkin.progress import log
 from nearkin.runs.report import write_report
+from nearkin.runs.run_folder import RunFolder
 from nearkin.runs.session import Session
 from nearkin.runs.summary import summarise_run
 from nearkin.settings.config import read_config, without_auto
 from nearkin.settings.request import Request
-from nearkin.training.run_folder import RunFolder
 
 _OF_THE_FIRST_RUN = (
     "holdout",

@@ -5,9 +5,9 @@ from collections.abc import Sequence
 from nearkin.data.skipped import SKIPPED_FILE
 from nearkin.files import read_json
 from nearkin.pages.run_report import write_run_page
+from nearkin.runs.run_folder import RunFolder
 from nearkin.runs.summary import summarise_run
 from nearkin.runs.tradeoffs import read_points, with_points_of
-from nearkin.training.run_folder import RunFolder
 
 
 def write_report(run: RunFolder, others: Sequence[RunFolder] = ()) -> None:

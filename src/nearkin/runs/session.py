@@ -14,7 +14,7 @@ from nearkin.data.training_sets import DataSnapshot
 from nearkin.distributed.collectives import on_leader
 from nearkin.distributed.group import join
 from nearkin.distributed.signals import STOP_SIGNALS, StopRequest, handling
-from nearkin.errors import require
+from nearkin.errors import Diverged, require
 from nearkin.files import write_text
 from nearkin.kernels.determinism import algorithms
 from nearkin.kernels.hardware import if_out_of_memory
@@ -23,20 +23,20 @@ from nearkin.models.model_file import read_description
 from nearkin.models.trained_classes import UNKNOWN, TrainedClasses
 from nearkin.planning.plan import EarlierStart, Inputs, Plan
 from nearkin.progress import log
-from nearkin.runs.listeners import add_listeners, add_trial_listeners
+from nearkin.runs.listeners.callbacks import Callback
+from nearkin.runs.listeners.choosing import add_listeners, add_trial_listeners
 from nearkin.runs.record import announce_plan, new_record
 from nearkin.runs.report import write_report
+from nearkin.runs.run_folder import RunFolder
 from nearkin.runs.summary import summarise_run
 from nearkin.runs.warnings import recording_warnings
 from nearkin.settings.config import config_text, read_config, without_auto
 from nearkin.settings.request import Request, check_same_settings, resumed_request
 from nearkin.settings.values import flag
 from nearkin.training.checkpoints import list_checkpoints
-from nearkin.training.events import Events, Listener
-from nearkin.training.listeners.callbacks import Callback
+from nearkin.training.events import Events, ImagesSkipped, Listener, RunEvent
 from nearkin.training.loop import Trainer
 from nearkin.training.resuming import Checkpointer
-from nearkin.training.run_folder import RunFolder
 from nearkin.training.stepping import Stepper
 
 Planner = Callable[[Request, Inputs, torch.device, EarlierStart | None], Plan[Any]]
@@ -105,6 +105,12 @@ class Session:
             stack.enter_context(run.logging(device))
             announce_plan(plan, request)
             trainer = self._create_trainer(plan, stepper, record)
+
+            def list_skipped(event: RunEvent) -> None:
+                if isinstance(event, ImagesSkipped):
+                    agree_and_write(run.path, plan.sets.skipped)
+
+            trainer.events.listeners.append(list_skipped)
             if self.scorer is None:
                 stack.enter_context(
                     add_listeners(trainer, run, plan, stepper.method, self.callbacks)
@@ -112,7 +118,13 @@ class Session:
             else:
                 add_trial_listeners(trainer, run, plan, stepper.method, self.scorer)
             trainer.start(resumes, stop)
-            trainer.train(stop)
+            try:
+                trainer.train(stop)
+            except Diverged as error:
+                raise Diverged(
+                    f"{error} {run.model} holds the last good model. Start a new run with a "
+                    "lower --lr, or with --clip-norm 5 or --precision fp32."
+                ) from error
             return {} if self.scorer else self._close(plan, stepper, record)
 
     def _open_existing(self, stack: ExitStack) -> dict[str, Any]:
@@ -170,7 +182,7 @@ class Session:
         checkpointer = Checkpointer(stepper, self.run.checkpoints, record["fingerprint"], keep)
         last_step = math.ceil(self.share * stepper.total_steps)
         runtime = replace(plan.runtime, stop_after=plan.runtime.stop_after or last_step)
-        return Trainer(stepper, checkpointer, self.run, runtime, plan.sets.skipped)
+        return Trainer(stepper, checkpointer, runtime, plan.sets.skipped)
 
     def _close(self, plan: Plan[Any], stepper: Stepper, record: dict[str, Any]) -> dict[str, Any]:
         run = self.run

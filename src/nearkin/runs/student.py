@@ -12,8 +12,8 @@ from nearkin.models.model_file import copy_model, read_description, read_weights
 from nearkin.models.tuning import merge_lora
 from nearkin.planning.plan import Plan
 from nearkin.runs.judging import judge, measure_agreement, warn_of_no_threshold
+from nearkin.runs.run_folder import RunFolder
 from nearkin.runs.tradeoffs import point_of
-from nearkin.training.run_folder import RunFolder
 
 
 def judge_student(run: RunFolder, plan: Plan[Settings], method: Distill) -> None:

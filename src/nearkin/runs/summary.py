@@ -5,9 +5,9 @@ from typing import Any
 from nearkin.files import read_json
 from nearkin.models.model_file import read_description
 from nearkin.pages.run_report import metrics_after
+from nearkin.runs.run_folder import RunFolder
 from nearkin.runs.sentences import verdict_of
 from nearkin.runs.trial_log import TrialLog
-from nearkin.training.run_folder import RunFolder
 
 
 def summarise_run(run: RunFolder) -> dict[str, Any]:

@@ -7,7 +7,7 @@ from typing import Any
 from nearkin.evaluation.validating import Measurement
 from nearkin.files import read_json
 from nearkin.progress import log
-from nearkin.training.run_folder import RunFolder
+from nearkin.runs.run_folder import RunFolder
 
 Point = dict[str, Any]
 

@@ -12,11 +12,13 @@ from nearkin.files import check_format_version, read_json, write_json
 from nearkin.metrics.intervals import Floats, mean_of_queries
 from nearkin.metrics.picking import optimism
 from nearkin.progress import log
+from nearkin.runs.run_folder import RunFolder
 from nearkin.settings.values import flag
-from nearkin.training.listeners.trial import Scores
-from nearkin.training.run_folder import RunFolder
 
 FORMAT, FORMAT_VERSION = "nearkin-trials", 1
+
+# For each step that was validated: `sums_by_identity` of each metric.
+Scores = dict[str, dict[str, list[list[float]]]]
 
 _COMPLETE = ("adopted", "no clear gain")
 

@@ -23,11 +23,11 @@ from nearkin.metrics.picking import leads
 from nearkin.outputs import locked
 from nearkin.planning.moves import MOVES, Move
 from nearkin.progress import log, quietly
+from nearkin.runs.listeners.trial import TrialScores
 from nearkin.runs.session import Session
 from nearkin.runs.trial_log import Trial, TrialLog
 from nearkin.settings.config import read_config
 from nearkin.settings.request import Request
-from nearkin.training.listeners.trial import TrialScores
 
 _LENGTH = 0.5  # of the run itself
 _MOST_STEPS = 2000

@@ -6,7 +6,7 @@ from contextlib import contextmanager
 
 from nearkin.distributed.ranks import is_leader
 from nearkin.progress import log
-from nearkin.training.run_folder import RunFolder
+from nearkin.runs.run_folder import RunFolder
 
 
 class Warnings(logging.Handler):

@@ -1,1 +1,1 @@
-"""The one training loop, with its checkpoints, validation and run folder."""
+"""The one training loop, with its steps, events and checkpoints."""

@@ -35,6 +35,11 @@ class StepTaken(RunEvent):
 
 
 @dataclass(frozen=True)
+class ImagesSkipped(RunEvent):
+    """Some rank has met an unreadable image."""
+
+
+@dataclass(frozen=True)
 class StoppingEarly(RunEvent):
     """A listener asked for this step to be the last for now."""
 

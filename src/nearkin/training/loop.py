@@ -10,18 +10,17 @@ from itertools import islice
 import torch
 
 from nearkin.data.images.prefetching import prefetched
-from nearkin.data.skipped import Skipped, agree_and_write
+from nearkin.data.skipped import Skipped
 from nearkin.distributed.collectives import all_max, from_leader, on_leader
 from nearkin.distributed.group import leave_without_waiting
 from nearkin.distributed.ranks import is_leader
 from nearkin.distributed.signals import Overdue, StopRequest, requeue_if_asked
-from nearkin.errors import Diverged, Stopped
+from nearkin.errors import Stopped
 from nearkin.progress import progress
 from nearkin.settings.groups import Runtime
 from nearkin.training import events
 from nearkin.training.method import TrainingBatch
 from nearkin.training.resuming import Checkpointer
-from nearkin.training.run_folder import RunFolder
 from nearkin.training.stepping import Stepper
 from nearkin.training.stopwatch import Stopwatch
 
@@ -35,7 +34,6 @@ class Trainer:
         self,
         stepper: Stepper,
         checkpointer: Checkpointer,
-        run: RunFolder,
         runtime: Runtime,
         skipped: Sequence[Skipped],
     ) -> None:
@@ -45,7 +43,6 @@ class Trainer:
         self._method = stepper.method
         self._batches = stepper.method.setup.batches
         self._checkpointer = checkpointer
-        self._run = run
         self._runtime = runtime
         self._skipped = skipped
         self._saved_step = 0
@@ -63,16 +60,6 @@ class Trainer:
     def train(self, stop: StopRequest) -> None:
         """Train to the last step, or to an earlier stop. A signal saves and raises `Stopped`."""
         self._saved_at = time.monotonic()
-        try:
-            self._train(stop)
-        except Diverged as error:
-            raise Diverged(
-                f"{error} {self._run.model} holds the last good model. Start a new run with a "
-                "lower --lr, or with --clip-norm 5 or --precision fp32."
-            ) from error
-        self.events.announce(events.Ended(self._stepper.step))
-
-    def _train(self, stop: StopRequest) -> None:
         stepper = self._stepper
         round_ends = self._method.round_ends
         with progress("Training", stepper.total_steps, stepper.step) as advance:
@@ -86,6 +73,7 @@ class Trainer:
                     while stepper.step < min(self._last_step, round_ends[number]):
                         advance(note=f"Loss {self._take_step(batches):.3f}")
                         self._after_step(stop)
+        self.events.announce(events.Ended(stepper.step))
 
     def _begin_round(self, number: int, stop: StopRequest) -> None:
         step = self._stepper.step
@@ -145,7 +133,7 @@ class Trainer:
         local = torch.tensor([stop.number, is_time, has_skipped, self.events.wants_stop])
         signal_number, is_time, has_skipped, wants_stop = all_max(local).tolist()
         if has_skipped:
-            agree_and_write(self._run.path, self._skipped)
+            self.events.announce(events.ImagesSkipped(step))
         if wants_stop:
             self._last_step = step
             self.events.announce(events.StoppingEarly(step))

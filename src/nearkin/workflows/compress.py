@@ -10,9 +10,9 @@ from nearkin.files import PathLike, as_path
 from nearkin.planning.compress import plan_compression
 from nearkin.planning.requests import read_request
 from nearkin.runs.compressed_file import write_compressed_file
+from nearkin.runs.run_folder import RunFolder
 from nearkin.runs.session import Session
 from nearkin.settings.compress import COMPRESS_OPTIONS
-from nearkin.training.run_folder import RunFolder
 
 
 def compress(

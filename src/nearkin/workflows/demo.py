@@ -11,7 +11,7 @@ from nearkin.files import PathLike, as_path
 from nearkin.galleries.gallery import Gallery
 from nearkin.galleries.manifest import FOLDER
 from nearkin.progress import log
-from nearkin.training.run_folder import RunFolder
+from nearkin.runs.run_folder import RunFolder
 from nearkin.workflows.train import train
 
 _BEETLES = 300

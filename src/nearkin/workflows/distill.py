@@ -11,10 +11,10 @@ from nearkin.errors import require
 from nearkin.files import PathLike, as_path
 from nearkin.planning.distill import plan_distillation
 from nearkin.planning.requests import read_request
+from nearkin.runs.run_folder import RunFolder
 from nearkin.runs.session import Session
 from nearkin.runs.student import judge_student
 from nearkin.settings.distill import DISTILL_OPTIONS
-from nearkin.training.run_folder import RunFolder
 
 
 def distill(

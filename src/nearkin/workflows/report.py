@@ -5,7 +5,7 @@ from pathlib import Path
 
 from nearkin.files import PathLike, as_path
 from nearkin.runs.report import write_report
-from nearkin.training.run_folder import RunFolder
+from nearkin.runs.run_folder import RunFolder
 
 
 def report(run: PathLike, *, compare: PathLike | Sequence[PathLike] = ()) -> Path:

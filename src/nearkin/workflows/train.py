@@ -8,11 +8,11 @@ from nearkin.distributed.launch import run_on_processes
 from nearkin.files import PathLike, as_path
 from nearkin.planning.requests import read_request
 from nearkin.planning.train import plan_training, training_options
+from nearkin.runs.listeners.callbacks import Callback, check_callbacks
 from nearkin.runs.refit import train_and_refit
+from nearkin.runs.run_folder import RunFolder
 from nearkin.runs.session import Session
 from nearkin.runs.trials import with_winning_settings
-from nearkin.training.listeners.callbacks import Callback, check_callbacks
-from nearkin.training.run_folder import RunFolder
 
 
 def train(

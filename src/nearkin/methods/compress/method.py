@@ -26,6 +26,7 @@ from nearkin.distributed.collectives import from_leader
 from nearkin.distributed.ranks import world_size
 from nearkin.embedding.catalogs import embed_on_all_ranks, inference_images
 from nearkin.losses.imitation import imitation_loss
+from nearkin.methods.compress.probe_images import ProbeImages
 from nearkin.metrics.health import shared_neighbors
 from nearkin.models.embedder import Embedder
 from nearkin.progress import log, progress
@@ -33,7 +34,6 @@ from nearkin.seeds import generator
 from nearkin.settings.request import Request
 from nearkin.training.method import Forward, Method, Metrics, TrainingBatch
 from nearkin.training.optimizers import create_optimizer
-from nearkin.training.probe_images import ProbeImages
 from nearkin.training.setup import LabelUse, Setup, Situation
 
 _WATCHED_IMAGES = 64

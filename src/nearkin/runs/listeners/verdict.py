@@ -14,9 +14,9 @@ from nearkin.models.embedder import Embedder
 from nearkin.models.model_file import read_description, read_weights
 from nearkin.models.tuning import merge_lora
 from nearkin.planning.plan import Plan
+from nearkin.runs.run_folder import RunFolder
 from nearkin.runs.trial_log import TrialLog
 from nearkin.training.events import Ended, Events, ModelKept, RunEvent, Validated
-from nearkin.training.run_folder import RunFolder
 
 
 @dataclass

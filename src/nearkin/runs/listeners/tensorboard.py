@@ -1,16 +1,10 @@
 """Writing a run's metrics for TensorBoard."""
 
 from collections.abc import Mapping
-from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
-from nearkin.errors import needs_extra, require
 from nearkin.training.events import Measured, RoundBegun, RunEvent, Started, StepTaken
-
-
-def require_tensorboard() -> None:
-    require(find_spec("tensorboard"), needs_extra("--log-to tensorboard", "tensorboard"))
 
 
 class TensorBoard:

@@ -24,9 +24,9 @@ from nearkin.errors import InputError, did_you_mean, require
 from nearkin.evaluation.validating import ValidationImages
 from nearkin.exporting.int8_graph import bytes_beside_weights
 from nearkin.exporting.packing import stored_bytes
+from nearkin.methods.compress.probe_images import ProbeImages
 from nearkin.models.embedder import Embedder
 from nearkin.progress import log, progress
-from nearkin.training.probe_images import ProbeImages
 
 BYTES_PER_MB = 1e6
 

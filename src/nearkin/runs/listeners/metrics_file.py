@@ -5,6 +5,7 @@ from typing import Any
 from nearkin.distributed.collectives import on_leader
 from nearkin.distributed.ranks import is_leader
 from nearkin.files import sync
+from nearkin.runs.run_folder import RunFolder
 from nearkin.training.events import (
     Measured,
     RoundBegun,
@@ -13,7 +14,6 @@ from nearkin.training.events import (
     Started,
     StepTaken,
 )
-from nearkin.training.run_folder import RunFolder
 
 
 class MetricsFile:

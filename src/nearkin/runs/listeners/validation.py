@@ -3,8 +3,8 @@
 from nearkin.evaluation.validating import ValidationImages, measure
 from nearkin.metrics.probe import linear_probe
 from nearkin.progress import log
+from nearkin.runs.listeners.reviews import require_finite
 from nearkin.training.events import Events, Measured, ModelReady, RunEvent, Validated
-from nearkin.training.listeners.reviews import require_finite
 from nearkin.wording import with_interval
 
 

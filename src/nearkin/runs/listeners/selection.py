@@ -23,6 +23,7 @@ from nearkin.models.model_file import (
     space_id_of,
 )
 from nearkin.models.trained_classes import TrainedClasses
+from nearkin.runs.run_folder import RunFolder
 from nearkin.training.events import (
     CheckpointSaved,
     Events,
@@ -32,7 +33,6 @@ from nearkin.training.events import (
     Validated,
 )
 from nearkin.training.method import Method
-from nearkin.training.run_folder import RunFolder
 
 # Harm can show in either: a ruined model's mAP is noisy, and Recall@1 saturates on easy data.
 _COMPARED_METRICS = ("map", "recall_at_1")

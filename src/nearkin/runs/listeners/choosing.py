@@ -7,18 +7,18 @@ from typing import Any
 from nearkin.distributed.ranks import is_leader
 from nearkin.evaluation.validating import ValidationImages
 from nearkin.planning.plan import Plan
-from nearkin.runs.examples import Examples
-from nearkin.runs.verdict import Verdict
+from nearkin.runs.listeners.callbacks import Callback, Callbacks
+from nearkin.runs.listeners.examples import Examples
+from nearkin.runs.listeners.metrics_file import MetricsFile
+from nearkin.runs.listeners.reviews import HealthCheck, ReviewSchedule
+from nearkin.runs.listeners.selection import CheckpointModel, KeepLast, KeepValidated, Lineage
+from nearkin.runs.listeners.tensorboard import TensorBoard
+from nearkin.runs.listeners.validation import Validation, ValidationProbe
+from nearkin.runs.listeners.verdict import Verdict
+from nearkin.runs.run_folder import RunFolder
 from nearkin.training.events import Events, Listener
-from nearkin.training.listeners.callbacks import Callback, Callbacks
-from nearkin.training.listeners.metrics_file import MetricsFile
-from nearkin.training.listeners.reviews import HealthCheck, ReviewSchedule
-from nearkin.training.listeners.selection import CheckpointModel, KeepLast, KeepValidated, Lineage
-from nearkin.training.listeners.tensorboard import TensorBoard
-from nearkin.training.listeners.validation import Validation, ValidationProbe
 from nearkin.training.loop import Trainer
 from nearkin.training.method import Method
-from nearkin.training.run_folder import RunFolder
 from nearkin.training.setup import LabelUse
 
 

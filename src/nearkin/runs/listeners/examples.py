@@ -17,8 +17,8 @@ from nearkin.metrics.comparison import Comparison
 from nearkin.metrics.verification import pair_histograms
 from nearkin.models.embedder import ImageModel
 from nearkin.pages.cards import Card, card
+from nearkin.runs.run_folder import RunFolder
 from nearkin.training.events import Ended, ModelKept, RunEvent
-from nearkin.training.run_folder import RunFolder
 
 _TRIED_QUERIES = 500
 _SHOWN_QUERIES = 4

@@ -9,10 +9,8 @@ from nearkin.distributed.collectives import on_leader
 from nearkin.files import read_json, write_json
 from nearkin.metrics.intervals import is_clearly_better
 from nearkin.metrics.retrieval import identity_sums
+from nearkin.runs.trial_log import Scores
 from nearkin.training.events import Events, RunEvent, Validated
-
-# For each step that was validated: `sums_by_identity` of each metric.
-Scores = dict[str, dict[str, list[list[float]]]]
 
 _METRICS = ("map", "recall_at_1")
 

@@ -1,0 +1,1 @@
+"""Pruning, clustering and quantising a model, while it learns to give its original embeddings."""
