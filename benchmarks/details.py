@@ -133,7 +133,7 @@ def compare_features(root: Path) -> None:
         rankings = rank_all(comparison, with_evidence(comparison.cosines, evidence, 1))
         found = summarise(comparison, rankings)
         points = round(np.mean([len(image.points) for image in features]))
-        print_row(name, points, percents(found["recall_at_1"], found["map"]), round(1000 * each))
+        print_row(name, points, percents(found.recall_at_1, found.map), round(1000 * each))
 
 
 def growth(root: Path) -> None:

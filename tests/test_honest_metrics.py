@@ -20,6 +20,7 @@ from nearkin.metrics.intervals import is_clearly_better, share_interval, sums_by
 from nearkin.metrics.retrieval import summarise
 from nearkin.metrics.strangers import stranger_metrics
 from nearkin.models.trained_classes import NONE, TrainedClasses
+from nearkin.records import as_dict
 
 
 def herd(identities, each, seed=0, noise=1.0, width=9):
@@ -103,7 +104,8 @@ def scored_with_strangers():
     is_enrolled = (y < 14) & (np.arange(len(y)) % 10 < 6)
     comparison = Comparison.of(x[~is_enrolled], y[~is_enrolled], x[is_enrolled], y[is_enrolled])
     rankings = rank_all(comparison)
-    return comparison, summarise(comparison, rankings) | stranger_metrics(comparison, rankings, 0.8)
+    strangers = stranger_metrics(comparison, rankings, 0.8)
+    return comparison, as_dict(summarise(comparison, rankings)) | as_dict(strangers)
 
 
 def metrics_with_strangers():

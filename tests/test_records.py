@@ -3,7 +3,7 @@
 import json
 from dataclasses import dataclass
 
-from nearkin.records import as_dict, from_dict, optional
+from nearkin.records import as_dict, from_dict, inline, optional
 
 
 @dataclass(frozen=True)
@@ -28,3 +28,17 @@ def test_a_record_survives_json():
     }
     assert from_dict(Table, json.loads(json.dumps(plain))) == table
     assert from_dict(Table, {"format_version": 1, "rows": {}}) == Table({})
+
+
+def test_an_inline_record_lends_its_keys():
+    @dataclass(frozen=True)
+    class Inner:
+        low: float | None
+
+    @dataclass(frozen=True)
+    class Outer:
+        name: str
+        inner: Inner | None = inline()
+
+    assert as_dict(Outer("a", Inner(None))) == {"name": "a", "low": None}
+    assert as_dict(Outer("a")) == {"name": "a"}

@@ -13,13 +13,19 @@ def optional() -> Any:
     return field(default=None, metadata={"is_optional": True})
 
 
+def inline() -> Any:
+    """The default of a field whose record lends its keys to this one. `from_dict` leaves it out."""
+    return field(default=None, metadata={"is_optional": True, "is_inline": True})
+
+
 def as_dict(record: Any) -> dict[str, Any]:
     """What public functions return and files hold: only dicts, lists and simple values."""
-    return {
-        each.name: _as_plain(getattr(record, each.name))
-        for each in fields(record)
-        if getattr(record, each.name) is not None or "is_optional" not in each.metadata
-    }
+    values: dict[str, Any] = {}
+    for each in fields(record):
+        value = _as_plain(getattr(record, each.name))
+        if value is not None or "is_optional" not in each.metadata:
+            values |= value if "is_inline" in each.metadata else {each.name: value}
+    return values
 
 
 def from_dict(kind: type[Record], values: Mapping[str, Any]) -> Record:

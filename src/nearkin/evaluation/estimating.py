@@ -1,7 +1,7 @@
 """What a validated model will score in use: against as many identities as the data has."""
 
+from dataclasses import dataclass
 from itertools import pairwise
-from typing import Any
 
 import numpy as np
 import torch
@@ -26,7 +26,33 @@ _DAY_BINS = {"the same day": 0, "1 day": 1, "2–7 days": 2, "8–30 days": 8, "
 _PHOTO_BINS = {"1": 1, "2–3": 2, "4–9": 4, "10–29": 10, "30 or more": 30}
 
 
-def estimate(model: ImageModel, measured: Measurement, training: Catalog) -> dict[str, Any]:
+@dataclass(frozen=True)
+class BreakdownRow:
+    """How one kind of query fares."""
+
+    name: str
+    queries: int
+    recall_at_1: float
+    recall_at_1_interval: list[float]
+
+
+@dataclass(frozen=True)
+class Estimate:
+    """Recall@1 among `identities`, from the queries of `measured_identities`.
+
+    The `breakdowns`, by "camera", "time" and "photos", are among `breakdown_identities`.
+    """
+
+    recall_at_1: float
+    recall_at_1_interval: list[float]
+    chance_recall_at_1: float
+    identities: int
+    measured_identities: int
+    breakdown_identities: int
+    breakdowns: dict[str, list[BreakdownRow]]
+
+
+def estimate(model: ImageModel, measured: Measurement, training: Catalog) -> Estimate:
     """Collective. A gallery that the user gave is taken as it is.
 
     Otherwise the training classes join the gallery as distractors. A well-trained model keeps
@@ -39,7 +65,7 @@ def estimate(model: ImageModel, measured: Measurement, training: Catalog) -> dic
     identities = len(np.unique(comparison.gallery_identities))
     rivals = measured.rankings["rivals"][scored]
     contests = [Contest(rivals, identities - 1)]
-    chance = measured.metrics["chance_recall_at_1"]
+    chance = measured.rankings.mean("chance")
     if measured.gallery is None:
         others = _of_other_classes(training, measured.queries[0])
         distractors = _whole_classes(others)
@@ -53,15 +79,15 @@ def estimate(model: ImageModel, measured: Measurement, training: Catalog) -> dic
     recall, interval = expected_recall(
         labels, contests, identities, is_forecast=measured.gallery is None
     )
-    return {
-        "recall_at_1": recall,
-        "recall_at_1_interval": interval,
-        "chance_recall_at_1": chance,
-        "identities": identities,
-        "measured_identities": len(np.unique(labels)),
-        "breakdown_identities": contests[-1].others + 1,
-        "breakdowns": _breakdowns(measured, rivals == 0),
-    }
+    return Estimate(
+        recall_at_1=recall,
+        recall_at_1_interval=interval,
+        chance_recall_at_1=chance,
+        identities=identities,
+        measured_identities=len(np.unique(labels)),
+        breakdown_identities=contests[-1].others + 1,
+        breakdowns=_breakdowns(measured, rivals == 0),
+    )
 
 
 def _of_other_classes(training: Catalog, validation: Catalog) -> Catalog:
@@ -91,7 +117,9 @@ def _count_rivals(measured: Measurement, distractors: EmbeddedCatalog) -> NDArra
     return torch.cat(counts).double().numpy()
 
 
-def _breakdowns(measured: Measurement, is_right: NDArray[np.bool_]) -> dict[str, list[Any]]:
+def _breakdowns(
+    measured: Measurement, is_right: NDArray[np.bool_]
+) -> dict[str, list[BreakdownRow]]:
     """Recall@1 by kind of query. `is_right` covers the queries that were scored."""
     scored = np.flatnonzero(measured.rankings.is_scored)
     labels = measured.comparison.labels[0][scored]
@@ -103,14 +131,10 @@ def _breakdowns(measured: Measurement, is_right: NDArray[np.bool_]) -> dict[str,
         "photos": _binned(measured.rankings["matches"][scored], _PHOTO_BINS),
     }
 
-    def row(name: str, members: NDArray[np.bool_]) -> dict[str, Any]:
+    def row(name: str, members: NDArray[np.bool_]) -> BreakdownRow:
         sums = sums_by_identity(labels[members], is_right[members].astype(float))
-        return {
-            "name": name,
-            "queries": int(members.sum()),
-            "recall_at_1": float(is_right[members].mean()),
-            "recall_at_1_interval": share_interval(sums),
-        }
+        recall = float(is_right[members].mean())
+        return BreakdownRow(name, int(members.sum()), recall, share_interval(sums))
 
     return {
         kind: [row(name, members) for name, members in bins.items() if members.any()]

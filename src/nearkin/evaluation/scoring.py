@@ -64,13 +64,3 @@ def count_pairs(comparison: Comparison) -> PairCounts:
     """The cosines of genuine and impostor pairs. Collective."""
     histograms = pair_histograms(comparison, own_rows(len(comparison.queries)))
     return PairCounts(np.asarray(all_sum(torch.from_numpy(histograms))))
-
-
-def fit_pair_threshold(
-    comparison: Comparison, false_accept_rate: float, warn: bool
-) -> dict[str, float] | None:
-    """The threshold for a rate, and the rates that it gives. Collective."""
-    pairs = count_pairs(comparison)
-    if warn:
-        pairs.warn_if_too_few(false_accept_rate)
-    return pairs.rates_at(pairs.threshold_for(false_accept_rate)) if pairs.has_both_kinds else None

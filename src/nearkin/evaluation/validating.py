@@ -1,7 +1,6 @@
 """Measuring a model on a run's validation images."""
 
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 import torch
@@ -9,11 +8,12 @@ import torch
 from nearkin.data.catalog import Catalog
 from nearkin.data.holdout import Split
 from nearkin.embedding.catalogs import embed_catalog, inference_images
-from nearkin.evaluation.scoring import EmbeddedCatalog, compare, fit_pair_threshold, rank_all
+from nearkin.evaluation.scoring import EmbeddedCatalog, compare, count_pairs, rank_all
 from nearkin.kernels.hardware import CPU
 from nearkin.metrics.comparison import Comparison
 from nearkin.metrics.rankings import Rankings
-from nearkin.metrics.retrieval import summarise
+from nearkin.metrics.retrieval import RetrievalMetrics, summarise
+from nearkin.metrics.verification import PairRates
 from nearkin.models.embedder import ImageModel
 from nearkin.models.spec import ModelSpec
 from nearkin.models.trained_classes import TrainedClasses
@@ -29,11 +29,11 @@ class Measurement:
     gallery: EmbeddedCatalog | None
     comparison: Comparison
     rankings: Rankings
-    metrics: dict[str, Any]
+    metrics: RetrievalMetrics
 
     def fit_pair_threshold(
         self, false_accept_rate: float, trained: TrainedClasses, warn: bool
-    ) -> dict[str, float] | None:
+    ) -> PairRates | None:
         """On the classes that were never trained on, as others would flatter it. Collective."""
         queries = _untrained(self.queries, trained)
         gallery = self.gallery and _untrained(self.gallery, trained)
@@ -41,7 +41,11 @@ class Measurement:
             side[0].num_classes < _FEWEST_TO_CALIBRATE for side in (queries, gallery or queries)
         ):
             return None
-        return fit_pair_threshold(compare(queries, gallery), false_accept_rate, warn)
+        pairs = count_pairs(compare(queries, gallery))
+        if warn:
+            pairs.warn_if_too_few(false_accept_rate)
+        threshold = pairs.threshold_for(false_accept_rate)
+        return pairs.rates_at(threshold) if pairs.has_both_kinds else None
 
 
 class ValidationImages:

@@ -46,6 +46,10 @@ class Rankings:
     def is_scored(self) -> NDArray[np.bool_]:
         return self["matches"] > 0
 
+    def mean(self, name: str) -> float:
+        """Over the queries that are scored."""
+        return float(self[name][self.is_scored].mean())
+
 
 def rank_queries(comparison: Comparison, queries: range, score: Scorer | None = None) -> Rankings:
     """By cosine, unless `score` gives other scores. Ranks can join their tables."""

@@ -1,5 +1,6 @@
 """Retrieval metrics, with their intervals."""
 
+from dataclasses import dataclass
 from typing import Any
 
 from numpy.typing import ArrayLike
@@ -15,6 +16,27 @@ from nearkin.metrics.intervals import (
 )
 from nearkin.metrics.rankings import METRIC_NAMES, Rankings, rank_queries
 from nearkin.metrics.reranking import Reranker
+from nearkin.records import as_dict, optional
+
+
+@dataclass(frozen=True, kw_only=True)
+class RetrievalMetrics:
+    """Means over the queries that have a possible match. `retrieval_metrics` explains them.
+
+    Those that a version-1 model stored have no intervals and no chance.
+    """
+
+    recall_at_1: float
+    recall_at_5: float
+    recall_at_10: float
+    map: float
+    map_at_r: float
+    minp: float
+    recall_at_1_interval: list[float] | None = optional()
+    map_interval: list[float] | None = optional()
+    chance_recall_at_1: float | None = optional()
+    queries: int
+    skipped_queries: int
 
 
 def retrieval_metrics(
@@ -54,10 +76,11 @@ def retrieval_metrics(
         (query_groups, gallery_groups),
     )
     score = Reranker(comparison.queries, comparison.gallery).similarities if rerank else None
-    return summarise(comparison, rank_queries(comparison, range(len(comparison.queries)), score))
+    rankings = rank_queries(comparison, range(len(comparison.queries)), score)
+    return as_dict(summarise(comparison, rankings))
 
 
-def summarise(comparison: Comparison, rankings: Rankings) -> dict[str, Any]:
+def summarise(comparison: Comparison, rankings: Rankings) -> RetrievalMetrics:
     """The metrics, from the rankings of all queries."""
     scored = rankings.is_scored
     require(
@@ -67,14 +90,14 @@ def summarise(comparison: Comparison, rankings: Rankings) -> dict[str, Any]:
     )
     recalls = identity_sums(comparison, rankings, "recall_at_1")
     precisions = identity_sums(comparison, rankings, "map")
-    return {
-        **{name: float(rankings[name][scored].mean()) for name in METRIC_NAMES},
-        "recall_at_1_interval": share_interval(recalls),
-        "map_interval": within_shares(resampled_interval(precisions)),
-        "chance_recall_at_1": float(rankings["chance"][scored].mean()),
-        "queries": int(scored.sum()),
-        "skipped_queries": int((~scored).sum()),
-    }
+    return RetrievalMetrics(
+        **{name: rankings.mean(name) for name in METRIC_NAMES},
+        recall_at_1_interval=share_interval(recalls),
+        map_interval=within_shares(resampled_interval(precisions)),
+        chance_recall_at_1=rankings.mean("chance"),
+        queries=int(scored.sum()),
+        skipped_queries=int((~scored).sum()),
+    )
 
 
 def identity_sums(comparison: Comparison, rankings: Rankings, metric: str) -> Floats:

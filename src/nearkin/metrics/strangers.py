@@ -1,6 +1,6 @@
 """Queries whose identity is not in the gallery, and what turning them away costs the others."""
 
-from typing import Any
+from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import NDArray
@@ -9,8 +9,27 @@ from nearkin.data.columns import MISSING
 from nearkin.metrics.comparison import Comparison
 from nearkin.metrics.intervals import share_interval, sums_by_identity
 from nearkin.metrics.rankings import Rankings
+from nearkin.records import inline, optional
 
 _CURVE_RATES = (0.0, 0.001, 0.01, 0.02, 0.05, 0.1, 0.2, 0.5)
+
+
+@dataclass(frozen=True)
+class NamingRates:
+    """A share is None if there is no query of its kind."""
+
+    threshold: float | None
+    strangers_accepted: float | None
+    named_right: float | None
+
+
+@dataclass(frozen=True, kw_only=True)
+class StrangerMetrics:
+    strangers: int
+    at_threshold: NamingRates = inline()
+    strangers_accepted_interval: list[float] | None = optional()
+    named_right_interval: list[float] | None = optional()
+    stranger_curve: list[NamingRates]
 
 
 def find_strangers(comparison: Comparison) -> NDArray[np.bool_]:
@@ -21,7 +40,7 @@ def find_strangers(comparison: Comparison) -> NDArray[np.bool_]:
 
 def stranger_metrics(
     comparison: Comparison, rankings: Rankings, threshold: float | None
-) -> dict[str, Any]:
+) -> StrangerMetrics:
     """A query is given its nearest item's label if their cosine reaches the threshold.
 
     With no threshold, every query is. The curve has the lowest threshold for some shares of
@@ -40,12 +59,12 @@ def stranger_metrics(
             "named_right": (is_known, is_accepted & is_right),
         }
 
-    def point(lowest: float | None) -> dict[str, Any]:
+    def point(lowest: float | None) -> NamingRates:
         shares = {
             name: float(counts[among].mean()) if among.any() else None
             for name, (among, counts) in outcomes(lowest).items()
         }
-        return {"threshold": lowest, **shares}
+        return NamingRates(lowest, **shares)
 
     intervals = {
         f"{name}_interval": share_interval(
@@ -57,9 +76,9 @@ def stranger_metrics(
     falling = np.sort(best[is_stranger]).astype(np.float32)[::-1]
     allowed = sorted({int(rate * len(falling)) for rate in _CURVE_RATES})
     thresholds = [float(np.nextafter(falling[count], np.float32(2))) for count in allowed]
-    return {
-        "strangers": int(is_stranger.sum()),
-        **point(threshold),
+    return StrangerMetrics(
+        strangers=int(is_stranger.sum()),
+        at_threshold=point(threshold),
         **intervals,
-        "stranger_curve": [*map(point, thresholds), point(None)],
-    }
+        stranger_curve=[*map(point, thresholds), point(None)],
+    )

@@ -1,6 +1,7 @@
 """Same or different? Error rates and thresholds, from histograms of all pairs' cosines."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -10,12 +11,32 @@ from nearkin.data.columns import MISSING
 from nearkin.errors import require
 from nearkin.metrics.comparison import Comparison, Scores
 from nearkin.progress import log, progress
+from nearkin.records import as_dict, optional
 
 FALSE_ACCEPT_RATES = (0.01, 0.001)
 
 _BINS_PER_UNIT = 1 << 15  # a power of two, so that a cosine's bin is exact
 _BINS = 2 * _BINS_PER_UNIT + 2  # −1 to 1, and one above that no pair reaches
 _FALSE_ACCEPTS_TO_TRUST = 10
+
+
+@dataclass(frozen=True)
+class PairRates:
+    """The shares of impostor pairs and of genuine pairs whose cosine reaches a threshold."""
+
+    threshold: float
+    false_accept_rate: float
+    true_accept_rate: float
+
+
+@dataclass(frozen=True)
+class Verification:
+    roc_auc: float
+    equal_error_rate: float
+    genuine_pairs: int
+    impostor_pairs: int
+    at_false_accept_rate: dict[str, PairRates]
+    at_model_threshold: PairRates | None = optional()
 
 
 class PairCounts:
@@ -31,14 +52,10 @@ class PairCounts:
     def has_both_kinds(self) -> bool:
         return bool(self.genuine_pairs and self.impostor_pairs)
 
-    def rates_at(self, threshold: float) -> dict[str, float]:
-        """The shares of pairs whose cosine reaches a threshold."""
+    def rates_at(self, threshold: float) -> PairRates:
         index = int(np.clip(np.ceil((threshold + 1) * _BINS_PER_UNIT), 0, _BINS - 1))
-        return {
-            "threshold": index / _BINS_PER_UNIT - 1,
-            "false_accept_rate": float(self._false_rates[index]),
-            "true_accept_rate": float(self._true_rates[index]),
-        }
+        rates = float(self._false_rates[index]), float(self._true_rates[index])
+        return PairRates(index / _BINS_PER_UNIT - 1, *rates)
 
     def threshold_for(self, false_accept_rate: float) -> float:
         """The lowest threshold that accepts at most this share of the impostor pairs."""
@@ -53,7 +70,9 @@ class PairCounts:
                 f"{needed:,} pairs of different classes, and there are {self.impostor_pairs:,}."
             )
 
-    def summarise(self, false_accept_rates: Sequence[float]) -> dict[str, Any]:
+    def summarise(
+        self, false_accept_rates: Sequence[float], model_threshold: float | None = None
+    ) -> Verification:
         require(
             self.has_both_kinds, "Verification needs pairs with equal and with different labels."
         )
@@ -61,15 +80,16 @@ class PairCounts:
         gaps = self._false_rates - (1 - self._true_rates)  # falls from 1 to −1
         for rate in false_accept_rates:
             self.warn_if_too_few(check_rate(rate))
-        return {
-            "roc_auc": float(self._genuine @ beaten / self.genuine_pairs / self.impostor_pairs),
-            "equal_error_rate": float(np.interp(0, gaps[::-1], self._false_rates[::-1])),
-            "genuine_pairs": self.genuine_pairs,
-            "impostor_pairs": self.impostor_pairs,
-            "at_false_accept_rate": {
+        return Verification(
+            roc_auc=float(self._genuine @ beaten / self.genuine_pairs / self.impostor_pairs),
+            equal_error_rate=float(np.interp(0, gaps[::-1], self._false_rates[::-1])),
+            genuine_pairs=self.genuine_pairs,
+            impostor_pairs=self.impostor_pairs,
+            at_false_accept_rate={
                 f"{rate:g}": self.rates_at(self.threshold_for(rate)) for rate in false_accept_rates
             },
-        }
+            at_model_threshold=None if model_threshold is None else self.rates_at(model_threshold),
+        )
 
 
 def check_rate(rate: float) -> float:
@@ -102,7 +122,7 @@ def verification_metrics(
         (query_groups, gallery_groups),
     )
     histograms = pair_histograms(comparison, range(len(comparison.queries)))
-    return PairCounts(histograms).summarise(false_accept_rates)
+    return as_dict(PairCounts(histograms).summarise(false_accept_rates))
 
 
 def pair_histograms(comparison: Comparison, queries: range) -> NDArray[np.int64]:

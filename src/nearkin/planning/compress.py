@@ -173,7 +173,7 @@ def _resolve_settings(
         entries = as_entries(budget.for_size(max_mb, description_bytes(model.spec, trained)))
     elif "layers" not in request and max_loss is not None:
         validation = ValidationImages(split, model.spec)
-        least = validation.measure(original).metrics["recall_at_1"] - max_loss / 100
+        least = validation.measure(original).metrics.recall_at_1 - max_loss / 100
         entries = as_entries(Budget(model, stages.skip, images).for_loss(validation, least))
     elif is_new and stages.compensate and not {"layers", "clusters"} & request.given.keys():
         entries = _spare_the_neck(model, list(layers))

@@ -19,6 +19,7 @@ from nearkin.models.metadata import ModelMetadata
 from nearkin.models.model_file import copy_model
 from nearkin.planning.plan import Plan
 from nearkin.progress import log
+from nearkin.records import as_dict
 from nearkin.runs.judging import change_in_recall, judge, measure_agreement, warn_of_no_threshold
 from nearkin.runs.run_folder import RunFolder
 from nearkin.runs.tradeoffs import point_of
@@ -50,7 +51,7 @@ def write_compressed_file(run: RunFolder, plan: Plan[Settings], method: Compress
     if ours.measured is not None and theirs.measured is not None:
         calibration = _calibrate(plan, plan.original, ours.measured, theirs.measured)
         metadata = dataclasses.replace(
-            metadata, validation=ours.measured.metrics, calibration=calibration
+            metadata, validation=as_dict(ours.measured.metrics), calibration=calibration
         )
         change = change_in_recall(ours.measured, theirs.measured)
     warn_of_no_threshold(plan.original, metadata)
@@ -100,7 +101,8 @@ def _calibrate(
     plan: Plan[Settings], original: ModelMetadata, ours: Measurement, theirs: Measurement
 ) -> dict[str, float] | None:
     if plan.trained.is_complete or _holds_out_as_original(plan, original, theirs):
-        return ours.fit_pair_threshold(plan.validation.false_accept_rate, plan.trained, warn=True)
+        rates = ours.fit_pair_threshold(plan.validation.false_accept_rate, plan.trained, warn=True)
+        return None if rates is None else as_dict(rates)
     return None
 
 
@@ -112,5 +114,5 @@ def _holds_out_as_original(
         return True
     if original.validation is None or not original.calibration:
         return False
-    here = theirs.metrics
+    here = as_dict(theirs.metrics)
     return all(abs(here[name] - original.validation[name]) < 1e-3 for name in ("queries", "map"))

@@ -66,7 +66,7 @@ def change_in_recall(ours: Measurement, original: Measurement) -> dict[str, Any]
     """In `points` of Recall@1, and whether the same queries show that it `is_beyond_noise`."""
     new, old = (identity_sums(x.comparison, x.rankings, "recall_at_1") for x in (ours, original))
     return {
-        "points": 100 * (ours.metrics["recall_at_1"] - original.metrics["recall_at_1"]),
+        "points": 100 * (ours.metrics.recall_at_1 - original.metrics.recall_at_1),
         "is_beyond_noise": is_clearly_better(new, old) or is_clearly_better(old, new),
     }
 
@@ -107,9 +107,9 @@ def _search_gallery(ours: Measurement, original: Measurement) -> dict[str, Any]:
     rankings = rank_all(crossed)
     metrics = summarise(crossed, rankings)
     return {
-        "recall_at_1": metrics["recall_at_1"],
-        "map": metrics["map"],
-        "original_recall_at_1": original.metrics["recall_at_1"],
+        "recall_at_1": metrics.recall_at_1,
+        "map": metrics.map,
+        "original_recall_at_1": original.metrics.recall_at_1,
         "is_loss_beyond_noise": is_clearly_better(
             identity_sums(comparison, original.rankings, "recall_at_1"),
             identity_sums(crossed, rankings, "recall_at_1"),

@@ -25,10 +25,10 @@ def point_of(
     if measured is None:
         return point
     labels = measured.queries[0].labels
-    classes = repr([labels.names.tolist(), labels.counts().tolist(), measured.metrics["queries"]])
+    classes = repr([labels.names.tolist(), labels.counts().tolist(), measured.metrics.queries])
     return point | {
-        "recall_at_1": measured.metrics["recall_at_1"],
-        "recall_at_1_interval": measured.metrics["recall_at_1_interval"],
+        "recall_at_1": measured.metrics.recall_at_1,
+        "recall_at_1_interval": measured.metrics.recall_at_1_interval,
         "images": hashlib.sha256(classes.encode()).hexdigest()[:16],
     }
 

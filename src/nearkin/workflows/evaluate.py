@@ -26,21 +26,20 @@ from nearkin.evaluation.detail_scoring import (
     rank_among_themselves,
 )
 from nearkin.evaluation.grouping import warn_of_bursts, with_groups
+from nearkin.evaluation.results import Evaluation, effect_of_details, summarise_known
 from nearkin.evaluation.scoring import compare, count_pairs, has_matches, rank_all
 from nearkin.evaluation.validating import count_trained
 from nearkin.files import PathLike
 from nearkin.galleries.embedded import Embedded, gallery_details, open_embedded
 from nearkin.metrics.comparison import Comparison
-from nearkin.metrics.rankings import METRIC_NAMES, Rankings
+from nearkin.metrics.rankings import Rankings
 from nearkin.metrics.reranking import Reranker
-from nearkin.metrics.retrieval import summarise
-from nearkin.metrics.strangers import find_strangers, stranger_metrics
+from nearkin.metrics.strangers import StrangerMetrics, find_strangers, stranger_metrics
 from nearkin.metrics.verification import FALSE_ACCEPT_RATES, check_rate
 from nearkin.progress import log
+from nearkin.records import as_dict
 from nearkin.retrieval.weights import check_weight
 from nearkin.settings.values import ColumnNames
-
-_UNSCORED = (*METRIC_NAMES, "recall_at_1_interval", "map_interval", "chance_recall_at_1")
 
 
 def evaluate(
@@ -91,7 +90,7 @@ def evaluate(
         "--rerank and --match-details each replace the ranking by cosine. Give only one of them.",
     )
     rates = false_accept_rates or (FALSE_ACCEPT_RATES if verify else ())
-    evaluation = _Evaluation(
+    job = _Job(
         model=model,
         data=data,
         gallery=gallery,
@@ -106,11 +105,11 @@ def evaluate(
         device=device,
         workers=workers,
     )
-    return run_on_processes(processes, evaluation)
+    return as_dict(run_on_processes(processes, job))
 
 
 @dataclass(frozen=True)
-class _Evaluation:
+class _Job:
     model: ModelLike
     data: Data
     gallery: Data | None
@@ -125,12 +124,12 @@ class _Evaluation:
     device: str
     workers: int | None
 
-    def __call__(self) -> dict[str, Any]:
+    def __call__(self) -> Evaluation:
         join(self.device)
         with loading_with(self.workers):
             return self._measure()
 
-    def _measure(self) -> dict[str, Any]:
+    def _measure(self) -> Evaluation:
         with failing_together():
             ready = open_embedded(self.gallery)
             queries, gallery = self._read(ready)
@@ -147,25 +146,23 @@ class _Evaluation:
         sides = [(readable, prefix(vectors, dim)) for readable, vectors in embedded]
         comparison = compare(*sides, device=model.module.device)
         models_threshold = model.threshold if dim == model.dim else None  # a prefix has others
+        details = None
         if self.match_details:
             asked = sides[0][0]
             rankings, weight = self._rank_with_details(model, comparison, asked, gallery, ready)
-            metrics = self._score(comparison, rankings, models_threshold)
-            metrics["details"] = weight.as_json() | _without_details(comparison)
+            details = effect_of_details(comparison, weight)
         else:
             rankings = _rerank(comparison) if self.rerank else rank_all(comparison)
-            metrics = self._score(comparison, rankings, models_threshold)
+        strangers = self._count_strangers(comparison, rankings, models_threshold)
+        retrieval = summarise_known(comparison, rankings, strangers.strangers if strangers else 0)
         _warn_of_trained_classes(model, catalogs[0])
         if len(sides) == 1:
             warn_of_bursts(*sides[0])
-        if skipped := skipped_rows([catalog.skipped for catalog in catalogs]):
-            metrics["skipped_images"] = dict(skipped)
+        skipped = dict(skipped_rows([catalog.skipped for catalog in catalogs]))
+        verification = None
         if self.rates:
-            pairs = count_pairs(comparison)
-            metrics["verification"] = pairs.summarise(self.rates)
-            if models_threshold is not None:
-                metrics["verification"]["at_model_threshold"] = pairs.rates_at(models_threshold)
-        return metrics
+            verification = count_pairs(comparison).summarise(self.rates, models_threshold)
+        return Evaluation(retrieval, strangers, details, skipped or None, verification)
 
     def _read(self, ready: Embedded | None) -> tuple[Catalog, Catalog | None]:
         if ready is None:
@@ -200,39 +197,21 @@ class _Evaluation:
         details = gallery_details(model, readable, comparison.gallery, ready, self.details_weight)
         return rank_against_gallery(comparison, queries, details)
 
-    def _score(
+    def _count_strangers(
         self, comparison: Comparison, rankings: Rankings, models_threshold: float | None
-    ) -> dict[str, Any]:
-        has_strangers = find_strangers(comparison).any()
-        if not has_strangers and self.threshold is not None:
-            log.warning("Every query's label is in the gallery, so --threshold is not used.")
-        if not has_strangers:
-            return summarise(comparison, rankings)
-        if rankings.is_scored.any():
-            metrics = summarise(comparison, rankings)
-        else:
-            log.warning("No query's label is in the gallery, so all are scored as strangers.")
-            count = len(comparison.queries)
-            metrics = dict.fromkeys(_UNSCORED) | {"queries": 0, "skipped_queries": count}
+    ) -> StrangerMetrics | None:
+        if not find_strangers(comparison).any():
+            if self.threshold is not None:
+                log.warning("Every query's label is in the gallery, so --threshold is not used.")
+            return None
         threshold = models_threshold if self.threshold is None else self.threshold
         with_cosines = rank_all(comparison) if self.rerank else rankings
-        metrics |= stranger_metrics(comparison, with_cosines, threshold)
-        metrics["skipped_queries"] -= metrics["strangers"]
-        return metrics
+        return stranger_metrics(comparison, with_cosines, threshold)
 
 
 def _rerank(comparison: Comparison) -> Rankings:
     reranker = Reranker(comparison.queries, comparison.gallery, device=comparison.device)
     return rank_all(comparison, reranker.similarities)
-
-
-def _without_details(comparison: Comparison) -> dict[str, float | None]:
-    rankings = rank_all(comparison)
-    scored = rankings.is_scored
-    return {
-        f"{name}_without": float(rankings[name][scored].mean()) if scored.any() else None
-        for name in ("recall_at_1", "map")
-    }
 
 
 def _warn_of_stored_queries(queries: Catalog, gallery: Catalog, folder: Path) -> None:

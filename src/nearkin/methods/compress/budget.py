@@ -108,7 +108,7 @@ class Budget:
         for _ in range(_TRIED_SIZES):
             middle = int(np.sqrt(low * high))
             tried = self._compressed(best_within(self._costs, middle))
-            recall = validation.measure(tried).metrics["recall_at_1"]
+            recall = validation.measure(tried).metrics.recall_at_1
             log.info(f"With {middle / BYTES_PER_MB:.3f} MB of weights, Recall@1 is {recall:.1%}.")
             if recall >= least_recall:
                 high = middle

@@ -23,6 +23,7 @@ from nearkin.models.model_file import (
     space_id_of,
 )
 from nearkin.models.trained_classes import TrainedClasses
+from nearkin.records import as_dict
 from nearkin.runs.run_folder import RunFolder
 from nearkin.training.events import (
     CheckpointSaved,
@@ -94,11 +95,10 @@ class KeepValidated:
         calibration = None
         if self.false_accept_rate is not None:
             trained = self.lineage.trained_classes
-            calibration = measured.fit_pair_threshold(
-                self.false_accept_rate, trained, event.step == 0
-            )
+            rates = measured.fit_pair_threshold(self.false_accept_rate, trained, event.step == 0)
+            calibration = None if rates is None else as_dict(rates)
         metadata = self.lineage.metadata(
-            event.model, event.step, validation=measured.metrics, calibration=calibration
+            event.model, event.step, validation=as_dict(measured.metrics), calibration=calibration
         )
         notes = {}
         for metric in _COMPARED_METRICS:

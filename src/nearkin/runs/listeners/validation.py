@@ -3,6 +3,7 @@
 from nearkin.evaluation.validating import ValidationImages, measure
 from nearkin.metrics.probe import linear_probe
 from nearkin.progress import log
+from nearkin.records import as_dict
 from nearkin.runs.listeners.reviews import require_finite
 from nearkin.training.events import Events, Measured, ModelReady, RunEvent, Validated
 from nearkin.wording import with_interval
@@ -20,7 +21,7 @@ class Validation:
         for _, vectors in sides:
             require_finite(vectors, event.step)
         measured = measure(*sides)
-        metrics = measured.metrics
+        metrics = as_dict(measured.metrics)
         log.info(
             f"Validation at step {event.step:,}: Recall@1 {with_interval(metrics, 'recall_at_1')}, "
             f"mAP {with_interval(metrics, 'map')}"

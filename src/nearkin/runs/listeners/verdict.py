@@ -14,6 +14,7 @@ from nearkin.models.embedder import Embedder
 from nearkin.models.model_file import read_description, read_weights
 from nearkin.models.tuning import merge_lora
 from nearkin.planning.plan import Plan
+from nearkin.records import as_dict
 from nearkin.runs.run_folder import RunFolder
 from nearkin.runs.trial_log import TrialLog
 from nearkin.training.events import Ended, Events, ModelKept, RunEvent, Validated
@@ -49,7 +50,7 @@ class Verdict:
         model, measured = self._kept_model(kept_step, step)
         split = self.plan.split
         verdict = {
-            **estimate(model, measured, split.training),
+            **as_dict(estimate(model, measured, split.training)),
             "step": kept_step,
             "has_bursts": measured.gallery is None and warn_of_bursts(*measured.queries),
         }
