@@ -25,7 +25,7 @@ from nearkin.data.images.resizing import load_thumbnail
 from nearkin.data.readers import read_catalog
 from nearkin.data.readers.tables import write_table
 from nearkin.evaluation.scoring import compare, rank_all
-from nearkin.matching.features import Features, find_features, side_of
+from nearkin.matching.features import Features, as_descriptors, find_features, side_of, unit_rows
 from nearkin.matching.fusion import with_evidence
 from nearkin.matching.index import DetailIndex
 from nearkin.metrics.retrieval import summarise
@@ -80,8 +80,7 @@ def resized(image: Image.Image, side: int) -> Image.Image:
 
 
 def as_features(points: np.ndarray, descriptors: np.ndarray) -> Features:
-    units = torch.nn.functional.normalize(torch.from_numpy(descriptors))
-    return Features(torch.from_numpy(points).float(), (units * 512).clamp(0, 255).byte())
+    return Features(points.astype(np.float16), as_descriptors(unit_rows(descriptors)))
 
 
 def opencv_sift() -> Finder:

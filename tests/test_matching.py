@@ -4,13 +4,15 @@ import math
 
 import numpy as np
 import pytest
-import torch
 from PIL import Image, ImageFilter
+from scipy import ndimage
 
 from nearkin.errors import InputError
-from nearkin.matching.features import find_features, side_of
+from nearkin.matching.features import Features, find_features, side_of
+from nearkin.matching.filters import blur, eighths_of_a_turn, is_extreme
 from nearkin.matching.fusion import Evidence, fit_weight, probing
 from nearkin.matching.geometry import count_support
+from nearkin.matching.hamming import near_signatures
 from nearkin.matching.index import DetailIndex
 from nearkin.matching.index_file import load_index, save_index
 from nearkin.matching.lists import InvertedLists
@@ -34,19 +36,51 @@ def index(gallery):
 
 @pytest.mark.parametrize("k", [1, 7])
 def test_lists_find_the_best_rows_of_the_opened_cells(k):
-    torch.manual_seed(0)
-    table, queries = torch.randn(40, 5), torch.randn(30, 5)
-    cell_of_row = torch.randint(9, (40,))  # the tenth cell is empty
-    opened = torch.stack([torch.randperm(11)[:2] - 1 for _ in queries])
-    is_hidden = torch.rand(30, 40) < 0.2
+    random = np.random.default_rng(0)
+    table, queries = (random.standard_normal((n, 5), np.float32) for n in (40, 30))
+    cell_of_row = random.integers(9, size=40)  # the tenth cell is empty
+    opened = np.stack([random.permutation(11)[:2] - 1 for _ in queries])
     lists, order = InvertedLists.sort(table, cell_of_row, 10)
-    products, rows = lists.top_k(queries, opened, k, lambda q, cell: is_hidden[q][:, order[cell]])
-    for n, query in enumerate(queries):
-        seen = [r for r in range(40) if cell_of_row[r] in opened[n] and not is_hidden[n, r]]
-        best = sorted(seen, key=lambda r: -float(table[r] @ query))[:k]
-        assert order[rows[n, : len(best)]].tolist() == best
-        assert rows[n, len(best) :].tolist() == [-1] * (k - len(best))
-        assert torch.allclose(products[n, : len(best)], table[best] @ query, atol=1e-5)
+    for query, cells, rows in zip(queries, opened, lists.top_k(queries, opened, k), strict=True):
+        seen = [row for row in range(40) if cell_of_row[row] in cells]
+        best = sorted(seen, key=lambda row: -table[row] @ query)[:k]
+        assert order[rows[: len(best)]].tolist() == best
+        assert rows[len(best) :].tolist() == [-1] * (k - len(best))
+
+
+@pytest.mark.parametrize("rows, wanted", [(50, 10**6), (3000, 10**6), (3000, 1000)])
+def test_hits_are_the_signatures_that_differ_least(rows, wanted):
+    random = np.random.default_rng(0)
+    table, asked = (random.integers(2**64, size=n, dtype=np.uint64) for n in (rows, 20))
+    lists, _ = InvertedLists.sort(table, random.integers(6, size=rows), 7)
+    points, cells = np.arange(20) // 2, np.arange(20) % 7
+    visited = sorted(
+        (point, (int(bits) ^ int(lists.table[row])).bit_count(), row)
+        for point, cell, bits in zip(points, cells, asked, strict=True)
+        for row in range(*lists.starts[cell : cell + 2])
+    )
+    hits = list(zip(*near_signatures(lists, points, cells, asked, wanted), strict=True))
+    limit = sorted(distance for _, distance, _ in visited)[len(hits) - 1]
+    assert hits == [(point, row) for point, distance, row in visited if distance <= limit]
+    assert len(hits) == pytest.approx(min(wanted, len(visited)), rel=0.5)
+
+
+@pytest.mark.parametrize("shape", [(2, 40), (37, 53)])
+def test_filters_agree_with_scipy(shape):
+    pixels, other = np.random.default_rng(0).standard_normal((2, *shape), np.float32)
+    assert np.allclose(
+        blur(pixels, 1.3), ndimage.gaussian_filter(pixels, 1.3, truncate=3), atol=1e-5
+    )
+    highest, lowest = ndimage.maximum_filter(pixels, 5), ndimage.minimum_filter(pixels, 5)
+    assert np.array_equal(is_extreme(pixels), (pixels == highest) | (pixels == lowest))
+    assert np.allclose(
+        eighths_of_a_turn(pixels, other) * 45, np.degrees(np.arctan2(pixels, other)), atol=0.1
+    )
+
+
+def test_features_come_back_from_their_bytes(gallery):
+    again = Features.from_bytes(gallery[0].to_bytes())
+    assert all(map(np.array_equal, again, gallery[0]))
 
 
 def test_support_is_what_a_loop_counts():
@@ -76,9 +110,8 @@ def test_a_cropped_enlarged_and_dimmed_view_is_found_with_its_points_in_place(in
 
 
 def test_the_same_details_in_another_arrangement_count_for_little(index, gallery):
-    torch.manual_seed(0)
     query = gallery[3]
-    shuffled = query._replace(points=query.points[torch.randperm(len(query.points))])
+    shuffled = query._replace(points=np.random.default_rng(0).permutation(query.points))
     in_place, scattered = index.search([query, shuffled])
     assert in_place[0].strength > 10 * scattered[0].strength
 
@@ -111,6 +144,7 @@ def test_a_saved_index_answers_alike_and_a_damaged_one_is_refused(index, gallery
     damaged = {
         "Cannot read": content[:-100],
         "Upgrade nearkin": content.replace(b'"format_version":"1"', b'"format_version":"2"'),
+        "checksum": content[:-100] + bytes(100),
         "damaged": content.replace(b'"images":"30"', b'"images":"10"'),
     }
     for number, (message, changed) in enumerate(damaged.items()):

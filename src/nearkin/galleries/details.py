@@ -20,7 +20,7 @@ from nearkin.galleries.originals import catalog_of
 from nearkin.galleries.rows import REMOVED, Integers
 from nearkin.galleries.segment import Filter
 from nearkin.galleries.snapshot import Snapshot
-from nearkin.matching.features import Floats
+from nearkin.matching.filters import Floats
 from nearkin.matching.fusion import evidence_of
 from nearkin.matching.index import DetailIndex
 from nearkin.matching.index_file import load_index, read_notes, save_index
@@ -72,7 +72,7 @@ class EnrolledDetails:
         is_kept = np.isin(self.ids, gallery.ids[gallery.ids != REMOVED])
         if is_kept.all():
             return self
-        kept = self.index.keeping(torch.from_numpy(is_kept))
+        kept = self.index.keeping(is_kept)
         return replace(self, index=kept, ids=self.ids[is_kept])
 
 

@@ -3,12 +3,12 @@
 import math
 from typing import NamedTuple
 
-import torch
-from torch import Tensor
+import numpy as np
+from numpy.typing import NDArray
 
-from nearkin.kernels.neighbors import top_k
-from nearkin.kernels.tiles import unit_rows
-from nearkin.matching.lists import InvertedLists
+from nearkin.matching.features import Places, unit_rows
+from nearkin.matching.filters import Floats
+from nearkin.matching.lists import InvertedLists, highest
 
 CODE_WIDTH = 64
 
@@ -17,6 +17,7 @@ _SHRINKAGE = 0.01  # of the mean variance, as a small gallery leaves some axes w
 _MOST_WHITENED = 100_000
 _REGIONS_OPENED = 4
 _KMEANS_STEPS = 6
+_CENTER_COSINE = 0.65  # of a typical code with its cell's centre
 
 
 class Codebook(NamedTuple):
@@ -28,47 +29,60 @@ class Codebook(NamedTuple):
         cells: the cells' unit centres, listed by region.
     """
 
-    mean: Tensor
-    projection: Tensor
-    regions: Tensor
+    mean: Floats
+    projection: Floats
+    regions: Floats
     cells: InvertedLists
 
     @staticmethod
-    def fit(descriptors: Tensor, cells: int) -> "Codebook":
+    def fit(descriptors: NDArray[np.uint8], cells: int) -> "Codebook":
         """From a sample of descriptors in random order, which may be empty."""
-        mean, projection = _whitening(descriptors[:_MOST_WHITENED].double())
-        centers = _centers(unit_rows((descriptors - mean) @ projection), cells)
-        regions = _centers(centers, math.isqrt(len(centers)))
-        region_of_cell = top_k(centers, regions, 1)[1][:, 0]
-        used, region_of_cell = region_of_cell.unique(return_inverse=True)
-        lists, _ = InvertedLists.sort(centers, region_of_cell, len(used))
-        return Codebook(mean, projection, regions[used], lists)
+        mean, projection = _whitening(descriptors[:_MOST_WHITENED].astype(np.float64))
+        codes = unit_rows((descriptors - mean) @ projection)
+        regions = _centers(codes, math.isqrt(cells))
+        members, _ = InvertedLists.sort(codes, (codes @ regions.T).argmax(1), len(regions))
+        centers = [
+            _centers(rows, round(cells * len(rows) / max(1, len(codes))))
+            for rows in map(members.rows_of, range(len(regions)))
+        ]
+        starts = np.cumsum([0, *map(len, centers)])
+        return Codebook(mean, projection, regions, InvertedLists(np.concatenate(centers), starts))
 
-    def encode(self, descriptors: Tensor) -> Tensor:
+    def encode(self, descriptors: NDArray[np.uint8]) -> Floats:
         """Unit rows (n, 64)."""
         return unit_rows((descriptors - self.mean) @ self.projection)
 
-    def nearest_cells(self, codes: Tensor, count: int) -> Tensor:
+    def nearest_cells(self, codes: Floats, count: int) -> Places:
         """(n, count), ending in −1 if there are too few cells."""
-        regions = top_k(codes, self.regions, _REGIONS_OPENED)[1]
-        return self.cells.top_k(codes, regions, count)[1]
+        regions = highest(codes @ self.regions.T, _REGIONS_OPENED)
+        return self.cells.top_k(codes, regions, count)
+
+    def sign(self, codes: Floats, cells: Places) -> NDArray[np.uint64]:
+        """One bit an axis, for the side of its cell's mean that a code lies on.
+
+        Near codes of one cell differ in few bits (Jégou, Douze and Schmid's Hamming embedding).
+        """
+        is_above = codes > _CENTER_COSINE * self.cells.table.take(cells, axis=0)
+        return np.packbits(is_above.ravel()).view(np.uint64)
 
 
-def _whitening(descriptors: Tensor) -> tuple[Tensor, Tensor]:
+def _whitening(descriptors: NDArray[np.float64]) -> tuple[Floats, Floats]:
     count = max(1, len(descriptors))
     mean = descriptors.sum(0) / count
     centered = descriptors - mean
-    variances, axes = torch.linalg.eigh(centered.T @ centered / count)
-    variances = variances + _SHRINKAGE * variances.mean().clamp_min(1)
+    variances, axes = np.linalg.eigh(centered.T @ centered / count)
+    variances = variances + _SHRINKAGE * max(1, variances.mean())
     projection = (axes * variances**-_WHITENING)[:, -CODE_WIDTH:]
-    return mean.float(), projection.float().contiguous()
+    return mean.astype(np.float32), np.ascontiguousarray(projection, np.float32)
 
 
-def _centers(rows: Tensor, count: int) -> Tensor:
-    from nearkin.clustering.kmeans import KMeans  # scikit-learn is slow to import
-
-    count = min(count, int(rows.any(1).sum()))
-    if count <= 1:
-        return torch.zeros(1, CODE_WIDTH)
-    kmeans = KMeans(count, max_iter=_KMEANS_STEPS, device="cpu", distributed=False)
-    return torch.from_numpy(kmeans.fit(rows).cluster_centers_)
+def _centers(rows: Floats, count: int) -> Floats:
+    if min(count, len(rows)) <= 1:
+        return unit_rows(rows.sum(0, keepdims=True))
+    centers = rows[:count].copy()
+    for _ in range(_KMEANS_STEPS):
+        nearest = (rows @ centers.T).argmax(1)
+        lists, _ = InvertedLists.sort(rows, nearest, len(centers))
+        used = np.flatnonzero(np.diff(lists.starts))
+        centers[used] = unit_rows(np.add.reduceat(lists.table, lists.starts[used]))
+    return centers

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from nearkin.data.columns import MISSING, Indices
-from nearkin.matching.features import Floats
+from nearkin.matching.filters import Floats
 from nearkin.matching.index import Match
 from nearkin.metrics.comparison import Comparison, Scores
 from nearkin.metrics.intervals import is_clearly_better

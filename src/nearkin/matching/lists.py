@@ -1,63 +1,70 @@
 """Inverted lists: a table whose rows are sorted into cells, so that a search opens only a few."""
 
-from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-import torch
-from torch import Tensor
+import numpy as np
+from numpy.typing import NDArray
 
-# (queries' numbers, a cell's rows) → which of those pairs must not be found
-Mask = Callable[[Tensor, slice], Tensor]
+from nearkin.matching.features import Places
+from nearkin.matching.filters import Floats
 
 
 class InvertedLists(NamedTuple):
     """Cell `c` holds `table[starts[c] : starts[c + 1]]`."""
 
-    table: Tensor
-    starts: Tensor
+    table: NDArray[Any]
+    starts: Places
 
     @staticmethod
-    def sort(table: Tensor, cells: Tensor, count: int) -> tuple["InvertedLists", Tensor]:
+    def sort(table: NDArray[Any], cells: Places, count: int) -> tuple["InvertedLists", Places]:
         """The lists, given each row's cell out of `count`; and where their rows came from."""
-        order = cells.argsort(stable=True)
-        starts = torch.searchsorted(cells[order], torch.arange(count + 1))
-        return InvertedLists(table[order], starts), order
+        order = cells.argsort(kind="stable")
+        starts = np.searchsorted(cells[order], np.arange(count + 1))
+        return InvertedLists(table.take(order, axis=0), starts), order
 
-    def top_k(
-        self, queries: Tensor, cells: Tensor, k: int, mask: Mask | None = None
-    ) -> tuple[Tensor, Tensor]:
-        """The highest products, falling, and their rows; both (queries, k).
+    @property
+    def cell_of_rows(self) -> Places:
+        return np.repeat(np.arange(len(self.starts) - 1), np.diff(self.starts))
 
-        Each query looks in its own `cells` (queries, probes), where −1 is no cell. If those hold
-        too few rows, the last products are −inf and their rows −1.
+    def top_k(self, queries: Floats, opened: Places, k: int) -> Places:
+        """(queries, k): the rows with the highest products, ending in −1 if there are too few.
+
+        Each query looks in its own `opened` cells (queries, probes), where −1 is no cell.
         """
-        probes = cells.shape[1]
-        sorted_cells, order = cells.flatten().sort(stable=True)
-        opened, counts = sorted_cells.unique_consecutive(return_counts=True)
-        products = torch.full((len(order), k), -torch.inf)
-        places = torch.zeros((len(order), k), dtype=torch.int64)
-        visits = zip(
-            self.starts[opened].tolist(),
-            self.starts[opened + 1].tolist(),
-            *(part.split(counts.tolist()) for part in (order // probes, products, places)),
-            strict=False,
-        )
-        for start, stop, askers, its_products, its_places in visits:
-            if stop <= start:  # as is so for cell −1
-                continue
-            found = queries.index_select(0, askers) @ self.table[start:stop].float().T
-            if mask is not None:
-                found.masked_fill_(mask(askers, slice(start, stop)), -torch.inf)
-            kept = min(k, stop - start)
-            its_products[:, :kept], its_places[:, :kept] = _highest(found, kept)
-        by_query = order.argsort()
-        rows = (places + self.starts[sorted_cells, None])[by_query].view(len(queries), probes * k)
-        best, chosen = products[by_query].view(rows.shape).topk(k)
-        return best, rows.gather(1, chosen).masked_fill_(best.isneginf(), -1)
+        sizes = np.diff(self.starts)
+        width = max(1, sizes.max())
+        products = np.full((opened.size, width), -np.inf, np.float32)
+        visits, _ = InvertedLists.sort(np.arange(opened.size), opened.ravel(), len(sizes))
+        for cell in np.flatnonzero(np.diff(visits.starts)):
+            slots = visits.rows_of(cell)
+            askers = queries.take(slots // opened.shape[1], axis=0)
+            products[slots, : sizes[cell]] = askers @ self.rows_of(cell).T
+        places = highest(products.reshape(len(opened), opened.shape[1] * width), k)
+        probes, offsets = np.divmod(places, width)
+        rows = self.starts[np.take_along_axis(opened, probes, 1)] + offsets
+        return np.where(places < 0, -1, rows)
+
+    def rows_of(self, cell: int) -> NDArray[Any]:
+        return self.table[self.starts[cell] : self.starts[cell + 1]]
 
 
-def _highest(values: Tensor, k: int) -> tuple[Tensor, Tensor]:
-    if k > 1:
-        return values.topk(k, sorted=False)
-    places = torch.from_numpy(values.numpy().argmax(1, keepdims=True))  # far faster than PyTorch's
-    return values.gather(1, places), places
+def highest(values: Floats, k: int) -> Places:
+    """(rows, k): where each row's highest finite values are, or −1. They are overwritten.
+
+    For a small `k`, repeating the vectorised `argmax` is far quicker than partitioning.
+    """
+    rows = np.arange(len(values))
+    places = np.empty((len(values), k), np.intp)
+    for rank in range(k):
+        best = values.argmax(1)
+        places[:, rank] = np.where(values[rows, best] > -np.inf, best, -1)
+        values[rows, best] = -np.inf
+    return places
+
+
+def ranks_in_runs(keys: NDArray[Any]) -> Places:
+    """For sorted keys: how many equal ones come before each."""
+    places = np.arange(len(keys))
+    is_first = np.ones(len(keys), bool)
+    is_first[1:] = keys[1:] != keys[:-1]
+    return places - np.maximum.accumulate(places * is_first)

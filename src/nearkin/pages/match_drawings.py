@@ -7,7 +7,8 @@ import numpy as np
 
 from nearkin.data.catalog import Catalog
 from nearkin.data.images.sources import StoredImage
-from nearkin.matching.features import Floats, side_of
+from nearkin.matching.features import side_of
+from nearkin.matching.filters import Floats
 from nearkin.pages.cards import Picture, picture_of, shortened
 from nearkin.retrieval.searching import Result
 

@@ -11,13 +11,11 @@ from nearkin.data.images.resizing import load_thumbnail
 from nearkin.distributed.collectives import all_objects, failing_together, on_leader
 from nearkin.distributed.ranks import own_rows
 from nearkin.kernels.memory import let_malloc_keep_tiles
-from nearkin.matching.features import Features, find_features
+from nearkin.matching.features import DECODED_SIDE, Features, find_features
 from nearkin.matching.fusion import Evidence, evidence_of
 from nearkin.matching.index import DetailIndex, Match
 from nearkin.metrics.comparison import Comparison
 from nearkin.progress import progress
-
-_DECODED_SIDE = 800  # enough for the features' finest level, in shapes up to 4 to 1
 
 
 def features_of(catalog: Catalog, rows: Iterable[int]) -> Iterator[Features]:
@@ -25,7 +23,7 @@ def features_of(catalog: Catalog, rows: Iterable[int]) -> Iterator[Features]:
     let_malloc_keep_tiles()
 
     def find(row: int) -> Features:
-        return find_features(load_thumbnail(catalog.image(row), _DECODED_SIDE))
+        return find_features(load_thumbnail(catalog.image(row), DECODED_SIDE))
 
     with closing(prefetched(find, rows, default_workers())) as found:
         yield from found

@@ -8,7 +8,7 @@ from torch import Tensor
 
 from nearkin.data.catalog import Catalog
 from nearkin.kernels.neighbors import top_k
-from nearkin.matching.features import Floats
+from nearkin.matching.filters import Floats
 from nearkin.matching.fusion import evidence_of
 from nearkin.matching.index import Match
 from nearkin.progress import progress
