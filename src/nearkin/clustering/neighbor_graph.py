@@ -8,9 +8,11 @@ import math
 from collections.abc import Callable
 from typing import NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor
 
+from nearkin.clustering.inverted import Integers, Lists, probes_needed, visits
 from nearkin.kernels.neighbors import top_k
 from nearkin.kernels.tiles import spans, tile_rows, unit_rows
 from nearkin.progress import log, quietly
@@ -33,7 +35,7 @@ class _Cells(NamedTuple):
     """Cell `c` holds the rows `order[starts[c] : starts[c + 1]]`, and `labels` is the reverse."""
 
     centers: Tensor
-    labels: Tensor
+    labels: Integers
     order: Tensor
     starts: list[int]
 
@@ -81,21 +83,19 @@ def _find_cells(table: Tensor, device: torch.device) -> _Cells:
     count = round(_CELLS_PER_ROOT * math.sqrt(len(table)))
     kmeans = KMeans(count, max_iter=_KMEANS_STEPS, device=device.type, distributed=False)
     with quietly():  # empty cells and an early stop are no news here
-        labels = torch.from_numpy(kmeans.fit_predict(table))
-    in_order, order = labels.sort(stable=True)
-    starts = torch.searchsorted(in_order, torch.arange(count + 1)).tolist()
+        labels = kmeans.fit_predict(table)
+    order, starts = Lists.of(labels, count)
     centers = torch.from_numpy(kmeans.cluster_centers_).to(device, table.dtype)
-    return _Cells(centers, labels, order.to(device), starts)
+    return _Cells(centers, labels, torch.from_numpy(order).to(device), starts.tolist())
 
 
 def _probes_needed(queries: Tensor, table: Tensor, cells: _Cells, k: int) -> int:
     tried = queries[generator("probes").integers(len(queries), size=_TRIED_QUERIES).tolist()]
-    wanted = cells.labels[top_k(tried, table, k)[1].cpu()]  # (tried, k) cells
-    nearness = (tried @ cells.centers.T).cpu()
-    needed = nearness.argsort(descending=True).argsort().gather(1, wanted).float() + 1
-    probes = math.ceil(needed.quantile(_RECALL))
+    wanted = cells.labels[top_k(tried, table, k)[1].cpu().numpy()]  # (tried, k) cells
+    needed = probes_needed((tried @ cells.centers.T).float().cpu().numpy(), wanted)
+    probes = math.ceil(np.quantile(needed, _RECALL))
     if probes > _MOST_PROBES and len(cells.centers) >= 3 * _MOST_PROBES:
-        recall = (needed <= _MOST_PROBES).float().mean()
+        recall = (needed <= _MOST_PROBES).mean()
         log.warning(f"The vectors barely cluster, so only {recall:.0%} of neighbours are found.")
         return _MOST_PROBES
     return probes
@@ -105,12 +105,10 @@ def _search(
     queries: Tensor, table: Tensor, cells: _Cells, probes: int, k: int
 ) -> tuple[Tensor, Tensor]:
     best = _Best(queries, k)
-    opened = top_k(queries, cells.centers, probes)[1].int()
+    opened = top_k(queries, cells.centers, probes)[1].cpu().numpy()
     for stage in (opened[:, :_FIRST_PROBES], opened[:, _FIRST_PROBES:]):
-        in_order, order = stage.flatten().sort(stable=True)
-        visited, visits = in_order.unique_consecutive(return_counts=True)
-        visitors = (order // max(1, stage.shape[1])).split(visits.tolist())
-        for cell, askers in zip(visited.tolist(), visitors, strict=False):
+        for cell, places in visits(stage):
+            askers = torch.from_numpy(places // stage.shape[1]).to(queries.device)
             members = cells.order[cells.starts[cell] : cells.starts[cell + 1]]
             for piece in spans(len(members), _ROWS_PER_PIECE):
                 best.offer(askers, members[piece], table)
