@@ -20,7 +20,7 @@ lint: .venv/installed-dev
 docs: .venv/installed-dev
 	$(BIN)/mkdocs build --strict
 
-# DATA holds omniglot/, grocery/, cattle/ and nyala/; see docs/performance.md. Runs are kept, so it resumes.
+# DATA holds omniglot/, grocery/, cattle/ and nyala/; see docs/results/index.md. Runs are kept, so it resumes.
 BENCH := cd benchmarks && ../$(BIN)/python
 SETS = $(abspath $(DATA))
 KEPT := $(abspath runs/bench)
@@ -30,8 +30,8 @@ HEADS := nearkin:1 nearkin:0.1,near=8 nearkin:0.1 nearkin:0.01,near=8,epochs=3 n
 HEADS += plain:0.1,epochs=2.3 plain:0.01,epochs=3
 
 bench: .venv/installed-bench
-	@test -d "$(DATA)/omniglot" || { echo "Give DATA=FOLDER; see docs/performance.md."; exit 2; }
-	$(BENCH) quality.py $(SETS)
+	@test -d "$(DATA)/omniglot" || { echo "Give DATA=FOLDER; see docs/results/index.md."; exit 2; }
+	$(BENCH) quality.py $(SETS) grocery
 	$(BENCH) verdict.py $(SETS) halves folders harm alarms --keep $(KEPT)/verdict
 	$(BENCH) accuracy.py $(SETS) cattle cattle-resnet cattle-trials --keep $(KEPT)/accuracy
 	$(BENCH) accuracy.py $(SETS) grocery-neck grocery-neck-no-labels --keep $(KEPT)/accuracy
@@ -56,19 +56,17 @@ bench: .venv/installed-bench
 	$(BENCH) kernel_limits.py
 	$(BENCH) neighbors.py 100000 1000000 --faiss
 	$(BENCH) large_search.py
-	$(BENCH) time_to_quality.py $(HEADS) --plot ../docs/time-to-quality.png
-	$(BENCH) time_to_quality.py nearkin:0.1,near=8,epochs=0.5 --identities 1000000 --plot ../docs/million.png
+	$(BENCH) time_to_quality.py $(HEADS) --plot ../docs/results/time-to-quality.png
+	$(BENCH) time_to_quality.py nearkin:0.1,near=8,epochs=0.5 --identities 1000000 --plot ../docs/results/million.png
 	$(BENCH) head_step.py
-	$(BENCH) whole_job.py
 	$(BENCH) many_classes.py
 	$(BENCH) process_counts.py
 	$(BENCH) faults.py
 	$(BENCH) metrics.py
 	$(BENCH) large_data.py
-	$(BENCH) kmeans.py --omniglot $(SETS)/omniglot --plot ../docs/kmeans.png
+	$(BENCH) kmeans.py --omniglot $(SETS)/omniglot --plot ../docs/results/kmeans.png
 	$(BENCH) pseudo_labels.py
-	$(BENCH) noisy_labels.py $(SETS)/omniglot --size 32
-	$(BENCH) threshold.py $(SETS)/omniglot $(KEPT)/omniglot
+	$(BIN)/nearkin train $(SETS)/omniglot/train --out $(KEPT)/omniglot --size 64 --epochs 3
 	$(BENCH) audit.py labels $(KEPT)/omniglot $(SETS)/omniglot/test
 	$(BIN)/nearkin train $(SETS)/omniglot/train --out $(KEPT)/32 --size 32 --dim 128 --epochs 1 --holdout 0
 	$(BENCH) audit.py scale $(KEPT)/32 $(SETS)/omniglot/test

@@ -6,40 +6,58 @@ use_directory_urls: false
 theme:
   name: material
   font: false
-  features: [content.code.copy, navigation.sections, navigation.footer]
+  features: [content.code.copy, navigation.tabs, navigation.footer]
 
 nav:
-  - Start here: index.md
-  - Tutorial: tutorial.md
+  - Home: index.md
   - Guide:
-      - data.md
-      - training.md
-      - backbones.md
-      - validation.md
-      - evaluation.md
-      - galleries.md
-      - serving.md
-      - details.md
-      - methods.md
-      - reidentification.md
-      - audit.md
-      - clustering.md
-      - distillation.md
-      - compression.md
-  - In Python:
-      - python.md
-      - parts.md
-  - At scale:
-      - scaling.md
-      - gpu.md
-      - performance.md
+      - guide/start.md
+      - guide/data.md
+      - guide/training.md
+      - guide/measuring.md
+      - guide/galleries.md
+      - guide/serving.md
+      - guide/searching.md
+      - guide/auditing.md
+      - guide/shipping.md
+      - guide/scaling.md
+      - guide/python.md
   - Reference:
-      - reference.md
-      - api/jobs.md
-      - api/parts.md
-      - formats.md
-      - glossary.md
-      - architecture.md
+      - reference/index.md
+      - Commands: reference/commands.md
+      - Routes: reference/routes.md
+      - reference/api.md
+      - reference/api-parts.md
+      - reference/data.md
+      - reference/training.md
+      - reference/backbones.md
+      - reference/without-labels.md
+      - reference/reidentification.md
+      - reference/validation.md
+      - reference/evaluation.md
+      - reference/galleries.md
+      - reference/serving.md
+      - reference/details.md
+      - reference/clustering.md
+      - reference/audit.md
+      - reference/compression.md
+      - reference/distillation.md
+      - reference/scaling.md
+      - reference/gpu.md
+      - reference/python.md
+      - reference/parts.md
+      - reference/formats.md
+      - reference/glossary.md
+  - Results:
+      - results/index.md
+      - results/accuracy.md
+      - results/galleries.md
+      - results/small-models.md
+      - results/training.md
+      - results/clustering.md
+  - architecture.md
+
+exclude_docs: "*.py"
 
 validation:
   omitted_files: warn

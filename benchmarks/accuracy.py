@@ -1,6 +1,6 @@
 """Accuracy on real photos: python benchmarks/accuracy.py DATA CHECK… [--keep DIR] [-- FLAGS]
 
-DATA holds cattle/ and grocery/. FLAGS are added to `nearkin train`. See docs/backbones.md.
+DATA holds cattle/ and grocery/. FLAGS are added to `nearkin train`. See docs/results/accuracy.md.
 """
 
 import argparse

@@ -1,4 +1,4 @@
-"""What matching details gains and costs. See docs/details.md.
+"""What matching details gains and costs. See docs/results/accuracy.md.
 
     python benchmarks/details.py DATA nyala|cattle|grocery MODEL
     python benchmarks/details.py DATA features

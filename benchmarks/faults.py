@@ -92,7 +92,7 @@ def nodes(data: Path, run: Path, reference: Path) -> bool:
         return start(data, run, launcher=tuple(options.split()))
 
     os.environ["OMP_NUM_THREADS"] = str(max(1, usable_cores() // 2))  # as --processes 2 has it
-    os.environ["TORCH_DISABLE_SHARE_RDZV_TCP_STORE"] = "1"  # see docs/scaling.md
+    os.environ["TORCH_DISABLE_SHARE_RDZV_TCP_STORE"] = "1"  # see docs/reference/scaling.md
     agents = [agent(True), agent(False)]
     try:
         wait_for(lambda: len(steps(run)) > 100, agents[0])

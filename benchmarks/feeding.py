@@ -1,7 +1,7 @@
 """How fast images reach training: python benchmarks/feeding.py PHOTOS loader|cache|shards…
 
 PHOTOS is a folder with JPEG files somewhere in it, which are resized for each check. `loader` also
-runs under `torchrun --nproc-per-node 1`. See docs/gpu.md.
+runs under `torchrun --nproc-per-node 1`. See docs/results/training.md.
 """
 
 import argparse

@@ -1,6 +1,6 @@
 """A gallery on real cows: python benchmarks/gallery_answers.py DATA MODEL [CHECK…]
 
-DATA holds cattle/, and MODEL trained on cattle/train.csv. See docs/galleries.md.
+DATA holds cattle/, and MODEL trained on cattle/train.csv. See docs/results/galleries.md.
 """
 
 import argparse

@@ -1,7 +1,7 @@
 """Searching millions of vectors: python benchmarks/gallery_scale.py ROWSxDIM… [--faiss]
 
 The vectors are generated, 20 to an identity, and queries are new points of those identities. Each
-gallery is searched by a new process. See docs/scaling.md.
+gallery is searched by a new process. See docs/results/galleries.md.
 """
 
 import argparse

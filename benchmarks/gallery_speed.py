@@ -1,6 +1,6 @@
 """A gallery's speed and size: python benchmarks/gallery_speed.py MODEL PHOTOS CHECK…
 
-PHOTOS is a folder with JPEG files somewhere in it. See docs/galleries.md.
+PHOTOS is a folder with JPEG files somewhere in it. See docs/results/galleries.md.
 """
 
 import argparse

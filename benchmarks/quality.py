@@ -1,6 +1,6 @@
 """Retrieval quality with default settings: python benchmarks/quality.py DATA [omniglot] [grocery]
 
-DATA holds omniglot/ and grocery/, each with train/ and test/. See docs/performance.md.
+DATA holds omniglot/ and grocery/, each with train/ and test/. See docs/results/accuracy.md.
 """
 
 import sys

@@ -1,7 +1,8 @@
 """Scored in onnxruntime: python benchmarks/small_models.py DATA SET CHECK [-- FLAGS]
 
 DATA holds cattle/, grocery/ and omniglot/. `direct` trains ResNet-18, `distill` distils --model
-into it, and `compress` compresses --model. FLAGS go to that command. See docs/distillation.md.
+into it, and `compress` compresses --model. FLAGS go to that command.
+See docs/results/small-models.md.
 """
 
 import argparse

@@ -2,7 +2,7 @@
 
 A RUN is HEAD:RATE, then any NAME=VALUE after commas, as in `nearkin:0.01,near=8`. HEAD is `nearkin`
 or `plain`, which is Partial FC v2 in ordinary PyTorch with the same loss and optimiser. The target
-is a point below the first RUN's final mAP. See docs/scaling.md.
+is a point below the first RUN's final mAP. See docs/results/training.md.
 """
 
 import argparse

@@ -1,6 +1,6 @@
 """Whether a run's verdict holds on other identities: python benchmarks/verdict.py DATA PART…
 
-DATA holds cattle/ and, for `alarms`, omniglot/. See docs/validation.md.
+DATA holds cattle/ and, for `alarms`, omniglot/. See docs/results/accuracy.md.
 
 halves   ten runs on random halves of all the cows, each checked on the other half
 folders  the same cows without their dates

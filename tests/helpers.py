@@ -71,6 +71,13 @@ def serving(gallery, *options):
         assert "Traceback" not in server.stderr.read()
 
 
+def parsers_below(parser):
+    yield parser
+    for group in parser._subparsers._group_actions if parser._subparsers else ():
+        for child in group.choices.values():
+            yield from parsers_below(child)
+
+
 def training_lines(run):
     path = run / "metrics.jsonl"
     lines = path.read_text().split("\n")[:-1] if path.exists() else []

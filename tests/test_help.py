@@ -3,15 +3,8 @@ import shlex
 
 import pytest
 
+from helpers import parsers_below
 from nearkin.cli import build_parser, main
-
-
-def parsers_below(parser):
-    yield parser
-    for group in parser._subparsers._group_actions if parser._subparsers else ():
-        for child in group.choices.values():
-            yield from parsers_below(child)
-
 
 each_command = pytest.mark.parametrize(
     "parser", list(parsers_below(build_parser())), ids=lambda parser: parser.prog

@@ -51,14 +51,14 @@ def test_files_are_standard_and_the_documented_lines_run(
     onnx.checker.check_model(model := onnx.load(file), full_check=True)
     assert {node.domain for node in model.graph.node} == {""}
     assert not re.search(rb"\.py\b|site-packages|/tmp/", file.read_bytes())
-    page = (Path(__file__).parent.parent / "docs/compression.md").read_text("utf-8")
+    page = (Path(__file__).parent.parent / "docs/guide/shipping.md").read_text("utf-8")
     (example,) = (x for x in re.findall(r"```python\n(.*?)```", page, re.S) if "onnxruntime" in x)
     assert len(example.strip().splitlines()) <= 10
     shutil.copy(file, tmp_path / "model.onnx")
-    Image.open(files[0]).resize((70, 50)).save(tmp_path / "photo.jpg")
+    Image.open(files[0]).resize((70, 50)).save(tmp_path / "new.jpg")
     monkeypatch.chdir(tmp_path)
     exec(example, scope := {})
-    assert scope["vector"] == pytest.approx(nearkin.load(file).embed("photo.jpg")[0], abs=1e-6)
+    assert scope["vector"] == pytest.approx(nearkin.load(file).embed("new.jpg")[0], abs=1e-6)
 
 
 def test_the_compressed_file(compressed, trained, beetles, files, tmp_path):

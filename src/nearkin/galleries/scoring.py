@@ -2,7 +2,7 @@
 
 The score is the query's cosine to the mean of the identity's nearest images: one, two and so on up
 to five, whichever gives most. Averaging cancels each photo's own pose and light, and an identity
-with several looks is not held to their mean. docs/galleries.md has the comparison with other rules.
+with several looks is not held to their mean. docs/results/galleries.md compares other rules.
 """
 
 from typing import NamedTuple

@@ -13,7 +13,7 @@ _MOST_RECALL_LOST = 0.05
 
 
 def doubt_about(agreement: Agreement | None) -> str | None:
-    """A sentence with the figures, if they fall short. See docs/formats.md for the keys."""
+    """A sentence with the figures, if they fall short. See docs/reference/formats.md."""
     if agreement is None:
         return None
     opening = "The smaller model is not shown to be fit for its original's gallery:"
