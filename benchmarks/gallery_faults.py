@@ -27,7 +27,7 @@ PRELOADED = [
     "lancedb",
     "onnxruntime",
     "pandas",
-    "nearkin.exporting.onnx_file",
+    "nearkin.embedding.onnx_encoder",
     "nearkin.galleries.gallery",
     "nearkin.galleries.upgrading",
 ]

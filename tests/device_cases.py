@@ -21,7 +21,7 @@ from nearkin.cli import main  # noqa: E402
 from nearkin.clustering import neighbor_graph  # noqa: E402
 from nearkin.diagnosing import feeding  # noqa: E402
 from nearkin.distributed.collectives import on_leader  # noqa: E402
-from nearkin.embedding import catalogs  # noqa: E402
+from nearkin.embedding import encoder, torch_encoder  # noqa: E402
 
 FOLDER = Path(sys.argv[1])
 BEETLES, TRAINED = FOLDER / "beetles", FOLDER / "trained"
@@ -99,8 +99,8 @@ def half_precision():
     model, files = nearkin.load(TRAINED), sorted(BEETLES.glob("*/00.jpg"))
     exact = model.embed(files)
     with pytest.MonkeyPatch.context() as patch:
-        patch.setitem(catalogs._PIXELS_PER_BATCH, "cuda", 0)
-        patch.setattr(catalogs, "_HALF_FROM_BATCHES", 2)
+        patch.setitem(encoder._PIXELS_PER_BATCH, "cuda", 0)
+        patch.setattr(torch_encoder, "_HALF_FROM_BATCHES", 2)
         half = model.embed(files)
     return float((exact * half).sum(1).min()), float(abs(exact - half).max())
 

@@ -26,6 +26,7 @@ PRELOADED = (
     "matplotlib.backends.backend_svg",
     "matplotlib.figure",
     "nearkin.cli",
+    "nearkin.distributed.agent",
     "nearkin.workflows.cluster",
     "nearkin.workflows.compress",
     "nearkin.workflows.embed",

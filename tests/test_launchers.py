@@ -141,6 +141,7 @@ def test_a_signal_cuts_a_long_round_short(beetles, tmp_path, monkeypatch):
 def test_it_imports_without_the_signals_that_windows_lacks():
     program = (
         "import signal; del signal.SIGQUIT, signal.SIGUSR1, signal.SIGHUP\n"
+        "import nearkin.distributed.agent\n"
         "import nearkin.distributed.launch as launch; launch.run_on_processes(1, print)"
     )
     subprocess.run([sys.executable, "-c", program], check=True)

@@ -15,11 +15,11 @@ import nearkin
 from helpers import COMPRESSION, TINY, last_state, losses
 from nearkin.cli import main
 from nearkin.data.transforms.augment import as_float
+from nearkin.embedding.onnx_module import OnnxModel
 from nearkin.exporting.graph import Graph
 from nearkin.exporting.inspection import float_operators, read_layers
 from nearkin.exporting.int8_graph import int8_model, trace_open
 from nearkin.exporting.int8_weights import IntegerLayer
-from nearkin.exporting.onnx_file import OnnxModel
 from nearkin.models.model_file import load_model
 
 

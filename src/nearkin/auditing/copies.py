@@ -11,7 +11,7 @@ from torch import Tensor
 
 from nearkin.auditing.findings import Findings
 from nearkin.clustering.neighbor_graph import nearest_rows
-from nearkin.kernels.tiles import spans
+from nearkin.kernels.spans import spans
 from nearkin.progress import progress
 
 CANDIDATES = 10

@@ -7,7 +7,8 @@ from nearkin.auditing.findings import Findings
 from nearkin.clustering.neighbor_graph import nearest_others, nearest_rows
 from nearkin.data.columns import MISSING
 from nearkin.kernels.hardware import CPU
-from nearkin.kernels.tiles import spans, sums_by_label, unit_rows
+from nearkin.kernels.spans import spans
+from nearkin.kernels.tiles import sums_by_label, unit_rows
 from nearkin.progress import progress
 
 _LEAST_GAP = 0.6  # 0 is a tie, and 1 an image that has nothing in common with its class

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from nearkin.data.csv_files import write_csv
+from nearkin.distributed.messages import all_objects, on_leader
 from nearkin.errors import InputError
 from nearkin.progress import log
 
@@ -33,11 +34,7 @@ class Skipped:
 
     def agree(self, *, alone: bool = False) -> None:
         """Share what each rank has found, and stop if it is too much. Collective unless `alone`."""
-        found = [self._news.copy()]
-        if not alone:
-            from nearkin.distributed.collectives import all_objects  # readers run without PyTorch
-
-            found = all_objects(found[0])
+        found = [self._news.copy()] if alone else all_objects(self._news.copy())
         news = {key: row for each in found for key, row in each.items() if key not in self.agreed}
         self.agreed = dict(sorted((self.agreed | news).items()))
         for key in self._news.copy().keys() & self.agreed.keys():
@@ -82,8 +79,6 @@ def list_skipped(path: Path, rows: Sequence[tuple[str, str]]) -> None:
 
 def agree_and_write(folder: Path, lists: Sequence[Skipped]) -> None:
     """List what any rank has found so far. Collective."""
-    from nearkin.distributed.collectives import on_leader  # readers run without PyTorch
-
     for skipped in lists:
         skipped.agree()
     on_leader(lambda: write_skipped(folder, lists))

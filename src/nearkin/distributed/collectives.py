@@ -4,19 +4,18 @@ The differentiable ones follow DDP's convention. Every rank calls `backward` on 
 loss, so a local input receives world size × its true gradient, and DDP's mean cancels the factor.
 """
 
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
-from typing import Any, TypeVar, cast
+from typing import Any, cast
 
 import torch
 import torch.distributed as dist
 from torch import Tensor
 
 from nearkin.distributed.host import host_group
-from nearkin.distributed.ranks import is_leader, rank, world_size
-from nearkin.errors import NearkinError
-
-T = TypeVar("T")
+from nearkin.distributed.messages import all_objects as all_objects
+from nearkin.distributed.messages import failing_together as failing_together
+from nearkin.distributed.messages import from_leader as from_leader
+from nearkin.distributed.messages import on_leader as on_leader
+from nearkin.distributed.ranks import rank, world_size
 
 
 def _group_for(tensor: Tensor) -> dist.ProcessGroup | None:
@@ -49,23 +48,6 @@ def all_stack(tensor: Tensor) -> Tensor:
     stacked = tensor.new_empty((world_size(), *tensor.shape))
     dist.all_gather(list(stacked), tensor.contiguous(), _group_for(tensor))
     return stacked
-
-
-def all_objects(value: T) -> list[T]:
-    """Every rank's small Python value, in rank order."""
-    if world_size() == 1:
-        return [value]
-    values: list[Any] = [None] * world_size()
-    dist.all_gather_object(values, value, host_group())
-    return values
-
-
-def from_leader(value: T) -> T:
-    """Rank 0's value, on every rank."""
-    box = [value]
-    if world_size() > 1:
-        dist.broadcast_object_list(box, src=0, group=host_group())
-    return box[0]
 
 
 class Shares:
@@ -112,28 +94,3 @@ class _Sum(torch.autograd.Function):
 def sum_of_losses(local: Tensor) -> Tensor:
     """The differentiable sum of every rank's part of a loss."""
     return local if world_size() == 1 else cast(Tensor, _Sum.apply(local))
-
-
-@contextmanager
-def failing_together() -> Iterator[None]:
-    """Raise on every rank if the block meets bad input or a disk error on any.
-
-    The block must hold no collective. Leaving it is a barrier.
-    """
-    failure: Exception | None = None
-    try:
-        yield
-    except (NearkinError, OSError) as error:
-        failure = error
-    for found in all_objects(failure):
-        if found is not None:
-            raise failure or found
-
-
-def on_leader(action: Callable[[], T]) -> T:
-    """Run an action on rank 0 alone; all ranks get its small result, or its error."""
-    result = None
-    with failing_together():
-        if is_leader():
-            result = action()
-    return cast(T, from_leader(result))

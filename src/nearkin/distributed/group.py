@@ -5,22 +5,15 @@ import os
 import sys
 import threading
 import time
-from collections.abc import Iterator
-from contextlib import contextmanager
 
 import torch
 import torch.distributed as dist
 
+from nearkin.distributed.failures import has_failed
 from nearkin.distributed.host import host_group
-from nearkin.errors import Stopped, require, require_choice
+from nearkin.distributed.ranks import awaits_joining, under_torchrun
+from nearkin.errors import require, require_choice
 from nearkin.settings.train import DEVICES
-
-_has_failed = threading.Event()
-
-
-def under_torchrun() -> bool:
-    """Whether a launcher started this process as one of several, or the user joined a group."""
-    return dist.is_initialized() or ("RANK" in os.environ and "MASTER_ADDR" in os.environ)
 
 
 def choose_device(name: str = "auto") -> torch.device:
@@ -50,7 +43,7 @@ def join(device_name: str = "auto") -> torch.device:
     device = choose_device(device_name)
     if device.type == "cuda":
         torch.cuda.set_device(device)
-    if under_torchrun() and not dist.is_initialized():
+    if awaits_joining():
         _exit_with_launcher()
         dist.init_process_group("nccl" if device.type == "cuda" else "gloo")
         atexit.register(_leave)
@@ -58,36 +51,12 @@ def join(device_name: str = "auto") -> torch.device:
     return device
 
 
-def join_if_launched(device_name: str = "auto") -> None:
-    """Under torchrun, join the other processes unless the caller already has."""
-    if under_torchrun() and not dist.is_initialized():
-        join(device_name)
-
-
-@contextmanager
-def noting_failure() -> Iterator[None]:
-    """If the block fails, this process will not wait for the others as it exits."""
-    _has_failed.clear()
-    try:
-        yield
-    except Stopped:  # all ranks stop together
-        raise
-    except BaseException:
-        leave_without_waiting()
-        raise
-
-
-def leave_without_waiting() -> None:
-    """This process will not wait for the others as it exits."""
-    _has_failed.set()
-
-
 def _leave() -> None:
     if not dist.is_initialized():
         return
     is_uncaught = hasattr(sys, "last_value")
     # Destroying an NCCL group waits for the other ranks, which may be waiting for this one.
-    if (_has_failed.is_set() or is_uncaught) and dist.get_backend() == "nccl":
+    if (has_failed.is_set() or is_uncaught) and dist.get_backend() == "nccl":
         dist.distributed_c10d._abort_process_group()
     else:
         dist.destroy_process_group()

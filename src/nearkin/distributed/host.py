@@ -6,10 +6,12 @@ connections close.
 """
 
 from datetime import timedelta
-from typing import cast
+from typing import Any, TypeVar, cast
 from weakref import WeakKeyDictionary
 
 import torch.distributed as dist
+
+T = TypeVar("T")
 
 _LONGEST_WAIT = timedelta(days=7)
 
@@ -24,3 +26,15 @@ def host_group() -> dist.ProcessGroup:
         group = dist.new_group(backend="gloo", timeout=_LONGEST_WAIT)
         _beside[world] = cast(dist.ProcessGroup, group)
     return _beside[world]
+
+
+def gather_objects(value: T) -> list[T]:
+    values: list[Any] = [None] * dist.get_world_size()
+    dist.all_gather_object(values, value, host_group())
+    return values
+
+
+def broadcast_object(value: T) -> T:
+    box = [value]
+    dist.broadcast_object_list(box, src=0, group=host_group())
+    return box[0]

@@ -1,11 +1,11 @@
-"""Who this process is, and which rows it owns."""
+"""Who this process is, and which rows it owns. It needs no PyTorch."""
 
 import os
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
-
-import torch.distributed as dist
+from typing import Any
 
 _is_alone = ContextVar("is_alone", default=False)
 
@@ -20,18 +20,34 @@ def alone() -> Iterator[None]:
         _is_alone.reset(token)
 
 
-def _joined() -> bool:
-    return dist.is_available() and dist.is_initialized() and not _is_alone.get()
+def _initialized() -> Any:
+    """`torch.distributed`, or None if there is no group. Who has not imported it has none."""
+    dist = sys.modules.get("torch.distributed")
+    return dist if dist and dist.is_available() and dist.is_initialized() else None
+
+
+def _joined() -> Any:
+    return None if _is_alone.get() else _initialized()
+
+
+def under_torchrun() -> bool:
+    """Whether a launcher started this process as one of several, or the user joined a group."""
+    return bool(_initialized()) or ("RANK" in os.environ and "MASTER_ADDR" in os.environ)
+
+
+def awaits_joining() -> bool:
+    """Whether a launcher started this process, and it has not joined the others yet."""
+    return under_torchrun() and not _initialized()
 
 
 def rank() -> int:
     """This process's number, from 0."""
-    return dist.get_rank() if _joined() else 0
+    return int(dist.get_rank()) if (dist := _joined()) else 0
 
 
 def world_size() -> int:
     """The number of processes."""
-    return dist.get_world_size() if _joined() else 1
+    return int(dist.get_world_size()) if (dist := _joined()) else 1
 
 
 def local_world_size() -> int:

@@ -2,27 +2,28 @@
 
 from collections.abc import Callable, Iterable
 from contextlib import ExitStack
+from dataclasses import dataclass
 from pathlib import Path
 from typing import IO, Any, NamedTuple
 
 import numpy as np
-import torch
 from numpy.typing import NDArray
-from torch import Tensor
 
 from nearkin.data.catalog import Catalog
 from nearkin.data.columns import Indices
 from nearkin.data.readers.stored import read_items, read_some_items, root_text
 from nearkin.data.readers.tables import write_items
 from nearkin.data.skipped import SKIPPED_FILE, write_skipped
-from nearkin.distributed.collectives import failing_together, on_leader
+from nearkin.distributed.messages import failing_together, on_leader
 from nearkin.distributed.ranks import own_rows
+from nearkin.embedding.encoder import Vectors
 from nearkin.errors import InputError, require
 from nearkin.files import check_format_version, read_json, replacing, write_json
-from nearkin.kernels.tiles import spans
+from nearkin.kernels.spans import spans
 from nearkin.models.agreement import Agreement
 from nearkin.outputs import FolderKind, building
 from nearkin.progress import log
+from nearkin.records import as_dict, optional
 
 FORMAT, FORMAT_VERSION = "nearkin-embeddings", 1
 
@@ -37,8 +38,23 @@ _UNIT_TOLERANCE = 0.02  # of the squared length; enough for rows that were saved
 _AGAIN = "Run `nearkin embed` again."
 
 
+@dataclass(frozen=True)
+class EmbedManifest:
+    """`agreement` is that of a model which only imitates the one that gave the space its id."""
+
+    format: str
+    format_version: int
+    space_id: str
+    dim: int
+    root: str | None
+    count: int
+    skipped: int
+    agreement: Agreement | None = optional()
+    details: object = optional()
+
+
 class EmbedFolder(NamedTuple):
-    vectors: NDArray[np.float32]  # a memory map
+    vectors: Vectors  # a memory map
     catalog: Catalog
     space_id: str
     agreement: Agreement | None  # of the model that embedded it
@@ -52,17 +68,16 @@ def is_embed_folder(folder: Path) -> bool:
 def write_embed_folder(
     folder: Path,
     catalog: Catalog,
-    batches: Iterable[NDArray[np.float32]],
+    batches: Iterable[Vectors],
     dim: int,
     space_id: str,
-    add_details: Callable[[Path, Catalog, Tensor], object] | None = None,
+    add_details: Callable[[Path, Catalog, Vectors], object] | None = None,
     agreement: Agreement | None = None,
-) -> dict[str, Any]:
-    """Write on all ranks together, each giving its own rows' vectors. Returns the manifest.
+) -> EmbedManifest:
+    """Write on all ranks together, each giving its own rows' vectors.
 
     All ranks call `add_details` with the file to write, the readable images and their vectors; it
-    returns the manifest's entry. `agreement` is that of a model which only imitates the one that
-    gave the space its id.
+    returns the manifest's entry.
     """
 
     def begin() -> tuple[Path, int]:
@@ -76,7 +91,7 @@ def write_embed_folder(
             _keep_rows(new / _VECTORS_FILE, readable)
         write_skipped(new, [catalog.skipped])
         write_items(new / _ITEMS_FILE, catalog, readable)
-        write_json(new / _FOLDER.marker, manifest)
+        write_json(new / _FOLDER.marker, as_dict(manifest))
         earlier = read_json(folder / _FOLDER.marker) if is_embed_folder(folder) else {}
         held.close()
         if "count" in earlier:
@@ -91,22 +106,21 @@ def write_embed_folder(
             file.seek(header_bytes + own_rows(len(catalog)).start * dim * 4)
             file.writelines(batch.tobytes() for batch in batches)
         readable = catalog.readable_rows()
-        manifest = {
-            "format": FORMAT,
-            "format_version": FORMAT_VERSION,
-            "space_id": space_id,
-            "dim": dim,
-            "root": root_text(catalog),
-            "count": len(readable),
-            "skipped": len(catalog) - len(readable),
-        }
-        if agreement is not None:
-            manifest["agreement"] = agreement
+        details = None
         if add_details is not None:
             vectors = np.load(new / _VECTORS_FILE, mmap_mode="r")[readable]
-            manifest["details"] = add_details(
-                new / DETAILS_FILE, catalog.take(readable), torch.from_numpy(vectors)
-            )
+            details = add_details(new / DETAILS_FILE, catalog.take(readable), vectors)
+        manifest = EmbedManifest(
+            FORMAT,
+            FORMAT_VERSION,
+            space_id,
+            dim,
+            root=root_text(catalog),
+            count=len(readable),
+            skipped=len(catalog) - len(readable),
+            agreement=agreement,
+            details=details,
+        )
         on_leader(finish)
     return manifest
 
@@ -125,7 +139,7 @@ def _keep_rows(path: Path, rows: NDArray[np.int64]) -> None:
         del every  # Windows cannot replace a file that is mapped
 
 
-def read_vectors(folder: Path) -> tuple[NDArray[np.float32], dict[str, Any]]:
+def read_vectors(folder: Path) -> tuple[Vectors, dict[str, Any]]:
     """The vectors, checked, as a memory map; and the manifest."""
     require(is_embed_folder(folder), f"{folder} is not a folder that `nearkin embed` wrote.")
     manifest = read_json(folder / _FOLDER.marker)
@@ -145,7 +159,7 @@ def read_vectors(folder: Path) -> tuple[NDArray[np.float32], dict[str, Any]]:
     return vectors, manifest
 
 
-def _check_unit_rows(path: Path, vectors: NDArray[np.float32]) -> None:
+def _check_unit_rows(path: Path, vectors: Vectors) -> None:
     for span in spans(len(vectors), _ROWS_AT_A_TIME):
         with np.errstate(all="ignore"):
             squares = np.vecdot(vectors[span], vectors[span])

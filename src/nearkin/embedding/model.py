@@ -1,58 +1,70 @@
-"""A model that is ready to embed images."""
+"""A model that is ready to embed images. Only one that is no ONNX file imports PyTorch."""
 
 import copy
 from collections.abc import Iterable
+from functools import cached_property
 from os import PathLike as AnyPath
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any, cast
 
-import numpy as np
-import torch
-from numpy.typing import NDArray
-from torch import nn
-
-from nearkin.data.images.in_memory import ImageLike, ListSource, is_image, name_of
-from nearkin.data.images.loading import ImageCache
-from nearkin.data.images.resizing import Pixels, Size, load_pixels
-from nearkin.data.images.sources import StoredImage
-from nearkin.distributed.group import choose_device
-from nearkin.embedding.catalogs import embed_batches
-from nearkin.embedding.opening import open_saved
-from nearkin.errors import InputError, require, require_count
-from nearkin.files import PathLike
-from nearkin.kernels.tiles import unit_rows
-from nearkin.models.backbones import find_backbone, names_published_backbone
-from nearkin.models.backbones.base import description_of, fit_to_patches
-from nearkin.models.embedder import Embedder, ImageModel
+from nearkin.data.images.in_memory import ImageLike, is_image
+from nearkin.data.images.resizing import Size
+from nearkin.embedding.encoder import Encoder, Vectors
+from nearkin.embedding.loop import embed_rows, listed_images
+from nearkin.embedding.sizes import check_size, prefix, prefix_width
+from nearkin.errors import require, require_choice
+from nearkin.files import PathLike, replacing
 from nearkin.models.metadata import ModelMetadata
-from nearkin.models.model_file import COMPRESSION_FILE, ONNX_FILE, space_id_of
-from nearkin.models.spec import ModelSpec
-from nearkin.settings.values import parse_size
+from nearkin.models.onnx_format import COMPRESSION_FILE, ONNX_FILE
+from nearkin.settings.train import DEVICES
 
-_TIMM = "timm:"
+if TYPE_CHECKING:
+    from torch import nn
+
+    from nearkin.embedding.onnx_encoder import OnnxEncoder
+    from nearkin.models.embedder import Embedder, ImageModel
 
 
 class Model:
     """A model that is ready to embed images. `nearkin.load` returns one.
 
     Attributes:
-        module: a PyTorch module from float images (batch, 3, *size) in [0, 1] to unit rows.
         size, dim: the input's (height, width) and the embeddings' width.
         space_id: equal for models whose embeddings can be compared.
         threshold: the cosine from which two images count as a match, or None.
     """
 
-    def __init__(self, module: ImageModel, facts: ModelMetadata) -> None:
-        self.module = module
+    def __init__(self, module: "ImageModel | OnnxEncoder", facts: ModelMetadata) -> None:
+        self._onnx: OnnxEncoder | None = None
+        if isinstance(module, Encoder):
+            self._onnx = cast("OnnxEncoder", module)
+        else:
+            self.module = module
         self.metadata = facts
+        self.spec = module.spec
         self.size = module.spec.size
         self.dim = module.dim
         self.space_id = facts.space_id
         self.threshold = facts.calibration["threshold"] if facts.calibration else None
 
-    def embed(
-        self, images: ImageLike | Iterable[ImageLike], *, dim: int | None = None
-    ) -> NDArray[np.float32]:
+    @cached_property
+    def module(self) -> "ImageModel":
+        """A PyTorch module from float images (batch, 3, *size) in [0, 1] to unit rows."""
+        from nearkin.embedding.onnx_module import OnnxModel
+
+        assert self._onnx is not None  # any other model was given its module
+        return OnnxModel(self._onnx.content, self.spec)
+
+    @property
+    def encoder(self) -> Encoder:
+        """Turns a batch of resized images, uint8 (batch, *size, 3), into unit rows."""
+        if self._onnx is not None:
+            return self._onnx
+        from nearkin.embedding.torch_encoder import TorchEncoder
+
+        return TorchEncoder(self.module)
+
+    def embed(self, images: ImageLike | Iterable[ImageLike], *, dim: int | None = None) -> Vectors:
         """One unit row for each image, in float32.
 
         Args:
@@ -65,35 +77,12 @@ class Model:
             isinstance(given, Iterable),
             f"images must be an image or a list of them; got {type(images).__name__}.",
         )
-        given = list(given)
-        source = ListSource(given, "images")
-        dim = prefix_width(dim, self.dim)
-        spec = self.module.spec
-
-        def decode(index: int) -> Pixels:
-            image = StoredImage(source, index, name_of(given[index], f"images[{index}]"))
-            return load_pixels(image, spec.size, spec.resize)
-
-        pixels = ImageCache(decode, len(source), spec.size)
-        batches = embed_batches(self.module, pixels, range(len(source)))
-        return prefix(torch.cat([torch.empty(0, self.dim), *batches]), dim).numpy()
+        listed = listed_images(list(given), self.spec)
+        width = prefix_width(dim, self.dim)
+        return prefix(embed_rows(self.encoder, listed), width)
 
 
 ModelLike = PathLike | Model
-
-
-def prefix_width(dim: int | None, width: int) -> int:
-    """The width that `dim` asks for, out of a model's."""
-    if dim is None:
-        return width
-    require_count("dim", dim)
-    require(dim <= width, f"--dim must be from 1 to {width}; got {dim}.")
-    return dim
-
-
-def prefix(embeddings: torch.Tensor, dim: int) -> torch.Tensor:
-    """The first `dim` features, as unit rows again."""
-    return embeddings if dim == embeddings.shape[1] else unit_rows(embeddings[:, :dim])
 
 
 def load(
@@ -101,7 +90,7 @@ def load(
     *,
     size: int | str | Size | None = None,
     device: str = "auto",
-    backbone: nn.Module | None = None,
+    backbone: "nn.Module | None" = None,
 ) -> Model:
     """Open a model. Nothing is unpickled, and no code is read from the file.
 
@@ -110,62 +99,87 @@ def load(
             a `Model`, or a pretrained backbone as it is: "timm:NAME", "hf-hub:OWNER/NAME",
             "local-dir:PATH", or a transformers model's "OWNER/NAME" or folder.
         size: the input size of a pretrained backbone: N, or (height, width).
-        device: "auto", "cpu", "cuda" or "mps". With "auto", a `Model` stays where it is.
+        device: "auto", "cpu", "cuda" or "mps". With "auto", a `Model` stays where it is. An
+            ONNX file runs on the CPU unless it is "cuda", which takes onnxruntime-gpu.
         backbone: for a model that was trained with your own module, a module of the same shape.
             The saved weights go into a copy of it.
     """
-    chosen = choose_device(device)
+    require_choice("device", device, DEVICES)
     _check_model(model)
     if isinstance(model, Model):
-        _check_size("The model", model.module.spec, size)
-        stays = device == "auto" or model.module.device == chosen
-        return model if stays else Model(copy.deepcopy(model.module).to(chosen), model.metadata)
+        check_size("The model", model.spec, size)
+        return model if device == "auto" else _moved(model, device)
+    if path := _onnx_file(model):
+        from nearkin.embedding.onnx_encoder import open_onnx  # slow to import
+
+        encoder, metadata = open_onnx(path, _onnx_device(device))
+        check_size(model, encoder.spec, size)
+        return Model(encoder, metadata)
+    from nearkin.distributed.group import choose_device
+
+    chosen = choose_device(device)
+    embedder, metadata = load_embedder(model, size, backbone)
+    return Model(embedder.to(chosen), metadata)
+
+
+def is_onnx(model: ModelLike) -> bool:
+    """Whether onnxruntime would run it."""
+    _check_model(model)
+    return (model._onnx if isinstance(model, Model) else _onnx_file(model)) is not None
+
+
+def load_embedder(
+    model: ModelLike, size: int | str | Size | None = None, backbone: "nn.Module | None" = None
+) -> tuple["Embedder", ModelMetadata]:
+    """A MODEL that is not an ONNX file, in evaluation mode on the CPU. The caller may change it."""
+    from nearkin.embedding.opening import open_embedder
+
+    _check_model(model)
+    if not isinstance(model, Model):
+        return open_embedder(model, size, backbone)
+    require(not is_onnx(model), "model is an ONNX file, which can only embed. Load its original.")
+    check_size("The model", model.spec, size)
+    return copy.deepcopy(cast("Embedder", model.module)).cpu().eval(), model.metadata
+
+
+def save_copy(model: Model, stem: Path) -> Path:
+    """Write the model to `stem`, with the suffix of its kind."""
+    if model._onnx is not None:
+        path = stem.with_suffix(".onnx")
+        with replacing(path) as partial:
+            partial.write_bytes(model._onnx.content)
+        return path
+    from nearkin.models.model_file import save_model
+
+    path = stem.with_suffix(".safetensors")
+    save_model(path, cast("Embedder", model.module), model.metadata)
+    load_embedder(path)  # a model with a user's own backbone cannot be opened alone
+    return path
+
+
+def _onnx_file(model: PathLike) -> Path | None:
     path = Path(model)
     if (path / COMPRESSION_FILE).is_file():
         path = path / ONNX_FILE
         require(path.is_file(), f"{path} is missing. Run `nearkin compress` again to rebuild it.")
-    if path.suffix.lower() != ".onnx" or not path.is_file():
-        embedder, metadata = load_embedder(model, size, backbone)
-        return Model(embedder.to(chosen), metadata)
-    from nearkin.exporting.onnx_file import load_onnx  # slow to import
-
-    module, metadata = load_onnx(path)
-    _check_size(model, module.spec, size)
-    return Model(module, metadata)
+    return path if path.suffix.lower() == ".onnx" and path.is_file() else None
 
 
-def load_embedder(
-    model: ModelLike, size: int | str | Size | None = None, backbone: nn.Module | None = None
-) -> tuple[Embedder, ModelMetadata]:
-    """A MODEL that is not an ONNX file, in evaluation mode on the CPU. The caller may change it."""
-    _check_model(model)
-    if isinstance(model, Model):
-        if not isinstance(model.module, Embedder):
-            raise InputError("model is an ONNX file, which can only embed. Load its original.")
-        _check_size("The model", model.module.spec, size)
-        return copy.deepcopy(model.module).cpu().eval(), model.metadata
-    with torch.random.fork_rng(devices=[]):  # building a backbone draws random numbers
-        if isinstance(model, str) and model.startswith(_TIMM):
-            return _bare_backbone(model.removeprefix(_TIMM), size)
-        if names_published_backbone(str(model)):
-            return _bare_backbone(str(model), size)
-        embedder, metadata = open_saved(model, backbone)
-    _check_size(model, embedder.spec, size)
-    return embedder, metadata
+def _onnx_device(device: str) -> str:
+    return "cuda" if device == "cuda" else "cpu"
 
 
-def _bare_backbone(name: str, size: int | str | Size | None) -> tuple[Embedder, ModelMetadata]:
-    adapter = find_backbone(name)
-    preprocessing = adapter.preprocessing
-    sides = parse_size(preprocessing.size if size is None else size)
-    description = description_of(adapter)
-    if description is not None:  # stored embeddings of timm:NAME were made at the size as given
-        sides = fit_to_patches(sides, adapter.patch_size)
-    spec = ModelSpec(
-        name, sides, "stretch", preprocessing.mean, preprocessing.std, description=description
-    )
-    embedder = Embedder(spec, pretrained=True, adapter=adapter).eval()
-    return embedder, ModelMetadata(space_id_of(embedder))
+def _moved(model: Model, device: str) -> Model:
+    """The model itself if it is on that device, or else a copy."""
+    if (onnx := model._onnx) is not None:
+        moved = onnx.on(_onnx_device(device))
+        return model if moved is onnx else Model(moved, model.metadata)
+    from nearkin.distributed.group import choose_device
+
+    chosen = choose_device(device)
+    if model.module.device == chosen:
+        return model
+    return Model(copy.deepcopy(model.module).to(chosen), model.metadata)
 
 
 def _check_model(model: object) -> None:
@@ -173,12 +187,4 @@ def _check_model(model: object) -> None:
         isinstance(model, str | AnyPath | Model),
         "model must be a path, timm:NAME or the Model that nearkin.load returns; got "
         f"{type(model).__name__}.",
-    )
-
-
-def _check_size(name: object, spec: ModelSpec, size: int | str | Size | None) -> None:
-    require(
-        size is None or parse_size(size) == spec.size,
-        f"{name} was trained at {spec.size[0]}x{spec.size[1]}. Leave out --size: it is for "
-        "a pretrained backbone, such as timm:NAME.",
     )

@@ -13,7 +13,7 @@ from nearkin.data.columns import MISSING
 from nearkin.embedding.catalogs import embed_catalog
 from nearkin.evaluation.scoring import EmbeddedCatalog
 from nearkin.evaluation.validating import Measurement
-from nearkin.kernels.tiles import spans
+from nearkin.kernels.spans import spans
 from nearkin.metrics.expectation import Contest, expected_recall
 from nearkin.metrics.intervals import share_interval, sums_by_identity
 from nearkin.models.embedder import ImageModel

@@ -7,7 +7,7 @@ from torch import Tensor
 from nearkin.data.capture_times import capture_days, has_capture_times
 from nearkin.data.catalog import Catalog
 from nearkin.data.columns import Category
-from nearkin.distributed.collectives import on_leader
+from nearkin.distributed.messages import on_leader
 from nearkin.evaluation.scoring import count_matched
 from nearkin.metrics.bursts import find_bursts
 from nearkin.progress import log

@@ -7,7 +7,8 @@ import torch
 
 from nearkin.data.catalog import Catalog
 from nearkin.data.holdout import Split
-from nearkin.embedding.catalogs import embed_catalog, inference_images
+from nearkin.embedding.catalogs import embed_catalog
+from nearkin.embedding.loop import inference_images
 from nearkin.evaluation.scoring import EmbeddedCatalog, compare, count_pairs, rank_all
 from nearkin.kernels.hardware import CPU
 from nearkin.metrics.comparison import Comparison

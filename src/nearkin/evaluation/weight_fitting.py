@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 
 import numpy as np
-from numpy.typing import NDArray
-from torch import Tensor
+import torch
+from numpy.typing import ArrayLike, NDArray
 
 from nearkin.data.catalog import Catalog
 from nearkin.data.columns import Indices
@@ -28,7 +28,7 @@ _UNMEASURED_RECALL = 0.5
 
 
 def prepare_gallery(
-    metadata: ModelMetadata, gallery: Catalog, vectors: Tensor, weight: float | None = None
+    metadata: ModelMetadata, gallery: Catalog, vectors: ArrayLike, weight: float | None = None
 ) -> GalleryDetails:
     """Index a gallery's details, and fit their weight on it unless one is given. Collective."""
     index, features = index_catalog(gallery)
@@ -55,14 +55,14 @@ def fit_across_halves(
 def _fit_on_gallery(
     metadata: ModelMetadata,
     gallery: Catalog,
-    vectors: Tensor,
+    vectors: ArrayLike,
     index: DetailIndex,
     features: Sequence[Features],
 ) -> Weight:
     if gallery.num_classes < _FEWEST_IDENTITIES:
         return Weight(DEFAULT_WEIGHT, "default")
     (grouped,) = with_capture_days([gallery])
-    comparison = compare((grouped, vectors))
+    comparison = compare((grouped, torch.as_tensor(vectors)))
     labels = gallery.labels.codes
     is_trained = np.append(metadata.trained_classes.among(gallery.labels.names), False)[labels]
     rows = _draw_probes(comparison, ~is_trained)

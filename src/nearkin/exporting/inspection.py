@@ -13,10 +13,10 @@ import onnx
 from numpy.typing import NDArray
 
 from nearkin.data.images.resizing import Pixels
+from nearkin.embedding.onnx_encoder import open_session
 from nearkin.exporting.graph import Graph, attribute
-from nearkin.exporting.onnx_file import open_session
-from nearkin.exporting.onnx_format import INPUT
 from nearkin.exporting.timing import TIMED_BATCH, images_per_second
+from nearkin.models.onnx_format import INPUT
 
 # These run on integers, convert, or only move values about.
 _NOT_FLOAT = (

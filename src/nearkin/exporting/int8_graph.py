@@ -12,13 +12,13 @@ from onnx import NodeProto
 
 from nearkin.compression.quantization import uint8_grid
 from nearkin.data.images.resizing import Pixels
+from nearkin.embedding.onnx_encoder import open_session
 from nearkin.exporting.graph import Graph
 from nearkin.exporting.int8_weights import Bounds, IntegerLayer, write_layer
-from nearkin.exporting.onnx_file import open_session
-from nearkin.exporting.onnx_format import INPUT
 from nearkin.exporting.packing import stored_bytes
 from nearkin.exporting.tracing import trace
 from nearkin.models.embedder import Embedder
+from nearkin.models.onnx_format import INPUT
 
 _IMAGES_PER_BATCH = 8
 _SPARE_BYTES = 500  # for each layer, as the operators that unpack it vary in size

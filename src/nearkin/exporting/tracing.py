@@ -13,8 +13,8 @@ from nearkin.data.transforms.augment import as_float
 from nearkin.errors import NearkinError
 from nearkin.exporting.graph import Graph
 from nearkin.exporting.onnx_file import check_fits
-from nearkin.exporting.onnx_format import INPUT, OUTPUT
 from nearkin.models.embedder import Embedder
+from nearkin.models.onnx_format import INPUT, OUTPUT
 from nearkin.progress import log
 
 _OPSET = 21  # the first with 4-bit integers

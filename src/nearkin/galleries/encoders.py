@@ -15,10 +15,10 @@ from nearkin.data.images.prefetching import prefetched
 from nearkin.data.images.resizing import Pixels, load_pixels
 from nearkin.distributed.cores import own_cores
 from nearkin.errors import InputError
-from nearkin.exporting.onnx_format import FORMAT, FORMAT_VERSION, INPUT, OUTPUT
 from nearkin.files import replacing
 from nearkin.galleries.rows import Vectors
 from nearkin.models.metadata import ModelMetadata, parse_description
+from nearkin.models.onnx_format import FORMAT, FORMAT_VERSION, INPUT, OUTPUT
 from nearkin.models.spec import ModelSpec
 
 if TYPE_CHECKING:

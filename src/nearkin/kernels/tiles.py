@@ -1,11 +1,10 @@
 """Cutting tables into tiles, and reading and scaling their rows."""
 
-from collections.abc import Iterator
-
 import torch
 from torch import Tensor
 
 from nearkin.kernels.memory import let_malloc_keep_tiles
+from nearkin.kernels.spans import spans as spans
 
 _CPU_TILE_VALUES = 1 << 19  # 2 MB of float32, so that a few tiles stay in the cache together
 _GPU_TILE_VALUES = 1 << 26  # large enough to hide kernel launches
@@ -16,12 +15,6 @@ def tile_rows(width: int, device: torch.device) -> int:
     let_malloc_keep_tiles()
     values = _CPU_TILE_VALUES if device.type == "cpu" else _GPU_TILE_VALUES
     return max(64, values // max(1, width))
-
-
-def spans(total: int, length: int) -> Iterator[slice]:
-    """Consecutive slices of at most `length` that cover `range(total)`."""
-    for start in range(0, total, length):
-        yield slice(start, min(start + length, total))
 
 
 def read_rows(table: Tensor, rows: Tensor | None, span: slice) -> Tensor:

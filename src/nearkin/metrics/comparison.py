@@ -14,7 +14,7 @@ from nearkin.data.columns import MISSING, Indices
 from nearkin.errors import InputError, require
 from nearkin.kernels.hardware import CPU
 from nearkin.kernels.memory import Recycler
-from nearkin.kernels.tiles import spans
+from nearkin.kernels.spans import spans
 from nearkin.seeds import generator
 
 Codes = NDArray[np.int32]

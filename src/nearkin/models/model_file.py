@@ -29,8 +29,6 @@ from nearkin.models.tuning import add_lora, merge_lora
 
 FORMAT, FORMAT_VERSION = "nearkin-model", 3
 MODEL_FILE = "model.safetensors"
-ONNX_FILE = "model.onnx"
-COMPRESSION_FILE = "compression.json"  # in a run, it says that the ONNX file is the run's model
 
 _LOST_BLOCK = bytes(60_000)
 _PRUNED_SHARE = 0.2

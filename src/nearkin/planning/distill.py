@@ -7,7 +7,7 @@ import torch
 
 from nearkin.data.transforms.augment import PRESETS
 from nearkin.distributed.collectives import failing_together
-from nearkin.embedding.model import Model, ModelLike, load
+from nearkin.embedding.model import Model, ModelLike, is_onnx, load
 from nearkin.errors import require
 from nearkin.methods.distill import Distill, Settings
 from nearkin.models.embedder import Embedder
@@ -41,7 +41,7 @@ def plan_distillation(
     """Read the teachers and the data, build the student, and choose what is open. Collective."""
     runtime = shared.resolve_runtime(request)
     with failing_together():
-        models = [load(teacher, device=device.type) for teacher in teachers]
+        models = [load(each, device="cpu" if is_onnx(each) else device.type) for each in teachers]
         inherited = inherited_classes(request, inputs) if earlier is None else earlier.inherited
     for model in models:
         inherited = inherited.joined(model.metadata.trained_classes)

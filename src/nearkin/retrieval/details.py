@@ -8,7 +8,7 @@ from nearkin.data.catalog import Catalog
 from nearkin.data.images.loading import default_workers
 from nearkin.data.images.prefetching import prefetched
 from nearkin.data.images.resizing import load_thumbnail
-from nearkin.distributed.collectives import all_objects, failing_together, on_leader
+from nearkin.distributed.messages import all_objects, failing_together, on_leader
 from nearkin.distributed.ranks import own_rows
 from nearkin.kernels.memory import let_malloc_keep_tiles
 from nearkin.matching.features import DECODED_SIDE, Features, find_features

@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from nearkin.distributed.collectives import on_leader
+from nearkin.distributed.messages import on_leader
 from nearkin.embedding.folder import DETAILS_FILE, MANIFEST_FILE
 from nearkin.errors import InputError
 from nearkin.files import read_json

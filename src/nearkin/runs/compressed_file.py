@@ -6,11 +6,12 @@ from typing import Any
 import onnx
 
 from nearkin.distributed.collectives import on_leader
+from nearkin.embedding.onnx_module import OnnxModel
 from nearkin.evaluation.validating import Measurement
 from nearkin.exporting.inspection import float_operators, measure, read_layers
 from nearkin.exporting.int8_graph import int8_model, trace_open
 from nearkin.exporting.int8_weights import IntegerLayer
-from nearkin.exporting.onnx_file import OnnxModel, as_bytes, save_onnx
+from nearkin.exporting.onnx_file import as_bytes, save_onnx
 from nearkin.exporting.tracing import float_twin, trace
 from nearkin.files import write_json
 from nearkin.methods.compress.budget import BYTES_PER_MB

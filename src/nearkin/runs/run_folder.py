@@ -25,7 +25,8 @@ from nearkin.files import (
     write_json,
     write_text,
 )
-from nearkin.models.model_file import COMPRESSION_FILE, MODEL_FILE, ONNX_FILE
+from nearkin.models.model_file import MODEL_FILE
+from nearkin.models.onnx_format import COMPRESSION_FILE, ONNX_FILE
 from nearkin.outputs import LOCK_FILE, FolderKind, locked
 from nearkin.progress import log
 from nearkin.version import __version__

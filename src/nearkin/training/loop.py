@@ -12,7 +12,7 @@ import torch
 from nearkin.data.images.prefetching import prefetched
 from nearkin.data.skipped import Skipped
 from nearkin.distributed.collectives import all_max, from_leader, on_leader
-from nearkin.distributed.group import leave_without_waiting
+from nearkin.distributed.failures import leave_without_waiting
 from nearkin.distributed.ranks import is_leader
 from nearkin.distributed.signals import Overdue, StopRequest, requeue_if_asked
 from nearkin.errors import Stopped

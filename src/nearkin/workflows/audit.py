@@ -19,9 +19,11 @@ from nearkin.data.images.resizing import Size
 from nearkin.data.readers import Data, is_same_data, name_of_data, read_catalog
 from nearkin.data.readers.options import ReadOptions
 from nearkin.data.skipped import SKIPPED_FILE, skipped_rows, write_skipped
+from nearkin.data.transforms.augment import as_float
 from nearkin.distributed.ranks import alone
-from nearkin.embedding.catalogs import embed_batches, inference_images
+from nearkin.embedding.loop import embed_batches, inference_images
 from nearkin.embedding.model import Model, ModelLike, load
+from nearkin.embedding.torch_encoder import device_beside
 from nearkin.errors import require
 from nearkin.evaluation.grouping import with_capture_days
 from nearkin.files import PathLike, as_path, write_json
@@ -88,9 +90,10 @@ def audit(
 
 def _audit(loaded: Model, catalogs: list[Catalog], title: str, folder: Path) -> dict[str, Any]:
     ours, *theirs = (_examine(loaded, catalog) for catalog in catalogs)
-    found = _find_within(ours, loaded.module.device)
+    device = device_beside(loaded.encoder)
+    found = _find_within(ours, device)
     if theirs:
-        placed = ours.vectors.to(loaded.module.device)
+        placed = ours.vectors.to(device)
         found["leak"] = find_leaks(placed, ours.small, theirs[0].vectors, theirs[0].small)
         here, there = ours.catalog, theirs[0].catalog
         if here.group_column and there.group_column:
@@ -148,15 +151,11 @@ def _find_within(examined: _Examined, device: torch.device) -> dict[str, Finding
 
 
 def _examine(model: Model, catalog: Catalog) -> _Examined:
-    def both(images: Tensor) -> Tensor:
-        return torch.cat([model.module(images), thumbnails(images)], dim=1)
-
-    images = inference_images(catalog, model.module.spec)
     vectors = []
     small = []
-    for batch in embed_batches(model.module, images, range(len(catalog)), both):
-        vectors.append(batch[:, : model.dim].clone())
-        small.append(batch[:, model.dim :].to(torch.uint8))  # as floats they would fill the memory
+    for batch in embed_batches(model.encoder, inference_images(catalog, model.spec)):
+        vectors.append(torch.from_numpy(batch.vectors))
+        small.append(thumbnails(as_float(torch.from_numpy(batch.pixels))).to(torch.uint8))
     rows = catalog.readable_rows(alone=True)
     return _Examined(catalog.take(rows), torch.cat(vectors)[rows], torch.cat(small)[rows])
 

@@ -14,14 +14,15 @@ from nearkin.clustering.communities import find_communities
 from nearkin.clustering.group_table import name_groups, write_group_table
 from nearkin.clustering.kmeans import KMeans
 from nearkin.clustering.points import as_matrix, gathered
-from nearkin.distributed.collectives import failing_together, on_leader
 from nearkin.distributed.group import choose_device, join
 from nearkin.distributed.launch import run_on_processes
+from nearkin.distributed.messages import failing_together, on_leader
 from nearkin.distributed.ranks import own_rows
 from nearkin.embedding.folder import EmbedFolder, read_embed_folder, read_vectors
 from nearkin.errors import InputError, require
 from nearkin.files import PathLike, as_path, write_json
-from nearkin.kernels.tiles import spans, unit_rows
+from nearkin.kernels.spans import spans
+from nearkin.kernels.tiles import unit_rows
 from nearkin.metrics.comparison import unit_vectors
 from nearkin.outputs import FolderKind, building
 from nearkin.pages.groups_page import write_groups_page

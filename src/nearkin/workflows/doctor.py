@@ -14,9 +14,9 @@ from nearkin.data.synthetic import write_beetles
 from nearkin.diagnosing.feeding import check_loader
 from nearkin.diagnosing.findings import Finding
 from nearkin.diagnosing.hardware import check_collectives, check_device, check_kernels
-from nearkin.distributed.collectives import all_objects, failing_together
 from nearkin.distributed.group import join
 from nearkin.distributed.launch import run_on_processes
+from nearkin.distributed.messages import all_objects, failing_together
 from nearkin.files import PathLike
 from nearkin.progress import log
 from nearkin.settings.values import ColumnNames

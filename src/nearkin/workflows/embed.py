@@ -1,26 +1,25 @@
 """Store the embeddings of a data set."""
 
 from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
-
-from torch import Tensor
 
 from nearkin.data.catalog import Catalog
 from nearkin.data.images.loading import loading_with
 from nearkin.data.images.resizing import Size
 from nearkin.data.readers import Data, read_catalog
 from nearkin.data.readers.options import ReadOptions
-from nearkin.distributed.collectives import failing_together
-from nearkin.distributed.group import join
-from nearkin.distributed.launch import run_on_processes
+from nearkin.distributed.launch import join_if_launched, run_on_processes
+from nearkin.distributed.messages import failing_together
 from nearkin.distributed.ranks import own_rows
-from nearkin.embedding.catalogs import embed_batches, inference_images
-from nearkin.embedding.folder import write_embed_folder
-from nearkin.embedding.model import ModelLike, load, prefix, prefix_width
-from nearkin.evaluation.weight_fitting import prepare_gallery
+from nearkin.embedding.encoder import Vectors
+from nearkin.embedding.folder import EmbedManifest, write_embed_folder
+from nearkin.embedding.loop import embed_batches, inference_images
+from nearkin.embedding.model import Model, ModelLike, load
+from nearkin.embedding.sizes import prefix, prefix_width
 from nearkin.files import PathLike, as_path
-from nearkin.retrieval.stored_details import write_details
+from nearkin.records import as_dict
 from nearkin.settings.values import ColumnNames
 
 
@@ -54,36 +53,31 @@ def embed(
     """
     folder = as_path("out", out)
     options = ReadOptions.parse(columns, images, unknown_labels, encoding)
-    arguments = (model, data, folder, dim, match_details, options, size, device, workers)
-    return run_on_processes(processes, _embed, *arguments)
+
+    def write() -> EmbedManifest:
+        join_if_launched(device)
+        with failing_together():
+            catalog = read_catalog(data, "all", options)
+            loaded = load(model, size=size, device=device)
+        with loading_with(workers):
+            return _write(loaded, catalog, folder, prefix_width(dim, loaded.dim), match_details)
+
+    return as_dict(run_on_processes(processes, write))
 
 
-def _embed(
-    model: ModelLike,
-    data: Data,
-    out: Path,
-    dim: int | None,
-    match_details: bool,
-    options: ReadOptions,
-    size: int | str | Size | None,
-    device: str,
-    workers: int | None,
-) -> dict[str, Any]:
-    join(device)
-    with failing_together():
-        catalog = read_catalog(data, "all", options)
-        loaded = load(model, size=size, device=device)
-    width = prefix_width(dim, loaded.dim)
+def _write(
+    model: Model, catalog: Catalog, folder: Path, dim: int, match_details: bool
+) -> EmbedManifest:
+    images = inference_images(catalog, model.spec)
+    batches = embed_batches(model.encoder, images, own_rows(len(catalog)))
+    vectors = (prefix(batch.vectors, dim) for batch in batches)
+    add_details = partial(_add_details, model) if match_details else None
+    agreement = model.metadata.agreement
+    return write_embed_folder(folder, catalog, vectors, dim, model.space_id, add_details, agreement)
 
-    def add_details(path: Path, readable: Catalog, vectors: Tensor) -> object:
-        return write_details(path, prepare_gallery(loaded.metadata, readable, vectors))
 
-    find_details = add_details if match_details else None
-    agreement = loaded.metadata.agreement
-    with loading_with(workers):
-        images = inference_images(catalog, loaded.module.spec)
-        batches = embed_batches(loaded.module, images, own_rows(len(catalog)))
-        vectors = (prefix(batch, width).numpy() for batch in batches)
-        return write_embed_folder(
-            out, catalog, vectors, width, loaded.space_id, find_details, agreement
-        )
+def _add_details(model: Model, path: Path, catalog: Catalog, vectors: Vectors) -> object:
+    from nearkin.evaluation.weight_fitting import prepare_gallery  # needs PyTorch
+    from nearkin.retrieval.stored_details import write_details
+
+    return write_details(path, prepare_gallery(model.metadata, catalog, vectors))

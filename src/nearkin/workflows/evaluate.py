@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import torch
 
 from nearkin.data.catalog import Catalog
 from nearkin.data.images.loading import loading_with
@@ -14,11 +15,12 @@ from nearkin.data.readers import Data, name_of_data, read_catalog, read_evaluati
 from nearkin.data.readers.options import ReadOptions
 from nearkin.data.readers.stored import root_text
 from nearkin.data.skipped import skipped_rows
-from nearkin.distributed.collectives import failing_together
-from nearkin.distributed.group import join
-from nearkin.distributed.launch import run_on_processes
+from nearkin.distributed.launch import join_if_launched, run_on_processes
+from nearkin.distributed.messages import failing_together
 from nearkin.embedding.catalogs import embed_catalog
-from nearkin.embedding.model import Model, ModelLike, load, prefix, prefix_width
+from nearkin.embedding.model import Model, ModelLike, load
+from nearkin.embedding.sizes import prefix, prefix_width
+from nearkin.embedding.torch_encoder import device_beside
 from nearkin.errors import require, require_cosine
 from nearkin.evaluation.detail_scoring import (
     DetailRankings,
@@ -125,7 +127,7 @@ class _Job:
     workers: int | None
 
     def __call__(self) -> Evaluation:
-        join(self.device)
+        join_if_launched(self.device)
         with loading_with(self.workers):
             return self._measure()
 
@@ -138,13 +140,13 @@ class _Job:
             model = load(self.model, size=self.size, device=self.device)
             stored = None if ready is None else ready.vectors_for(model)
         dim = prefix_width(self.dim, model.dim if stored is None else stored.shape[1])
-        embedded = [embed_catalog(model.module, catalogs[0])]
+        embedded = [embed_catalog(model.encoder, catalogs[0])]
         if stored is not None:
             embedded.append((catalogs[1], stored))
         elif gallery is not None:
-            embedded.append(embed_catalog(model.module, catalogs[1]))
-        sides = [(readable, prefix(vectors, dim)) for readable, vectors in embedded]
-        comparison = compare(*sides, device=model.module.device)
+            embedded.append(embed_catalog(model.encoder, catalogs[1]))
+        sides = [(side, torch.from_numpy(prefix(rows.numpy(), dim))) for side, rows in embedded]
+        comparison = compare(*sides, device=device_beside(model.encoder))
         models_threshold = model.threshold if dim == model.dim else None  # a prefix has others
         details = None
         if self.match_details:

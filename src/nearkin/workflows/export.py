@@ -7,12 +7,13 @@ import torch.nn.functional as F
 
 from nearkin.data.images.resizing import Size
 from nearkin.embedding.model import ModelLike, load_embedder
+from nearkin.embedding.onnx_module import OnnxModel
 from nearkin.errors import NearkinError, require
-from nearkin.exporting.onnx_file import OnnxModel, as_bytes, save_onnx
+from nearkin.exporting.onnx_file import as_bytes, save_onnx
 from nearkin.exporting.tracing import trace
 from nearkin.files import PathLike, as_path
 from nearkin.models.embedder import Embedder
-from nearkin.models.model_file import COMPRESSION_FILE, ONNX_FILE
+from nearkin.models.onnx_format import COMPRESSION_FILE, ONNX_FILE
 
 _LEAST_COSINE = 0.9999
 _CHECKED_BATCHES = (1, 7)

@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import torch
 from torch import Tensor
 
 from nearkin.data.catalog import Catalog
@@ -13,8 +14,10 @@ from nearkin.data.readers import Data, read_catalog
 from nearkin.data.readers.options import ReadOptions
 from nearkin.data.skipped import skipped_rows
 from nearkin.distributed.ranks import alone
-from nearkin.embedding.catalogs import embed_catalog_alone
-from nearkin.embedding.model import Model, ModelLike, load, prefix
+from nearkin.embedding.loop import embed_readable
+from nearkin.embedding.model import Model, ModelLike, load
+from nearkin.embedding.sizes import prefix
+from nearkin.embedding.torch_encoder import device_beside
 from nearkin.errors import require, require_cosine, require_count
 from nearkin.files import PathLike, as_path
 from nearkin.galleries.embedded import Embedded, gallery_details, open_embedded
@@ -86,7 +89,8 @@ def search(
     if threshold is None and vectors.shape[1] == loaded.dim:  # a prefix has other cosines
         threshold = loaded.threshold
     asked, queries = _embed(loaded, asked)
-    queries = prefix(queries, vectors.shape[1]).to(loaded.module.device)
+    queries = torch.from_numpy(prefix(queries.numpy(), vectors.shape[1]))
+    queries = queries.to(device_beside(loaded.encoder))
     weight = None
     if match_details and searched:
         with alone():
@@ -143,5 +147,5 @@ def _read_found(
 
 
 def _embed(model: Model, catalog: Catalog) -> tuple[Catalog, Tensor]:
-    readable, vectors = embed_catalog_alone(model.module, catalog)
+    readable, vectors = embed_readable(model.encoder, catalog)
     return readable, unit_vectors("embeddings", vectors)
