@@ -70,7 +70,7 @@ def _describe_command(
 
     positional, optional, *sections = command._action_groups
     tables = {"Argument": positional._group_actions + optional._group_actions}
-    tables |= {each.title.capitalize(): each._group_actions for each in sections}
+    tables |= {f"Flags: {each.title}": each._group_actions for each in sections}
     for title, members in tables.items():
         if rows := [_row(command, each) for each in members if each in own]:
             yield _table([title, "Meaning"], rows)

@@ -59,7 +59,9 @@ _COMMANDS = {
 def build_parser() -> Parser:
     parser = Parser(prog="nearkin", description="Train models that find the same thing again.")
     parser.introduce("nearkin demo", "nearkin train --help")
-    parser.add_argument("--version", action="version", version=f"nearkin {__version__}")
+    parser.add_argument(
+        "--version", action="version", version=f"nearkin {__version__}", help="Print the release."
+    )
     commands = parser.add_subparsers(dest="command", metavar="COMMAND", required=True)
     for name, module in _COMMANDS.items():
         command = commands.add_parser(name, help=module.__doc__, description=module.__doc__)

@@ -35,7 +35,7 @@ def add_arguments(parser: Parser) -> None:
     )
     add("--init", metavar="FILE", help="A .npy file of centres to start from.")
     add("--max-iter", type=int, metavar="N", help="The most steps of k-means. Default: 100.")
-    add("--tol", type=float, help="Stop when a step gains less than this share.")
+    add("--tol", type=float, metavar="F", help="Stop when a step gains less than this share.")
     add(
         "--memory-gb",
         type=float,

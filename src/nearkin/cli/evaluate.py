@@ -31,9 +31,11 @@ def add_arguments(parser: Parser) -> None:
         help="What the queries search: images, a gallery or an `embed` folder. "
         "Default: each other.",
     )
-    parser.add_argument("--rerank", action="store_true", help="Rank by k-reciprocal distance.")
+    parser.add_argument(
+        "--rerank", action="store_true", help="Favour images with the same neighbours."
+    )
     add_details(parser)
-    parser.add_argument("--verify", action="store_true", help="Add same-or-different error rates.")
+    parser.add_argument("--verify", action="store_true", help="Also test pairs: same or different?")
     parser.add_argument(
         "--false-accept-rates",
         type=float,
@@ -44,6 +46,7 @@ def add_arguments(parser: Parser) -> None:
     parser.add_argument(
         "--threshold",
         type=float,
+        metavar="T",
         help="The cosine below which a query is turned away. Default: the model's.",
     )
     add_dim(parser)

@@ -19,7 +19,12 @@ def add_arguments(parser: Parser) -> None:
     add("-k", type=int, metavar="N", help="Candidates for each photo. Default: 5.")
     add("--where", action="append", metavar="COLUMN=VALUE", help="Use only such enrolled images.")
     add("--together", action="store_true", help="One answer for all photos, or for each group.")
-    add("--threshold", type=float, help="The score that names a photo. Default: the gallery's.")
+    add(
+        "--threshold",
+        type=float,
+        metavar="T",
+        help="The score that names a photo. Default: the gallery's.",
+    )
     add_match_details(parser)
     add_embedding_options(parser)
 

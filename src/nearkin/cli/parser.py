@@ -79,6 +79,17 @@ class Parser(argparse.ArgumentParser):
 
 
 class _Formatter(argparse.HelpFormatter):
+    def add_argument(self, action: argparse.Action) -> None:
+        super().add_argument(action)
+        for command in self._iter_indented_subactions(action):  # argparse forgets their indent
+            width = self._current_indent + len(command.dest)
+            self._action_max_length = max(self._action_max_length, width)
+
+    def _format_args(self, action: argparse.Action, default_metavar: str) -> str:
+        if action.option_strings and action.choices and not action.metavar:
+            return "|".join(action.choices)  # as in the flags of a run
+        return super()._format_args(action, default_metavar)
+
     def _split_lines(self, text: str, width: int) -> list[str]:
         return textwrap.wrap(text, width, break_on_hyphens=False)  # a flag's name stays whole
 

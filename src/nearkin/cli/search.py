@@ -22,7 +22,10 @@ def add_arguments(parser: Parser) -> None:
     parser.add_argument("-k", type=int, metavar="N", help="Results for each query. Default: 5.")
     parser.add_argument("--html", metavar="FILE", help="Also write a page with thumbnails.")
     parser.add_argument(
-        "--threshold", type=float, help="The cosine from which it is a match. Default: the model's."
+        "--threshold",
+        type=float,
+        metavar="T",
+        help="The cosine from which it is a match. Default: the model's.",
     )
     add_details(parser)
     add_embedding_options(parser)

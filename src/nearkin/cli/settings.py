@@ -10,9 +10,13 @@ from nearkin.settings.values import AUTO, Option, flag
 
 _PLACEHOLDERS = {
     "backbone": "NAME",
+    "clusters": "N",
     "columns": "NAMES",
     "encoding": "NAME",
     "images": "DIR",
+    "local_projector": "WIDTHS",
+    "projector": "WIDTHS",
+    "skip": "LAYERS",
     "unknown_labels": "A,B",
     "validate": "DATA",
     "validate_gallery": "DATA",
