@@ -1,6 +1,5 @@
 """The images of torch and Hugging Face data sets."""
 
-import threading
 from collections.abc import Mapping
 from typing import Any
 
@@ -10,6 +9,7 @@ from PIL import Image
 from nearkin.data.images.in_memory import check_image, content_of
 from nearkin.data.images.sources import Content
 from nearkin.errors import require
+from nearkin.forks import ThreadLock
 
 _TRIED_TWICE = 16  # items; a random flip changes at least one of them, but for 1 time in 65,536
 
@@ -44,7 +44,7 @@ class ItemSource:
         self._dataset = dataset
         self._key = key
         self._name = type(dataset).__name__
-        self._reading = threading.Lock()
+        self._reading = ThreadLock()
 
     def __len__(self) -> int:
         return len(self._dataset)

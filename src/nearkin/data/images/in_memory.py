@@ -2,7 +2,6 @@
 
 import io
 import os
-import threading
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -16,6 +15,7 @@ from nearkin.data.images.sources import Content, StoredImage
 from nearkin.data.storage.locations import open_file
 from nearkin.errors import InputError, require
 from nearkin.files import PathLike
+from nearkin.forks import ThreadLock
 
 ImageLike = PathLike | bytes | NDArray[Any] | Image.Image | StoredImage
 
@@ -104,7 +104,7 @@ class ListSource:
 
     def __init__(self, images: Sequence[object], argument: str) -> None:
         self.images = list(images)
-        self._decoding = threading.Lock()
+        self._decoding = ThreadLock()
         for index, image in enumerate(self.images):
             check_image(f"{argument}[{index}]", image)
             if hasattr(image, "ndim"):  # a wrong array is the caller's mistake, not a bad file

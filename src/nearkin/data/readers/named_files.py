@@ -2,7 +2,6 @@
 
 import errno
 import re
-import threading
 from collections.abc import Callable
 
 from nearkin.data.columns import TextColumn
@@ -12,6 +11,7 @@ from nearkin.data.readers.parquet_images import ParquetSource
 from nearkin.data.readers.suffixes import PARQUET_SUFFIXES, has_suffix
 from nearkin.data.readers.tables.parquet import open_parquet
 from nearkin.data.storage.locations import Location, is_file, join
+from nearkin.forks import ThreadLock
 
 _PACKED = re.compile(r"(.*\.(?:tar|zip|parquet|pq))/(.+)", re.IGNORECASE)
 
@@ -32,7 +32,7 @@ class NamedFiles(DelegatingSource):
         self._archives: ArchiveSource | None = None
         self._parquet: ParquetSource | None = None
         self._finders: dict[tuple[str, str], Callable[[str], tuple[ImageSource, int]] | None] = {}
-        self._indexing = threading.Lock()
+        self._indexing = ThreadLock()
 
     def __len__(self) -> int:
         return len(self._names)

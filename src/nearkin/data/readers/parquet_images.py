@@ -1,7 +1,6 @@
 """Parquet files that hold the images themselves, as Hugging Face's do."""
 
 import io
-import threading
 from bisect import bisect_right
 from collections.abc import Iterator
 from itertools import accumulate
@@ -21,6 +20,7 @@ from nearkin.data.storage.large_files import LargeFiles
 from nearkin.data.storage.locations import Location, join, open_file
 from nearkin.data.storage.spool import Spool
 from nearkin.errors import require
+from nearkin.forks import ThreadLock
 from nearkin.progress import progress
 
 _CELLS_PER_BATCH = 16
@@ -42,7 +42,7 @@ class ParquetSource:
         self._starts = [0]
         self._spool = Spool()
         self._recent: dict[int, bytes] = {}  # what the spool had no room for
-        self._unpacking = threading.Lock()
+        self._unpacking = ThreadLock()
 
     def add(self, file: Location, parquet: ParquetFile, column: str) -> None:
         self._groups += (_RowGroup(file, column, n) for n in range(len(parquet.groups)))

@@ -3,22 +3,28 @@
 import os
 import shutil
 import tempfile
-import threading
-import weakref
 from collections.abc import Hashable
-from typing import IO
+from typing import NamedTuple
+
+from nearkin.forks import SharedFile, ThreadLock
 
 MOST_BYTES = 10 * 10**9
 _SHARE_OF_FREE_SPACE = 0.25
+
+
+class _Place(NamedTuple):
+    file: SharedFile
+    offset: int
+    size: int
 
 
 class Spool:
     """Shuffled epochs would defeat an eviction policy, so what comes first stays."""
 
     def __init__(self) -> None:
-        self._file: IO[bytes] | None = None
-        self._places: dict[Hashable, tuple[int, int]] = {}
-        self._lock = threading.Lock()
+        self._ends: dict[int, tuple[SharedFile, int]] = {}  # by process
+        self._places: dict[Hashable, _Place] = {}
+        self._lock = ThreadLock()
         free = shutil.disk_usage(tempfile.gettempdir()).free
         processes = int(os.environ.get("LOCAL_WORLD_SIZE", "1"))
         self._room = min(MOST_BYTES, _SHARE_OF_FREE_SPACE * free) / processes
@@ -30,12 +36,10 @@ class Spool:
         return key in self._places
 
     def get(self, key: Hashable, start: int = 0, most: int = MOST_BYTES) -> bytes | None:
-        with self._lock:
-            if self._file is None or key not in self._places:
-                return None
-            offset, size = self._places[key]
-            self._file.seek(offset + start)
-            return self._file.read(min(most, size - start))
+        if key not in self._places:
+            return None
+        file, offset, size = self._places[key]
+        return file.read(offset + start, min(most, size - start))
 
     def put(self, key: Hashable, content: bytes) -> bool:
         """Whether the content is now kept."""
@@ -47,12 +51,13 @@ class Spool:
                     self._room = 0
             return key in self._places
 
-    def _append(self, content: bytes) -> tuple[int, int]:
-        if self._file is None:
-            self._file = tempfile.TemporaryFile(buffering=0)  # noqa: SIM115
-            weakref.finalize(self, self._file.close)
-        offset = self._file.seek(0, os.SEEK_END)
-        if self._file.write(content) != len(content):
-            raise OSError("the write was cut short")
+    def _append(self, content: bytes) -> _Place:
+        """A forked process still reads what its parent kept, but adds to a file of its own."""
+        process = os.getpid()
+        if process not in self._ends:
+            self._ends[process] = SharedFile(tempfile.TemporaryFile(buffering=0)), 0  # noqa: SIM115
+        file, offset = self._ends[process]
+        file.write(offset, content)
+        self._ends[process] = file, offset + len(content)
         self._room -= len(content)
-        return offset, len(content)
+        return _Place(file, offset, len(content))
