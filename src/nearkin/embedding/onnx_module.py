@@ -14,6 +14,7 @@ class OnnxModel(ImageModel):
     def __init__(self, content: bytes, spec: ModelSpec) -> None:
         super().__init__()
         self._encoder = OnnxEncoder(content, spec)
+        self.content = content
         self.spec = spec
         self.dim = self._encoder.dim
 
