@@ -1,0 +1,1 @@
+"""A gallery in a folder: one SQLite database, and caches beside it."""

@@ -1,0 +1,110 @@
+"""Searching one segment: which cells a query opens, and when cells are not to be trusted."""
+
+import math
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from nearkin.clustering.inverted import Floats, Integers, runs
+from nearkin.galleries.local.index.cells import NEIGHBORS
+from nearkin.galleries.local.index.codes import PAGE_ROWS, Queries
+from nearkin.galleries.local.index.filters import Allowed
+from nearkin.galleries.local.index.segment import Segment
+from nearkin.galleries.local.index.shortlists import Mask, Shortlist, among_pages
+from nearkin.galleries.local.index.source import Source, Version
+
+_LEAST_SCANNED, _SCANNED_PER_NEIGHBOR = 1500, 20  # rows
+_WIDER = 4  # times the cells, for a query that is unlike those on which the probes were measured
+
+
+@dataclass(frozen=True, eq=False)
+class Searcher:
+    """A segment in one state of the gallery. `removed` counts from the segment's start."""
+
+    segment: Segment
+    version: Version
+    removed: Integers
+
+    @staticmethod
+    def of(segment: Segment) -> "Searcher":
+        return Searcher(segment, segment.header.version, np.empty(0, np.int64))
+
+    def at(self, source: Source) -> "Searcher | None":
+        """The same in another state, or None if the segment says nothing true of that one."""
+        header = self.segment.header
+        if source.version == self.version:
+            searcher = self
+        elif source.descends_from(self.version):
+            ids = source.removed_since(self.version.change)
+            own = ids[(ids >= header.start) & (ids < header.stop)] - header.start
+            searcher = Searcher(self.segment, source.version, np.concatenate([self.removed, own]))
+        elif self.version != header.version:
+            return Searcher.of(self.segment).at(source)
+        else:
+            return None
+        return None if self.segment.needs_removed(searcher.removed) else searcher
+
+    def shortlists(self, vectors: Floats, k: int, among: Allowed | None) -> list[Shortlist]:
+        queries = Queries.of(vectors, self.segment.mean)
+        passes, pages = (self._standing, None) if among is None else among.within(self.segment)
+        found: dict[int, Shortlist | None] = {}
+        for place in range(len(vectors)):
+            query = queries.take(slice(place, place + 1))
+            found[place] = self._probe(query, k) if among is None else self._sift(query, k, among)
+        if unanswered := [place for place, best in found.items() if best is None]:
+            blocks, spread = self.segment.blocks(pages), self.segment.header.spread
+            scanned = among_pages(queries.take(unanswered), blocks, k, spread, passes)
+            found.update(zip(unanswered, scanned, strict=True))
+        start = self.segment.header.start
+        return [best._replace(ids=best.ids + start) for best in found.values() if best is not None]
+
+    def _probe(self, query: Queries, k: int) -> Shortlist | None:
+        """None if all rows must be scanned."""
+        count, probes = max(k, NEIGHBORS), self._probes_for(k)
+        if 2 * probes > self.segment.cells:
+            return None
+        found = self._open_cells(query, probes, count)
+        if not self._is_usual(found):  # a stranger's neighbours lie in more cells
+            found = self._open_cells(query, _WIDER * probes, count)
+        return found if len(found.ids) >= k else None
+
+    def _sift(self, query: Queries, k: int, among: Allowed) -> Shortlist | None:
+        """Those of the query's nearest rows that pass, or None if too few do.
+
+        Cells show where the nearest rows lie, and say little of where the best distant ones do.
+        """
+        count, probes = max(k, NEIGHBORS), _WIDER * self._probes_for(k)
+        if 2 * probes > self.segment.cells:
+            return None
+        nearest = self._open_cells(query, probes, _WIDER * count)
+        found = nearest.take(among.has(nearest.ids + self.segment.header.start))
+        return found if len(found.ids) >= count and self._is_usual(found) else None
+
+    def _probes_for(self, k: int) -> int:
+        rows = max(_LEAST_SCANNED, _SCANNED_PER_NEIGHBOR * k)
+        least = math.ceil(rows * self.segment.cells / max(1, self.segment.rows))
+        return max(self.segment.header.probes, least)
+
+    def _is_usual(self, found: Shortlist) -> bool:
+        return found.lowest_of_best(NEIGHBORS) >= self.segment.header.usual_cosine
+
+    def _open_cells(self, query: Queries, probes: int, k: int) -> Shortlist:
+        segment = self.segment
+        nearness = query.estimates(segment.centers)[0, : segment.cells]
+        probes = min(probes, segment.cells)
+        opened = np.argpartition(nearness, -probes)[-probes:]
+        opened.sort()
+        firsts = segment.starts[opened] // PAGE_ROWS
+        stops = (segment.starts[opened + 1] - 1) // PAGE_ROWS + 1
+        firsts[1:] = np.maximum(firsts[1:], stops[:-1])  # two cells can share a page
+        blocks = segment.blocks(runs(firsts, stops))
+        return among_pages(query, blocks, k, segment.header.spread, self._standing)[0]
+
+    @cached_property
+    def _standing(self) -> Mask | None:
+        if not len(self.removed):
+            return None
+        standing = np.ones(self.segment.header.stop - self.segment.header.start, bool)
+        standing[self.removed] = False
+        return standing
