@@ -1,9 +1,24 @@
 """What an audit finds."""
 
+from collections.abc import Iterator
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import torch
 from torch import Tensor
+
+
+@dataclass(frozen=True)
+class AuditSummary:
+    """`counts` is of each kind of finding, and `verdict` says them in a sentence."""
+
+    format: str
+    format_version: int
+    images: int
+    classes: int
+    skipped: int
+    counts: dict[str, int]
+    verdict: str
 
 
 class Findings(NamedTuple):
@@ -12,6 +27,9 @@ class Findings(NamedTuple):
     subjects: Tensor
     others: Tensor
     scores: Tensor
+
+    def rows(self) -> Iterator[tuple[int, int, float]]:
+        return zip(self.subjects.tolist(), self.others.tolist(), self.scores.tolist(), strict=True)
 
     @staticmethod
     def ranked(subjects: Tensor, others: Tensor, scores: Tensor) -> "Findings":

@@ -2,17 +2,30 @@
 
 import time
 from collections.abc import Callable
-from typing import Literal, NamedTuple
+from dataclasses import dataclass
+from typing import Literal
 
 import torch
 
+from nearkin.records import inline
 
-class Finding(NamedTuple):
+
+@dataclass(frozen=True)
+class Finding:
     """A "warning" costs speed, and a "failed" check would stop a run."""
 
     status: Literal["ok", "warning", "failed"]
     detail: str
     advice: str = ""
+
+
+@dataclass(frozen=True)
+class Check:
+    """The finding of the `rank` that fared worst."""
+
+    name: str
+    rank: int
+    finding: Finding = inline()
 
 
 def seconds_each(work: Callable[[], object], device: torch.device, repeats: int) -> float:

@@ -2,6 +2,7 @@
 
 import numpy as np
 import torch
+from numpy.typing import ArrayLike
 from torch import Tensor
 
 from nearkin.data.catalog import Catalog
@@ -18,7 +19,10 @@ _COUNTED_QUERIES = 2000
 
 
 def compare(
-    queries: EmbeddedCatalog, gallery: EmbeddedCatalog | None = None, *, device: torch.device = CPU
+    queries: tuple[Catalog, ArrayLike],
+    gallery: tuple[Catalog, ArrayLike] | None = None,
+    *,
+    device: torch.device = CPU,
 ) -> Comparison:
     """With no gallery, each image queries the others."""
     asked = searched = queries[0]

@@ -3,20 +3,23 @@
 from collections.abc import Sequence
 
 import numpy as np
-import torch
 from numpy.typing import ArrayLike, NDArray
 
 from nearkin.data.catalog import Catalog
 from nearkin.data.columns import Indices
+from nearkin.data.images.decoding import Unreadable
+from nearkin.errors import InputError
 from nearkin.evaluation.grouping import with_capture_days
 from nearkin.evaluation.scoring import compare
 from nearkin.matching.features import Features
-from nearkin.matching.fusion import DEFAULT_WEIGHT, Evidence, fit_weight, probing
+from nearkin.matching.fusion import Evidence, fit_weight, probing
 from nearkin.matching.index import DetailIndex
 from nearkin.metrics.comparison import Codes, Comparison
 from nearkin.models.metadata import ModelMetadata
+from nearkin.progress import log
 from nearkin.retrieval.details import index_catalog, match_all
-from nearkin.retrieval.weights import Basis, GalleryDetails, Weight
+from nearkin.retrieval.stored import StoredVectors
+from nearkin.retrieval.weights import DEFAULT_WEIGHT, Basis, GalleryDetails, Weight
 from nearkin.seeds import generator
 
 _MOST_PROBES = 300
@@ -25,6 +28,29 @@ _FEWEST_PROBES = 30
 _FEWEST_IDENTITIES = 5
 _ENOUGH_UNTRAINED = 100  # probes
 _UNMEASURED_RECALL = 0.5
+
+
+def gallery_details(
+    metadata: ModelMetadata,
+    gallery: Catalog,
+    vectors: ArrayLike,
+    stored: StoredVectors | None,
+    weight: float | None,
+) -> GalleryDetails:
+    """Those that are stored, if any. Otherwise they are found. Collective."""
+    if stored is None:
+        return prepare_gallery(metadata, gallery, vectors, weight)
+    if details := stored.stored_details():
+        return details if weight is None else GalleryDetails(details.index, Weight.given(weight))
+    advice = "Run `nearkin embed --match-details` to store them."
+    log.warning(f"{stored.name} holds no details, so they are found in its images now. {advice}")
+    try:
+        return prepare_gallery(metadata, gallery, vectors, weight)
+    except Unreadable as error:
+        raise InputError(
+            f"{stored.name} holds no details, and not all of its images can be read any more "
+            f"({error.reason}). {advice}"
+        ) from error
 
 
 def prepare_gallery(
@@ -62,7 +88,7 @@ def _fit_on_gallery(
     if gallery.num_classes < _FEWEST_IDENTITIES:
         return Weight(DEFAULT_WEIGHT, "default")
     (grouped,) = with_capture_days([gallery])
-    comparison = compare((grouped, torch.as_tensor(vectors)))
+    comparison = compare((grouped, vectors))
     labels = gallery.labels.codes
     is_trained = np.append(metadata.trained_classes.among(gallery.labels.names), False)[labels]
     rows = _draw_probes(comparison, ~is_trained)

@@ -1,8 +1,11 @@
 """The k rows of a table that are most similar to each query."""
 
+import warnings
 from collections.abc import Callable
 
+import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 
 from nearkin.kernels.products import row_products
@@ -41,6 +44,20 @@ def top_k(
         scores[asked], rows[asked] = best, best_rows
         advance(asked.stop - asked.start)
     return scores, rows
+
+
+def top_k_of_arrays(
+    queries: NDArray[np.float32],
+    table: NDArray[np.float32],
+    k: int,
+    advance: Callable[[int], None],
+    device: torch.device,
+) -> tuple[NDArray[np.float32], NDArray[np.int64]]:
+    """`top_k` on a device. The table may be a memory map."""
+    with warnings.catch_warnings(action="ignore"):  # a map is read-only, and is only read
+        rows = torch.from_numpy(table)
+    scores, found = top_k(torch.from_numpy(queries).to(device), rows, k, advance)
+    return scores.cpu().numpy(), found.cpu().numpy()
 
 
 def _candidates(products: Tensor, k: int) -> tuple[Tensor, Tensor]:

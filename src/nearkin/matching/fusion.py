@@ -14,8 +14,6 @@ from nearkin.metrics.intervals import is_clearly_better
 from nearkin.metrics.rankings import Rankings, Scorer, rank_queries
 from nearkin.metrics.retrieval import identity_sums
 
-DEFAULT_WEIGHT = 0.15  # for a gallery on which none can be fitted
-
 _WEIGHTS = [2 ** (step / 2) / 10 for step in range(-6, 9)]  # 0.0125 to 1.6
 _UNIT_STRENGTH = 0.1  # about what a wrong image near the top of a shortlist gets
 # Training on images multiplies their odds of finding a match. 65% of nyala in the gallery did, and

@@ -11,10 +11,11 @@ from numpy.typing import ArrayLike, NDArray
 from torch import Tensor
 
 from nearkin.data.columns import MISSING, Indices
-from nearkin.errors import InputError, require
+from nearkin.errors import require
 from nearkin.kernels.hardware import CPU
 from nearkin.kernels.memory import Recycler
 from nearkin.kernels.spans import spans
+from nearkin.metrics.units import unit_copy
 from nearkin.seeds import generator
 
 Codes = NDArray[np.int32]
@@ -151,21 +152,8 @@ def _as_array(values: Any) -> NDArray[Any]:
 
 
 def unit_vectors(name: str, values: ArrayLike) -> Tensor:
-    """A float32 copy with unit rows. Raises for a wrong shape, or a row that is not finite."""
-    array = _as_array(values)
-    require(
-        array.ndim == 2 and array.size and array.dtype.kind in "fiub",
-        f"The {name} must be numbers of shape (count, width); got {array.dtype} {array.shape}.",
-    )
-    units = np.empty(array.shape, np.float32)
-    for span in spans(len(array), 4096):
-        rows = array[span].astype(np.float64)
-        norms = np.linalg.norm(rows, axis=1, keepdims=True)
-        if not np.isfinite(norms).all():
-            row = span.start + np.flatnonzero(~np.isfinite(norms))[0]
-            raise InputError(f"Row {row} of the {name} is not finite. Has the model diverged?")
-        units[span] = rows / np.where(norms > 0, norms, 1)
-    return torch.from_numpy(units)
+    """`unit_copy` of an array or a tensor."""
+    return torch.from_numpy(unit_copy(name, _as_array(values)))
 
 
 def _shared_codes(name: str, sides: tuple[Any, Any], sizes: tuple[int, int]) -> tuple[Codes, Codes]:

@@ -3,12 +3,11 @@
 from collections.abc import Iterator, Mapping
 from itertools import islice
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 from torch import Tensor
 
-from nearkin.auditing.findings import Findings
+from nearkin.auditing.findings import AuditSummary, Findings
 from nearkin.data.catalog import Catalog
 from nearkin.pages.cards import Card, card, shortened
 from nearkin.pages.rendering import write_page
@@ -25,7 +24,7 @@ _SHOWN = {
 def write_audit_page(
     path: Path,
     title: str,
-    summary: Mapping[str, Any],
+    summary: AuditSummary,
     found: Mapping[str, Findings],
     catalog: Catalog,
     vectors: Tensor,
@@ -61,8 +60,7 @@ def write_audit_page(
         ]
 
     def rows(kind: str) -> Iterator[tuple[str, list[Card], float]]:
-        findings = zip(*(part.tolist() for part in found[kind]), strict=True)
-        for first, second, score in islice(findings, _SHOWN[kind]):
+        for first, second, score in islice(found[kind].rows(), _SHOWN[kind]):
             yield *evidence(kind, first, second), score
 
     sections = {kind: list(rows(kind)) for kind in found}

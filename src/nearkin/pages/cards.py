@@ -1,7 +1,7 @@
 """One image as the templates show it."""
 
 import io
-from typing import Any, NamedTuple
+from typing import NamedTuple, TypedDict
 
 from nearkin.data.catalog import Catalog
 from nearkin.data.images.decoding import Unreadable
@@ -9,11 +9,19 @@ from nearkin.data.images.resizing import load_thumbnail
 from nearkin.data.images.sources import StoredImage
 from nearkin.pages.rendering import data_url
 
-Card = dict[str, Any]
-
 MOST_CARDS = 400  # on a page, which with the limits below stays under 5 MB
 
 _SIDE, _MOST_BYTES, _LONGEST_TEXT = 112, 6500, 160
+
+
+class Card(TypedDict):
+    """A run keeps its cards as JSON. `picture` is a data URL, or None if the image has gone."""
+
+    path: str
+    label: str
+    picture: str | None
+    title: str
+    mark: str
 
 
 class Picture(NamedTuple):
@@ -26,7 +34,7 @@ def card(catalog: Catalog, index: int, title: str = "", mark: str = "") -> Card:
     """`mark` is "query", "right", "wrong", "match", "unknown" or ""."""
     path, label = (shortened(column[index]) for column in (catalog.paths, catalog.labels))
     picture = picture_of(catalog.image(index), _SIDE, _MOST_BYTES)
-    url = picture and picture.url
+    url = picture.url if picture else None
     return {"path": path, "label": label, "picture": url, "title": title, "mark": mark}
 
 

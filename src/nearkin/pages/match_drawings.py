@@ -1,7 +1,7 @@
 """A query beside a result, with lines between their matched points."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
 
@@ -21,9 +21,19 @@ _GAP = 8
 _MOST_LINES = 20
 
 
-def draw_matches(
-    query: StoredImage, gallery: Catalog, results: Sequence[Result]
-) -> list[dict[str, Any]]:
+class Drawing(NamedTuple):
+    """`pictures` have their x and y. `lines` (x1, y1, x2, y2) join the strongest of the points."""
+
+    rank: int
+    name: str
+    width: int
+    height: int
+    pictures: list[tuple[Picture, int, int]]
+    lines: list[list[float]]
+    points: int
+
+
+def draw_matches(query: StoredImage, gallery: Catalog, results: Sequence[Result]) -> list[Drawing]:
     """For those of the first results that have matched points, and whose images are still there."""
     left = picture_of(query, _SIDE, _MOST_BYTES)
     drawings = []
@@ -31,13 +41,11 @@ def draw_matches(
         right = picture_of(gallery.image(result.row), _SIDE, _MOST_BYTES)
         if left and right and len(result.pairs):
             name = shortened(gallery.labels[result.row] or gallery.paths[result.row])
-            drawings.append(
-                {"rank": rank, "name": name, **_side_by_side(left, right, result.pairs)}
-            )
+            drawings.append(_side_by_side(rank, name, left, right, result.pairs))
     return drawings
 
 
-def _side_by_side(left: Picture, right: Picture, pairs: Floats) -> dict[str, Any]:
+def _side_by_side(rank: int, name: str, left: Picture, right: Picture, pairs: Floats) -> Drawing:
     left, right = _enlarged(left), _enlarged(right)
     height = max(left.height, right.height)
     placed = [
@@ -48,13 +56,8 @@ def _side_by_side(left: Picture, right: Picture, pairs: Floats) -> dict[str, Any
         points * side_of((picture.width, picture.height)) + (x, y)
         for points, (picture, x, y) in zip(np.hsplit(pairs[:_MOST_LINES], 2), placed, strict=True)
     ]
-    return {
-        "width": 2 * _SIDE + _GAP,
-        "height": height,
-        "pictures": placed,
-        "lines": np.hstack(ends).round(1).tolist(),
-        "points": len(pairs),
-    }
+    lines = np.hstack(ends).round(1).tolist()
+    return Drawing(rank, name, 2 * _SIDE + _GAP, height, placed, lines, len(pairs))
 
 
 def _enlarged(picture: Picture) -> Picture:

@@ -2,11 +2,10 @@
 
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
 
 from nearkin.data.catalog import Catalog
 from nearkin.pages.cards import MOST_CARDS, Card, card
-from nearkin.pages.match_drawings import CARDS_PER_DRAWING, DRAWN_RESULTS, draw_matches
+from nearkin.pages.match_drawings import CARDS_PER_DRAWING, DRAWN_RESULTS, Drawing, draw_matches
 from nearkin.pages.rendering import write_page
 from nearkin.retrieval.searching import Result
 from nearkin.retrieval.weights import Weight
@@ -30,7 +29,7 @@ def write_search_page(
         details = "" if weight is None else f"details\N{NO-BREAK SPACE}{result.evidence:.1f}"
         return card(gallery, result.row, f"{result.cosine:.3f} {mark} {details}".strip(), mark)
 
-    def section(query: int) -> tuple[list[Card], list[dict[str, Any]]]:
+    def section(query: int) -> tuple[list[Card], list[Drawing]]:
         results = found[query][:_MOST_RESULTS]
         cards = [card(queries, query, "Query", "query"), *map(result_card, results)]
         return cards, [] if weight is None else draw_matches(queries.image(query), gallery, results)

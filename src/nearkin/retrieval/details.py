@@ -10,12 +10,15 @@ from nearkin.data.images.prefetching import prefetched
 from nearkin.data.images.resizing import load_thumbnail
 from nearkin.distributed.messages import all_objects, failing_together, on_leader
 from nearkin.distributed.ranks import own_rows
+from nearkin.embedding.encoder import Vectors
 from nearkin.kernels.memory import let_malloc_keep_tiles
 from nearkin.matching.features import DECODED_SIDE, Features, find_features
 from nearkin.matching.fusion import Evidence, evidence_of
 from nearkin.matching.index import DetailIndex, Match
 from nearkin.metrics.comparison import Comparison
 from nearkin.progress import progress
+from nearkin.retrieval.searching import Result
+from nearkin.retrieval.weights import GalleryDetails
 
 
 def features_of(catalog: Catalog, rows: Iterable[int]) -> Iterator[Features]:
@@ -55,11 +58,35 @@ def match_all(
         features = queries[rows.start : rows.stop]
     with failing_together():
         found = index.search(features, map(comparison.left_out, rows))
-        own = list(map(evidence_of, with_progress(found, len(rows))))
+        own = list(map(evidence_of, _with_progress(found, len(rows))))
     return list(chain.from_iterable(all_objects(own)))
 
 
-def with_progress(found: Iterable[list[Match]], queries: int) -> Iterator[list[Match]]:
+def rank_with_details(
+    asked: Catalog,
+    queries: Vectors,
+    gallery: Vectors,
+    by_cosine: Sequence[Sequence[Result]],
+    details: GalleryDetails,
+) -> list[list[Result]]:
+    """As many results as `by_cosine` has, by cosine + weight × evidence.
+
+    Evidence is never negative, so they are among the nearest by cosine and the matched images.
+    """
+    found = _with_progress(details.index.search(features_of(asked, range(len(asked)))), len(asked))
+    ranked = []
+    for matches, nearest, query in zip(found, by_cosine, queries, strict=True):
+        results = {result.row: result for result in nearest}
+        for match, amount in zip(matches, evidence_of(matches).amounts.tolist(), strict=True):
+            known = results.get(match.row)
+            cosine = known.cosine if known else float(gallery[match.row] @ query)
+            results[match.row] = Result(match.row, cosine, amount, match.pairs)
+        best = sorted(results.values(), key=lambda each: -each.combined_score(details.weight.value))
+        ranked.append(best[: len(nearest)])
+    return ranked
+
+
+def _with_progress(found: Iterable[list[Match]], queries: int) -> Iterator[list[Match]]:
     with progress("Matching details", queries) as advance:
         for matches in found:
             advance()

@@ -1,21 +1,20 @@
-"""Searching a gallery's vectors by cosine and by details."""
+"""Searching a gallery's vectors by cosine."""
 
-from collections.abc import Sequence
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
-from torch import Tensor
 
-from nearkin.data.catalog import Catalog
-from nearkin.kernels.neighbors import top_k
+from nearkin.data.columns import Indices
+from nearkin.embedding.encoder import Vectors
+from nearkin.embedding.model import Model, is_onnx
+from nearkin.kernels.spans import spans
 from nearkin.matching.filters import Floats
-from nearkin.matching.fusion import evidence_of
-from nearkin.matching.index import Match
 from nearkin.progress import progress
-from nearkin.retrieval.details import features_of, with_progress
-from nearkin.retrieval.weights import GalleryDetails
 
 _NO_PAIRS = np.empty((0, 4), np.float32)
+_COSINES_AT_A_TIME = 1 << 24
+_FEWEST_QUERIES = 32  # at a time, as each block reads the whole gallery
 
 
 class Result(NamedTuple):
@@ -30,40 +29,27 @@ class Result(NamedTuple):
         return self.cosine + weight * self.evidence
 
 
-def nearest(queries: Tensor, gallery: Tensor, k: int) -> list[list[Result]]:
-    """Each query's `k` results by cosine."""
+def nearest(queries: Vectors, gallery: Vectors, k: int, model: Model) -> list[list[Result]]:
+    """Each query's `k` results by cosine. PyTorch finds them if it runs the model, and where."""
     with progress("Searching", len(queries)) as advance:
-        cosines, rows = (part.tolist() for part in top_k(queries, gallery, k, advance))
-    return [list(map(Result, *found)) for found in zip(rows, cosines, strict=True)]
+        if is_onnx(model):
+            cosines, rows = _top_k(queries, gallery, k, advance)
+        else:
+            from nearkin.kernels.neighbors import top_k_of_arrays
+
+            cosines, rows = top_k_of_arrays(queries, gallery, k, advance, model.module.device)
+    return [list(map(Result, *each)) for each in zip(rows.tolist(), cosines.tolist(), strict=True)]
 
 
-def nearest_with_details(
-    asked: Catalog, queries: Tensor, gallery: Tensor, k: int, details: GalleryDetails
-) -> list[list[Result]]:
-    """Each query's `k` results by cosine + weight × evidence.
-
-    Evidence is never negative, so they are among the nearest by cosine and the matched images.
-    """
-    by_cosine = nearest(queries, gallery, k)
-    found = details.index.search(features_of(asked, range(len(asked))))
-    return [
-        _merge(results, matches, query, gallery, details.weight.value)[:k]
-        for matches, results, query in zip(
-            with_progress(found, len(asked)), by_cosine, queries.cpu(), strict=True
-        )
-    ]
-
-
-def _merge(
-    by_cosine: Sequence[Result],
-    matches: Sequence[Match],
-    query: Tensor,
-    gallery: Tensor,
-    weight: float,
-) -> list[Result]:
-    results = {found.row: found for found in by_cosine}
-    for match, amount in zip(matches, evidence_of(matches).amounts.tolist(), strict=True):
-        known = results.get(match.row)
-        cosine = known.cosine if known else float(gallery[match.row] @ query)
-        results[match.row] = Result(match.row, cosine, amount, match.pairs)
-    return sorted(results.values(), key=lambda result: -result.combined_score(weight))
+def _top_k(
+    queries: Vectors, gallery: Vectors, k: int, advance: Callable[[int], None]
+) -> tuple[Vectors, Indices]:
+    k = min(k, len(gallery))
+    cosines, rows = np.empty((len(queries), k), np.float32), np.empty((len(queries), k), np.int64)
+    for span in spans(len(queries), max(_FEWEST_QUERIES, _COSINES_AT_A_TIME // len(gallery))):
+        for query, row in enumerate(queries[span] @ gallery.T, span.start):
+            best = np.flatnonzero(row >= np.partition(row, -k)[-k])
+            rows[query] = best[np.argsort(-row[best], kind="stable")[:k]]
+            cosines[query] = row[rows[query]]
+        advance(span.stop - span.start)
+    return cosines, rows

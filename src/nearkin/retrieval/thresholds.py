@@ -1,11 +1,10 @@
 """What a threshold for one pair of images does against a whole gallery."""
 
 import numpy as np
-import torch
-from torch import Tensor
 
 from nearkin.data.catalog import Catalog
 from nearkin.data.columns import MISSING
+from nearkin.embedding.encoder import Vectors
 from nearkin.embedding.model import Model
 
 _MOST_TRIED = 300  # gallery images
@@ -19,7 +18,7 @@ def can_play_strangers(images: int) -> bool:
 
 
 def expect_strangers(
-    model: Model, gallery: Catalog | None, vectors: Tensor, threshold: float
+    model: Model, gallery: Catalog | None, vectors: Vectors, threshold: float
 ) -> tuple[float | None, str]:
     """The share of strangers' photos that would match something, and a sentence that says so."""
     opening = f"The threshold is for one pair of images. Against all {len(vectors):,} here,"
@@ -34,7 +33,7 @@ def expect_strangers(
     return rate, f"{opening} expect up to {rate:.0%} of strangers to match something. {advice}"
 
 
-def _measure(model: Model, gallery: Catalog, vectors: Tensor, threshold: float) -> float | None:
+def _measure(model: Model, gallery: Catalog, vectors: Vectors, threshold: float) -> float | None:
     """Each identity in turn plays the stranger. Trained ones would flatter the rate."""
     codes = gallery.labels.codes
     count = min(_MOST_TRIED, _MOST_COMPARISONS // len(gallery))
@@ -43,5 +42,7 @@ def _measure(model: Model, gallery: Catalog, vectors: Tensor, threshold: float) 
     if model.metadata.trained_classes.among(gallery.labels.names).any():
         return None
     rows = np.array(gallery.spread(count))
-    is_other = torch.from_numpy(codes[rows, None] != codes)
-    return float(((vectors[rows] @ vectors.T >= threshold) & is_other).any(1).float().mean())
+    is_other = codes[rows, None] != codes
+    return float(
+        ((vectors[rows] @ vectors.T >= threshold) & is_other).any(1).mean(dtype=np.float32)
+    )

@@ -6,9 +6,10 @@ from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple
 
 from nearkin.errors import require
-from nearkin.matching.fusion import DEFAULT_WEIGHT
 from nearkin.matching.index import DetailIndex
 from nearkin.progress import log
+
+DEFAULT_WEIGHT = 0.15  # for a gallery on which none can be fitted
 
 Basis = Literal["given", "gallery", "trained gallery", "other queries", "default"]
 
@@ -39,7 +40,7 @@ class Weight(NamedTuple):
                 f"--details-weight {DEFAULT_WEIGHT}."
             )
 
-    def as_json(self) -> dict[str, Any]:
+    def as_json(self) -> dict[str, float | str]:
         return {"weight": self.value, "basis": self.basis}
 
     @staticmethod

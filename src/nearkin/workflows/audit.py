@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from nearkin.auditing.copies import CANDIDATES, find_duplicates, find_leaks, thumbnails
-from nearkin.auditing.findings import Findings
+from nearkin.auditing.findings import AuditSummary, Findings
 from nearkin.auditing.groups import find_shared_groups
 from nearkin.auditing.labels import find_mislabelled, find_same_identity
 from nearkin.clustering.neighbor_graph import nearest_others
@@ -30,6 +30,7 @@ from nearkin.files import PathLike, as_path, write_json
 from nearkin.outputs import FolderKind, building
 from nearkin.pages.audit_page import write_audit_page
 from nearkin.progress import progress
+from nearkin.records import as_dict
 from nearkin.settings.values import ColumnNames
 
 FORMAT, FORMAT_VERSION = "nearkin-audit", 1
@@ -37,6 +38,7 @@ FORMAT, FORMAT_VERSION = "nearkin-audit", 1
 _FOLDER = FolderKind(
     "an audit", FORMAT, "audit.json", ("findings.csv", "report.html", SKIPPED_FILE)
 )
+_COLUMNS = ("kind", "path", "other", "score")
 _NOUNS = {
     "mislabelled": ("likely wrong label", "likely wrong labels"),
     "same_identity": ("possibly split identity", "possibly split identities"),
@@ -85,10 +87,10 @@ def audit(
     loaded = load(model, size=size, device=device)
     with building(folder, _FOLDER) as new:
         summary = _audit(loaded, catalogs, name_of_data(data), new)
-    return {**summary, "out": str(folder)}
+    return {**as_dict(summary), "out": str(folder)}
 
 
-def _audit(loaded: Model, catalogs: list[Catalog], title: str, folder: Path) -> dict[str, Any]:
+def _audit(loaded: Model, catalogs: list[Catalog], title: str, folder: Path) -> AuditSummary:
     ours, *theirs = (_examine(loaded, catalog) for catalog in catalogs)
     device = device_beside(loaded.encoder)
     found = _find_within(ours, device)
@@ -105,31 +107,20 @@ def _audit(loaded: Model, catalogs: list[Catalog], title: str, folder: Path) -> 
     other = theirs[0].catalog if theirs else ours.catalog
     lists = [catalog.skipped for catalog in catalogs]
     counts = {kind: len(findings.scores) for kind, findings in found.items()}
-    summary = {
-        "format": FORMAT,
-        "format_version": FORMAT_VERSION,
-        "images": len(ours.catalog),
-        "classes": ours.catalog.num_classes,
-        "skipped": len(skipped_rows(lists)),
-        "counts": counts,
-        "verdict": _verdict(counts, ours.catalog),
-    }
-    write_json(folder / _FOLDER.marker, summary)
-    write_csv(
-        folder / "findings.csv",
-        ("kind", "path", "other", "score"),
-        _rows(found, ours.catalog, other),
+    catalog = ours.catalog
+    summary = AuditSummary(
+        FORMAT,
+        FORMAT_VERSION,
+        images=len(catalog),
+        classes=catalog.num_classes,
+        skipped=len(skipped_rows(lists)),
+        counts=counts,
+        verdict=_verdict(counts, catalog),
     )
+    write_json(folder / _FOLDER.marker, as_dict(summary))
+    write_csv(folder / "findings.csv", _COLUMNS, _rows(found, catalog, other))
     write_skipped(folder, lists)
-    write_audit_page(
-        folder / "report.html",
-        title,
-        summary,
-        found,
-        ours.catalog,
-        ours.vectors,
-        other,
-    )
+    write_audit_page(folder / "report.html", title, summary, found, catalog, ours.vectors, other)
     return summary
 
 
@@ -162,20 +153,20 @@ def _examine(model: Model, catalog: Catalog) -> _Examined:
 
 def _rows(
     found: dict[str, Findings], catalog: Catalog, other: Catalog
-) -> Iterator[tuple[Any, ...]]:
-    paths, labels = catalog.paths, catalog.labels.names
-    names: dict[str, Any] = {
-        "mislabelled": (paths, labels),
-        "same_identity": (labels, labels),
-        "duplicate": (paths, paths),
-        "leak": (paths, other.paths),
-    }
+) -> Iterator[tuple[str, str, str, float]]:
+    def names(kind: str, first: int, second: int) -> tuple[str, str]:
+        paths, labels = catalog.paths, catalog.labels.names
+        if kind == "mislabelled":
+            return paths[first], labels[second]
+        if kind == "same_identity":
+            return labels[first], labels[second]
+        if kind == "shared_group":
+            return catalog.groups[first], paths[first]
+        return paths[first], (other if kind == "leak" else catalog).paths[second]
+
     for kind, findings in found.items():
-        for first, second, score in zip(*(part.tolist() for part in findings), strict=True):
-            if kind == "shared_group":
-                yield kind, catalog.groups[first], catalog.paths[first], round(score, 4)
-            else:
-                yield kind, names[kind][0][first], names[kind][1][second], round(score, 4)
+        for first, second, score in findings.rows():
+            yield kind, *names(kind, first, second), round(score, 4)
 
 
 def _verdict(counts: dict[str, int], catalog: Catalog) -> str:

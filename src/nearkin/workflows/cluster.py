@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from contextlib import ExitStack
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -22,11 +23,12 @@ from nearkin.embedding.folder import EmbedFolder, read_embed_folder, read_vector
 from nearkin.errors import InputError, require
 from nearkin.files import PathLike, as_path, write_json
 from nearkin.kernels.spans import spans
-from nearkin.kernels.tiles import unit_rows
+from nearkin.kernels.tiles import sums_by_label, unit_rows
 from nearkin.metrics.comparison import unit_vectors
 from nearkin.outputs import FolderKind, building
 from nearkin.pages.groups_page import write_groups_page
 from nearkin.progress import log
+from nearkin.records import as_dict, inline, optional
 from nearkin.wording import some_of
 
 FORMAT, FORMAT_VERSION = "nearkin-clusters", 1
@@ -40,10 +42,32 @@ _MOST_LISTED = 1_000_000  # images in the table
 _ROWS_AT_A_TIME = 1 << 14
 
 
+@dataclass(frozen=True)
+class Fit:
+    inertia: float
+    mean_cosine: float | None
+    iterations: int
+    algorithm: str
+    precision: str
+
+
+@dataclass(frozen=True, kw_only=True)
+class ClusterSummary:
+    format: str = FORMAT
+    format_version: int = FORMAT_VERSION
+    points: int
+    clusters: int
+    fit: Fit = inline()
+    empty_clusters: int
+    sizes: dict[str, int]
+    table: str | None = optional()
+    page: str | None = optional()
+
+
 class _Clusters(NamedTuple):
     labels: NDArray[np.int64]
     centers: NDArray[Any]
-    summary: dict[str, Any]
+    fit: Fit
 
 
 def cluster(
@@ -70,15 +94,16 @@ def cluster(
         require(
             not unused, f"Without --clusters, k-means does not run. Leave out {some_of(unused)}."
         )
-        return _cluster(*paths, device, partial(_find_groups, seed=seed, device=device))
+        return as_dict(_cluster(*paths, device, partial(_find_groups, seed=seed, device=device)))
     centers = None if init is None else np.array(_open(as_path("init", init)))
     kmeans = KMeans(clusters, init=centers, random_state=seed).set_params(**options)
-    return run_on_processes(processes, _cluster, *paths, kmeans.device, partial(_fit, kmeans))
+    solve = partial(_fit, kmeans)
+    return as_dict(run_on_processes(processes, _cluster, *paths, kmeans.device, solve))
 
 
 def _cluster(
     vectors: Path, out: Path, device: str, solve: Callable[[NDArray[Any]], _Clusters]
-) -> dict[str, Any]:
+) -> ClusterSummary:
     join(device)
     with failing_together():
         everything = _open(vectors)
@@ -93,15 +118,9 @@ def _cluster(
 def _fit(kmeans: KMeans, everything: NDArray[Any]) -> _Clusters:
     rows = own_rows(len(everything))
     labels = gathered(torch.from_numpy(kmeans.fit_predict(everything[rows.start : rows.stop])))
-    mean_cost = kmeans.inertia_ / len(everything)
-    summary = {
-        "inertia": kmeans.inertia_,
-        "mean_cosine": 1 - mean_cost / 2 if kmeans.spherical else None,
-        "iterations": kmeans.n_iter_,
-        "algorithm": kmeans.algorithm_,
-        "precision": kmeans.precision_,
-    }
-    return _Clusters(labels.numpy(), kmeans.cluster_centers_, summary)
+    cosine = 1 - kmeans.inertia_ / len(everything) / 2 if kmeans.spherical else None
+    fit = Fit(kmeans.inertia_, cosine, kmeans.n_iter_, kmeans.algorithm_, kmeans.precision_)
+    return _Clusters(labels.numpy(), kmeans.cluster_centers_, fit)
 
 
 def _find_groups(everything: NDArray[Any], seed: int, device: str) -> _Clusters:
@@ -112,18 +131,10 @@ def _find_groups(everything: NDArray[Any], seed: int, device: str) -> _Clusters:
     )
     points = unit_vectors("vectors", np.array(everything, np.float32))
     labels = find_communities(points.to(choose_device(device)), seed)
-    sums = torch.zeros(labels.max() + 1, points.shape[1]).index_add_(
-        0, torch.tensor(labels), points
-    )
+    sums = sums_by_label(points, torch.tensor(labels), labels.max() + 1)
     mean_cosine = float(sums.norm(dim=1).sum()) / len(points)
-    summary = {
-        "inertia": 2 * len(points) * (1 - mean_cosine),
-        "mean_cosine": mean_cosine,
-        "iterations": 1,
-        "algorithm": "louvain",
-        "precision": "fp32",
-    }
-    return _Clusters(labels, unit_rows(sums).numpy(), summary)
+    fit = Fit(2 * len(points) * (1 - mean_cosine), mean_cosine, 1, "louvain", "fp32")
+    return _Clusters(labels, unit_rows(sums).numpy(), fit)
 
 
 def _open(path: Path) -> NDArray[Any]:
@@ -138,25 +149,23 @@ def _open(path: Path) -> NDArray[Any]:
     return as_matrix(array)
 
 
-def _write(out: Path, found: _Clusters, vectors: Path) -> dict[str, Any]:
+def _write(out: Path, found: _Clusters, vectors: Path) -> ClusterSummary:
     sizes = np.bincount(found.labels[found.labels >= 0], minlength=len(found.centers))
-    summary = {
-        "format": FORMAT,
-        "format_version": FORMAT_VERSION,
-        "points": len(found.labels),
-        "clusters": len(found.centers),
-        **found.summary,
-        "empty_clusters": int((sizes == 0).sum()),
-        "sizes": {name: round(float(np.quantile(sizes, at))) for name, at in _QUANTILES.items()},
-    }
+    summary = ClusterSummary(
+        points=len(found.labels),
+        clusters=len(found.centers),
+        fit=found.fit,
+        empty_clusters=int((sizes == 0).sum()),
+        sizes={name: round(float(np.quantile(sizes, at))) for name, at in _QUANTILES.items()},
+    )
     np.save(out / "labels.npy", found.labels)
     np.save(out / "centers.npy", found.centers)
     if vectors.is_dir() and len(found.labels) > _MOST_LISTED:
         log.info(f"{_TABLE_FILE} is written for up to {_MOST_LISTED:,} images. Use labels.npy.")
     elif vectors.is_dir():
         _write_groups(out, found, read_embed_folder(vectors))
-        summary |= {"table": _TABLE_FILE, "page": _PAGE_FILE}
-    write_json(out / _FOLDER.marker, summary)
+        summary = replace(summary, table=_TABLE_FILE, page=_PAGE_FILE)
+    write_json(out / _FOLDER.marker, as_dict(summary))
     return summary
 
 

@@ -12,13 +12,14 @@ from nearkin.data.readers import Data, read_catalog
 from nearkin.data.readers.options import ReadOptions
 from nearkin.data.synthetic import write_beetles
 from nearkin.diagnosing.feeding import check_loader
-from nearkin.diagnosing.findings import Finding
+from nearkin.diagnosing.findings import Check, Finding
 from nearkin.diagnosing.hardware import check_collectives, check_device, check_kernels
 from nearkin.distributed.group import join
 from nearkin.distributed.launch import run_on_processes
 from nearkin.distributed.messages import all_objects, failing_together
 from nearkin.files import PathLike
 from nearkin.progress import log
+from nearkin.records import as_dict
 from nearkin.settings.values import ColumnNames
 
 _SEVERITY = ("ok", "warning", "failed")
@@ -46,28 +47,29 @@ def doctor(
         "warning" or "failed"), a `detail` and any `advice`, from the `rank` that fared worst.
     """
     options = ReadOptions.parse(columns, images, unknown_labels, encoding)
-    return run_on_processes(processes, _examine, data, options, device, workers)
+    checks = run_on_processes(processes, _examine, data, options, device, workers)
+    is_ready = all(check.finding.status != "failed" for check in checks)
+    return {"ok": is_ready, "checks": list(map(as_dict, checks))}
 
 
 def _examine(
     data: Data | None, options: ReadOptions, device_name: str, workers: int | None
-) -> dict[str, Any]:
+) -> list[Check]:
     device = join(device_name)
     with tempfile.TemporaryDirectory() as folder, loading_with(workers), torch.random.fork_rng([]):
         with failing_together():
             if data is None:
                 data = write_beetles(Path(folder), range(4), 4, _GENERATED_SIDE)
             catalog = read_catalog(data, "all", options)
-        checks = [
+        return [
             _run("device", lambda: check_device(device)),
             _run("kernels", lambda: check_kernels(device)),
             _run("collectives", lambda: check_collectives(device)),
             _run("loader", lambda: check_loader(device, catalog)),
         ]
-    return {"ok": all(check["status"] != "failed" for check in checks), "checks": checks}
 
 
-def _run(name: str, check: Callable[[], Finding]) -> dict[str, Any]:
+def _run(name: str, check: Callable[[], Finding]) -> Check:
     log.info(f"Checking the {name}.")
     try:
         finding = check()
@@ -75,4 +77,4 @@ def _run(name: str, check: Callable[[], Finding]) -> dict[str, Any]:
         finding = Finding("failed", f"{type(error).__name__}: {error}")
     findings = all_objects(finding)
     worst = max(findings, key=lambda each: _SEVERITY.index(each.status))
-    return {"name": name, "rank": findings.index(worst), **worst._asdict()}
+    return Check(name, findings.index(worst), worst)

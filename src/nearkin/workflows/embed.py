@@ -20,6 +20,7 @@ from nearkin.embedding.model import Model, ModelLike, load
 from nearkin.embedding.sizes import prefix, prefix_width
 from nearkin.files import PathLike, as_path
 from nearkin.records import as_dict
+from nearkin.retrieval.stored import write_details
 from nearkin.settings.values import ColumnNames
 
 
@@ -78,6 +79,5 @@ def _write(
 
 def _add_details(model: Model, path: Path, catalog: Catalog, vectors: Vectors) -> object:
     from nearkin.evaluation.weight_fitting import prepare_gallery  # needs PyTorch
-    from nearkin.retrieval.stored_details import write_details
 
     return write_details(path, prepare_gallery(model.metadata, catalog, vectors))

@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -18,6 +17,7 @@ from nearkin.data.skipped import skipped_rows
 from nearkin.distributed.launch import join_if_launched, run_on_processes
 from nearkin.distributed.messages import failing_together
 from nearkin.embedding.catalogs import embed_catalog
+from nearkin.embedding.encoder import Vectors
 from nearkin.embedding.model import Model, ModelLike, load
 from nearkin.embedding.sizes import prefix, prefix_width
 from nearkin.embedding.torch_encoder import device_beside
@@ -31,8 +31,9 @@ from nearkin.evaluation.grouping import warn_of_bursts, with_groups
 from nearkin.evaluation.results import Evaluation, effect_of_details, summarise_known
 from nearkin.evaluation.scoring import compare, count_pairs, has_matches, rank_all
 from nearkin.evaluation.validating import count_trained
+from nearkin.evaluation.weight_fitting import gallery_details
 from nearkin.files import PathLike
-from nearkin.galleries.embedded import Embedded, gallery_details, open_embedded
+from nearkin.galleries.embedded import open_embedded
 from nearkin.metrics.comparison import Comparison
 from nearkin.metrics.rankings import Rankings
 from nearkin.metrics.reranking import Reranker
@@ -40,6 +41,7 @@ from nearkin.metrics.strangers import StrangerMetrics, find_strangers, stranger_
 from nearkin.metrics.verification import FALSE_ACCEPT_RATES, check_rate
 from nearkin.progress import log
 from nearkin.records import as_dict
+from nearkin.retrieval.stored import StoredVectors
 from nearkin.retrieval.weights import check_weight
 from nearkin.settings.values import ColumnNames
 
@@ -140,12 +142,11 @@ class _Job:
             model = load(self.model, size=self.size, device=self.device)
             stored = None if ready is None else ready.vectors_for(model)
         dim = prefix_width(self.dim, model.dim if stored is None else stored.shape[1])
-        embedded = [embed_catalog(model.encoder, catalogs[0])]
+        sides = [_embed(model, catalogs[0], dim)]
         if stored is not None:
-            embedded.append((catalogs[1], stored))
+            sides.append((catalogs[1], prefix(stored, dim)))
         elif gallery is not None:
-            embedded.append(embed_catalog(model.encoder, catalogs[1]))
-        sides = [(side, torch.from_numpy(prefix(rows.numpy(), dim))) for side, rows in embedded]
+            sides.append(_embed(model, catalogs[1], dim))
         comparison = compare(*sides, device=device_beside(model.encoder))
         models_threshold = model.threshold if dim == model.dim else None  # a prefix has others
         details = None
@@ -159,19 +160,19 @@ class _Job:
         retrieval = summarise_known(comparison, rankings, strangers.strangers if strangers else 0)
         _warn_of_trained_classes(model, catalogs[0])
         if len(sides) == 1:
-            warn_of_bursts(*sides[0])
+            warn_of_bursts(sides[0][0], torch.from_numpy(sides[0][1]))
         skipped = dict(skipped_rows([catalog.skipped for catalog in catalogs]))
         verification = None
         if self.rates:
             verification = count_pairs(comparison).summarise(self.rates, models_threshold)
         return Evaluation(retrieval, strangers, details, skipped or None, verification)
 
-    def _read(self, ready: Embedded | None) -> tuple[Catalog, Catalog | None]:
+    def _read(self, ready: StoredVectors | None) -> tuple[Catalog, Catalog | None]:
         if ready is None:
             return read_evaluation(self.data, self.gallery, self.options)
         queries = read_catalog(self.data, "query", self.options)
         gallery = ready.records()
-        _warn_of_stored_queries(queries, gallery, ready.folder)
+        _warn_of_stored_queries(queries, gallery, ready.name)
         return queries, gallery
 
     def _grouped(self, queries: Catalog, gallery: Catalog | None) -> list[Catalog]:
@@ -190,13 +191,14 @@ class _Job:
         comparison: Comparison,
         queries: Catalog,
         gallery: Catalog | None,
-        ready: Embedded | None,
+        ready: StoredVectors | None,
     ) -> DetailRankings:
         """`gallery` is as it was read: its groups guard the weight even if queries have none."""
         if gallery is None:
             return rank_among_themselves(comparison, queries, self.details_weight)
         readable = gallery.take(gallery.readable_rows())
-        details = gallery_details(model, readable, comparison.gallery, ready, self.details_weight)
+        weight = self.details_weight
+        details = gallery_details(model.metadata, readable, comparison.gallery, ready, weight)
         return rank_against_gallery(comparison, queries, details)
 
     def _count_strangers(
@@ -211,18 +213,23 @@ class _Job:
         return stranger_metrics(comparison, with_cosines, threshold)
 
 
+def _embed(model: Model, catalog: Catalog, dim: int) -> tuple[Catalog, Vectors]:
+    readable, vectors = embed_catalog(model.encoder, catalog)
+    return readable, prefix(vectors.numpy(), dim)
+
+
 def _rerank(comparison: Comparison) -> Rankings:
     reranker = Reranker(comparison.queries, comparison.gallery, device=comparison.device)
     return rank_all(comparison, reranker.similarities)
 
 
-def _warn_of_stored_queries(queries: Catalog, gallery: Catalog, folder: Path) -> None:
+def _warn_of_stored_queries(queries: Catalog, gallery: Catalog, name: str) -> None:
     if queries.root is None or root_text(queries) != root_text(gallery):
         return
     asked = {(record.path, record.box) for record in queries}
     if count := sum((record.path, record.box) in asked for record in gallery):
         log.warning(
-            f"{count:,} of the queries are also in {folder}, where they can find themselves. "
+            f"{count:,} of the queries are also in {name}, where they can find themselves. "
             "Leave out --gallery to have each image query the others."
         )
 

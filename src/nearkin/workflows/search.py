@@ -1,12 +1,11 @@
 """Find the gallery images that are nearest to some queries."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-import torch
-from torch import Tensor
 
 from nearkin.data.catalog import Catalog
 from nearkin.data.images.resizing import Size
@@ -14,24 +13,48 @@ from nearkin.data.readers import Data, read_catalog
 from nearkin.data.readers.options import ReadOptions
 from nearkin.data.skipped import skipped_rows
 from nearkin.distributed.ranks import alone
+from nearkin.embedding.encoder import Vectors
 from nearkin.embedding.loop import embed_readable
 from nearkin.embedding.model import Model, ModelLike, load
 from nearkin.embedding.sizes import prefix
-from nearkin.embedding.torch_encoder import device_beside
 from nearkin.errors import require, require_cosine, require_count
 from nearkin.files import PathLike, as_path
-from nearkin.galleries.embedded import Embedded, gallery_details, open_embedded
-from nearkin.metrics.comparison import unit_vectors
+from nearkin.galleries.embedded import open_embedded
+from nearkin.metrics.units import unit_copy
 from nearkin.pages.search_page import write_search_page
 from nearkin.progress import log
-from nearkin.retrieval.searching import (
-    Result,
-    nearest,
-    nearest_with_details,
-)
+from nearkin.records import as_dict, optional
+from nearkin.retrieval.searching import Result, nearest
+from nearkin.retrieval.stored import StoredVectors
 from nearkin.retrieval.thresholds import can_play_strangers, expect_strangers
-from nearkin.retrieval.weights import check_weight
+from nearkin.retrieval.weights import Weight, check_weight
 from nearkin.settings.values import ColumnNames
+
+
+@dataclass(frozen=True)
+class FoundImage:
+    path: str
+    label: str | None
+    score: float
+    match: bool | None
+    evidence: float | None = optional()
+    combined_score: float | None = optional()
+    matched_points: int | None = optional()
+
+
+@dataclass(frozen=True)
+class QueryResults:
+    path: str
+    results: list[FoundImage]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Search:
+    skipped_images: dict[str, str] | None = optional()
+    details: dict[str, float | str] | None = optional()
+    threshold: float | None
+    expected_strangers_accepted: float | None
+    queries: list[QueryResults]
 
 
 def search(
@@ -89,17 +112,18 @@ def search(
     if threshold is None and vectors.shape[1] == loaded.dim:  # a prefix has other cosines
         threshold = loaded.threshold
     asked, queries = _embed(loaded, asked)
-    queries = torch.from_numpy(prefix(queries.numpy(), vectors.shape[1]))
-    queries = queries.to(device_beside(loaded.encoder))
+    queries = prefix(queries, vectors.shape[1])
+    found = nearest(queries, vectors, k, loaded)
     weight = None
     if match_details and searched:
+        from nearkin.evaluation.weight_fitting import gallery_details  # these need PyTorch
+        from nearkin.retrieval.details import rank_with_details
+
         with alone():
-            details = gallery_details(loaded, searched, vectors, embedded, details_weight)
+            details = gallery_details(loaded.metadata, searched, vectors, embedded, details_weight)
         weight = details.weight
         weight.announce()
-        found = nearest_with_details(asked, queries, vectors, k, details)
-    else:
-        found = nearest(queries, vectors, k)
+        found = rank_with_details(asked, queries, vectors, found, details)
     stranger_rate = caution = None
     if threshold is not None:
         stranger_rate, caution = expect_strangers(loaded, searched, vectors, threshold)
@@ -109,35 +133,33 @@ def search(
         searched, found = _read_found(embedded, found)
     if html is not None:
         write_search_page(Path(html), asked, searched, found, threshold, caution, weight)
+    described = [
+        QueryResults(path, [_describe(result, searched, threshold, weight) for result in results])
+        for path, results in zip(asked.paths, found, strict=True)
+    ]
+    answer = Search(
+        skipped_images=dict(skipped_rows([asked.skipped, searched.skipped])) or None,
+        details=None if weight is None else weight.as_json(),
+        threshold=threshold,
+        expected_strangers_accepted=stranger_rate,
+        queries=described,
+    )
+    return as_dict(answer)
 
-    def describe(result: Result) -> dict[str, Any]:
-        described = {
-            "path": searched.paths[result.row],
-            "label": searched.labels[result.row] or None,
-            "score": result.cosine,
-            "match": None if threshold is None else result.cosine >= threshold,
-        }
-        if weight is not None:
-            described["evidence"] = result.evidence
-            described["combined_score"] = result.combined_score(weight.value)
-            described["matched_points"] = len(result.pairs)
-        return described
 
-    skipped = dict(skipped_rows([asked.skipped, searched.skipped]))
-    return {
-        **({"skipped_images": skipped} if skipped else {}),
-        **({"details": weight.as_json()} if weight else {}),
-        "threshold": threshold,
-        "expected_strangers_accepted": stranger_rate,
-        "queries": [
-            {"path": path, "results": list(map(describe, results))}
-            for path, results in zip(asked.paths, found, strict=True)
-        ],
-    }
+def _describe(
+    result: Result, gallery: Catalog, threshold: float | None, weight: Weight | None
+) -> FoundImage:
+    is_match = None if threshold is None else result.cosine >= threshold
+    plain = gallery.paths[result.row], gallery.labels[result.row] or None, result.cosine, is_match
+    if weight is None:
+        return FoundImage(*plain)
+    combined = result.combined_score(weight.value)
+    return FoundImage(*plain, result.evidence, combined, len(result.pairs))
 
 
 def _read_found(
-    embedded: Embedded, found: list[list[Result]]
+    embedded: StoredVectors, found: list[list[Result]]
 ) -> tuple[Catalog, list[list[Result]]]:
     """The records of the found images alone, and the results with their rows among those."""
     rows = sorted({result.row for results in found for result in results})
@@ -146,6 +168,6 @@ def _read_found(
     return embedded.records(np.array(rows)), renumbered
 
 
-def _embed(model: Model, catalog: Catalog) -> tuple[Catalog, Tensor]:
+def _embed(model: Model, catalog: Catalog) -> tuple[Catalog, Vectors]:
     readable, vectors = embed_readable(model.encoder, catalog)
-    return readable, unit_vectors("embeddings", vectors)
+    return readable, unit_copy("embeddings", vectors)
