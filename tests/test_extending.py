@@ -21,6 +21,7 @@ from nearkin.models.backbones import BACKBONES
 from nearkin.models.backbones.base import Backbone, Preprocessing
 from nearkin.settings.values import POSITIVE, Option
 from nearkin.training.method import Method
+from nearkin.training.setup import Defaults
 
 OPTIONS = {**TINY, "steps": 30, "lr": 5e-3, "log_every": 1, "holdout": 0}
 
@@ -50,7 +51,7 @@ class Classifier(Method):
 
     @classmethod
     def defaults(cls, request, situation):
-        return {"sampler": "balanced"}
+        return Defaults(sampler="balanced")
 
     @classmethod
     def resolve(cls, request, setup):

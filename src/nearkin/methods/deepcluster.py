@@ -28,9 +28,7 @@ from nearkin.metrics.collapse import announce_clusters
 from nearkin.models.projector import Projector
 from nearkin.seeds import derive_seed
 from nearkin.settings.request import Request
-from nearkin.training.heads import (
-    default_sample_rate,
-)
+from nearkin.training.heads import default_sample_rate
 from nearkin.training.method import Metrics
 from nearkin.training.setup import Setup
 

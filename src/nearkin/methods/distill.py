@@ -18,10 +18,12 @@ from nearkin.models.teachers import Targets, Teachers, largest, on_grid, resized
 from nearkin.models.whitening import regress_neck, reset_norms
 from nearkin.progress import progress
 from nearkin.seeds import generator
+from nearkin.settings.request import Request
 from nearkin.training.method import Forward, Method, TrainingBatch
-from nearkin.training.setup import LabelUse, Setup
+from nearkin.training.setup import Defaults, LabelUse, Setup, Situation
 
 _SAMPLED_IMAGES = 2048  # embedded to fit the neck
+_RATE_WITH_BATCH_NORM = 4e-3  # twice that of `train`: a student has further to go
 _MOST_BLENDED = 0.5  # so that a view keeps its own image's label
 
 
@@ -69,6 +71,11 @@ class Distill(Method[Settings]):
 
     labels_used = LabelUse.OPTIONAL
     presets: ClassVar[Mapping[str, Augmentation]] = STRONG_PRESETS
+
+    @classmethod
+    def defaults(cls, request: Request, situation: Situation) -> Defaults:
+        is_faster = request.resolve("optimizer") == "adamw" and situation.embedder.has_batch_norm
+        return Defaults(epochs=30.0, lr=_RATE_WITH_BATCH_NORM if is_faster else None)
 
     def __init__(self, setup: Setup, settings: Settings) -> None:
         super().__init__(setup, settings)

@@ -31,7 +31,7 @@ from nearkin.seeds import generator
 from nearkin.settings.request import Request
 from nearkin.settings.values import flag
 from nearkin.training.method import Forward, Method, Metrics, TrainingBatch
-from nearkin.training.setup import LabelUse, Setup, Situation
+from nearkin.training.setup import Defaults, LabelUse, Setup, Situation
 
 SMALL_DATA = 10_000  # images; fewer are soon memorised, so training must stay near its start
 
@@ -67,20 +67,21 @@ class LabelFree(Method[Settings]):
     network: ViewNetwork
 
     @classmethod
-    def defaults(cls, request: Request, situation: Situation) -> dict[str, Any]:
+    def defaults(cls, request: Request, situation: Situation) -> Defaults:
         require(
             request.given.get("sampler", "shuffled") in ("shuffled", "ordered"),
             "This method has no classes for a sampler to draw from. Leave out --sampler.",
         )
         has_norms = situation.embedder.has_batch_norm
         is_gentle = stays_near_start(situation)
-        defaults: dict[str, Any] = {"freeze_norms": has_norms and _start_suits(situation)}
+        freeze_norms = has_norms and _start_suits(situation)
+        rate = None
         # Other optimisers and backbones get the rate that they would with labels.
         if has_norms and request.resolve("optimizer") == "adamw" and "base_lr" not in request:
-            defaults["lr"] = 3e-4 if is_gentle else 1e-3
+            rate = 3e-4 if is_gentle else 1e-3
         if is_gentle:
-            _announce_gentle(request, situation, defaults)
-        return defaults
+            _announce_gentle(request, situation, freeze_norms=freeze_norms, lr=rate)
+        return Defaults(lr=rate, freeze_norms=freeze_norms)
 
     def __init__(self, setup: Setup, settings: Settings) -> None:
         super().__init__(setup, settings)
@@ -202,7 +203,7 @@ def resolve_label_free(
 ) -> Settings:
     """A method's settings, from its own defaults and those that all of these methods share."""
     blend = 0.5 if _start_suits(setup) and not setup.tuning.freeze_norms else 0.0
-    _announce_gentle(request, setup, {"blend": blend})
+    _announce_gentle(request, setup, blend=blend)
     shared = {
         "small_views": 0,
         "blend": blend,
@@ -243,7 +244,7 @@ def _start_suits(situation: Situation) -> bool:
     return stays_near_start(situation) and situation.preset != "drawings"
 
 
-def _announce_gentle(request: Request, situation: Situation, defaults: dict[str, Any]) -> None:
+def _announce_gentle(request: Request, situation: Situation, **defaults: float | None) -> None:
     flags = [
         flag(name) if value is True else f"{flag(name)} {value:g}"
         for name, value in defaults.items()

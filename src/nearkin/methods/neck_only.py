@@ -4,7 +4,6 @@ from collections.abc import Iterable
 
 import torch
 from torch import Tensor, nn
-from torch.optim import Optimizer
 
 from nearkin.data.catalog import Catalog
 from nearkin.embedding.catalogs import embed_on_all_ranks, inference_images
@@ -14,18 +13,18 @@ from nearkin.models.whitening import fit_neck, reset_norms
 from nearkin.progress import log
 from nearkin.seeds import generator
 from nearkin.settings.request import Request
-from nearkin.training.method import Forward, Method, Metrics, TrainingBatch
 from nearkin.training.neck_samples import class_deviations, neighbor_deviations, sample_by_class
 from nearkin.training.setup import LabelUse, Setup
+from nearkin.training.solving import Solution, SolvedMethod
 
 _MOST_IMAGES = 50_000  # more would barely change a covariance
 
 
-class NeckOnly(Method[float]):
+class NeckOnly(SolvedMethod[float]):
     """It stands in for any method, and its one setting is the shrinkage.
 
-    The run starts from plain whitening, and its one step fits the neck. So validation compares
-    the two. The loss is the share of the embeddings' variance that lies within classes.
+    The run starts from plain whitening, so validation compares the solved neck with that.
+    The loss is the share of the embeddings' variance that lies within classes.
     """
 
     cache_share = 0.0
@@ -40,7 +39,6 @@ class NeckOnly(Method[float]):
         self.network = nn.ModuleDict({"embedder": setup.embedder})
         setup.embedder.feature_cache = FeatureCache(setup.cache_bytes)
         self._sample = self._choose_sample()
-        self._within_share = 1.0
 
     @property
     def class_names(self) -> Iterable[str]:
@@ -57,10 +55,6 @@ class NeckOnly(Method[float]):
             generator(self.seed, "sample").choice(len(catalog), _MOST_IMAGES, False)
         )
 
-    def create_optimizers(self) -> list[Optimizer]:
-        """The loop wants one, though no gradient ever comes."""
-        return [torch.optim.SGD(self.embedder.neck.parameters(), lr=0.0)]
-
     def initialize(self) -> None:
         embedder = self.embedder
         images = inference_images(self._sample, embedder.spec)
@@ -72,7 +66,7 @@ class NeckOnly(Method[float]):
             fit_neck(embedder.neck, self._features, self.seed)
 
     @torch.no_grad()
-    def before_round(self, number: int) -> Metrics:
+    def solve(self) -> Solution:
         deviations = None
         if self.setup.labels is not LabelUse.IGNORED:
             deviations = class_deviations(self._features, self._labels)
@@ -85,17 +79,10 @@ class NeckOnly(Method[float]):
         neck = self.embedder.neck
         reset_norms(neck)
         fit_neck(neck, self._features, self.seed, deviations=deviations, shrinkage=self.settings)
-        if deviations is not None:
-            # The neck's outputs have mean 0 and variance 1.
-            projected = self._project(self._features.mean(0) + deviations)
-            self._within_share = float(projected.square().mean())
-        return {}
+        if deviations is None:
+            return Solution(loss=1.0, images=len(self._features))
+        projected = self._project(self._features.mean(0) + deviations)  # all have variance 1
+        return Solution(float(projected.square().mean()), len(self._features))
 
     def _project(self, features: Tensor) -> Tensor:
         return self.embedder.eval().project(features.to(self.embedder.device)).cpu()
-
-    def images_for(self, position: int) -> list[int]:
-        return []
-
-    def loss(self, batch: TrainingBatch, forward: Forward) -> tuple[Tensor, dict[str, Tensor]]:
-        return torch.tensor(self._within_share, device=self.embedder.device, requires_grad=True), {}

@@ -3,7 +3,6 @@
 import copy
 from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -16,17 +15,12 @@ from nearkin.models.embedder import Embedder
 from nearkin.models.whitening import fit_neck, reset_norms
 from nearkin.settings.groups import Head
 from nearkin.settings.request import Request
-from nearkin.training.heads import (
-    create_head,
-    head_tables,
-    resolve_head,
-    start_centers,
-)
+from nearkin.training.heads import create_head, head_tables, resolve_head, start_centers
 from nearkin.training.method import Forward, Method, TrainingBatch
 from nearkin.training.neck_samples import class_deviations, sample_by_class
 from nearkin.training.optimizers import create_row_optimizer
 from nearkin.training.pair_losses import Pairs, create_pair_loss, resolve_pairs
-from nearkin.training.setup import LabelUse, Setup, Situation
+from nearkin.training.setup import Defaults, LabelUse, Setup, Situation
 
 _MOSTLY_LABELLED = 0.8
 _SAMPLED_IMAGES = 2048  # embedded to fit the neck and start the centres
@@ -62,8 +56,9 @@ class Supervised(Method[Settings]):
         return f"{share:.0%} of the images have a label"
 
     @classmethod
-    def defaults(cls, request: Request, situation: Situation) -> dict[str, Any]:
-        return {} if request.resolve("pair_loss") == "none" else {"sampler": "identity"}
+    def defaults(cls, request: Request, situation: Situation) -> Defaults:
+        has_pairs = request.resolve("pair_loss") != "none"
+        return Defaults(sampler="identity" if has_pairs else "shuffled")
 
     @classmethod
     def resolve(cls, request: Request, setup: Setup) -> Settings:

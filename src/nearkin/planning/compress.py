@@ -1,39 +1,27 @@
 """The plan of `nearkin compress`."""
 
-import copy
+from functools import partial
 
 import torch
 
 from nearkin.compression.budget import Choice
-from nearkin.compression.channels import find_links, remove_channels
 from nearkin.compression.codebooks import MOST_CLUSTERS
 from nearkin.compression.layers import choose_layers
-from nearkin.compression.moments import input_moments
-from nearkin.compression.smoothing import smooth_activations
-from nearkin.data.holdout import Split
-from nearkin.data.samplers.images import ShuffledSampler
-from nearkin.distributed.collectives import failing_together, from_leader
+from nearkin.distributed.collectives import failing_together
 from nearkin.embedding.model import ModelLike, load_embedder
 from nearkin.errors import require
-from nearkin.evaluation.validating import ValidationImages
-from nearkin.exporting.onnx_file import description_bytes
-from nearkin.methods.compress.budget import Budget, as_entries, parse_choices
-from nearkin.methods.compress.method import Compress, Settings, Stages
-from nearkin.methods.compress.probe_images import ProbeImages
+from nearkin.methods.compress.method import Compress
+from nearkin.methods.compress.settings import Settings, Stages, as_entries, parse_choices
 from nearkin.models.embedder import Embedder
-from nearkin.models.trained_classes import TrainedClasses
-from nearkin.planning import shared
-from nearkin.planning.data import describe_split, judge_novelty, read_data
-from nearkin.planning.imitation import false_accept_rate_of, split_for_imitation
-from nearkin.planning.plan import EarlierStart, Inputs, Plan, ValidationPlan
-from nearkin.planning.sampling import BATCH_SIZE
+from nearkin.planning.completing import complete_plan
+from nearkin.planning.imitation import read_for_imitation
+from nearkin.planning.plan import EarlierStart, Inputs, Plan, RunData
+from nearkin.planning.setup import lazy_statistics, resolve_preset
 from nearkin.progress import log
-from nearkin.settings.groups import Batches, Optimization, Tuning
 from nearkin.settings.request import Request
 from nearkin.settings.values import flag
 from nearkin.training.setup import Setup, Situation
 
-_EPOCHS = 3.0
 _BUDGETS = ("max_mb", "max_loss")
 # A budget is worked out for these, so it cannot take others.
 _UNDER_A_BUDGET = {
@@ -54,60 +42,20 @@ def plan_compression(
     earlier: EarlierStart | None = None,
 ) -> Plan[Settings]:
     """Read the model and the data, and choose what was left open. Collective."""
-    runtime = shared.resolve_runtime(request)
     with failing_together():
         embedder, original = load_embedder(model, request.given.get("size"))
     request.resolve("size", embedder.spec.size)
     # A run that began before there was compensation goes on without it.
     stages = request.resolve_group(Stages, compensate=earlier is None)
     _check_stages(request, stages)
-    sets = read_data(request, inputs, earlier)
-    labels = Compress.labels_used
+    request.resolve("keep", "last")  # whatever it scores, as only the last stage is exported
     inherited = original.trained_classes if earlier is None else earlier.inherited
-    split, checked = split_for_imitation(request, sets, inputs, inherited, earlier)
-    trained = inherited.including(split.training.labels.names)
-    preset = shared.resolve_preset(request, shared.lazy_statistics(split.training))
-    situation = Situation(split.training, labels, embedder.to(device), True, preset)
-
-    images = len(split.training)
-    batches = request.resolve_group(Batches, batch_size=min(BATCH_SIZE, images))
-    sampler = ShuffledSampler(images, batches.batch_size, seed=batches.seed)
-    rate = request.resolve("lr", Compress.defaults(request, situation)["lr"])
-    training_bytes, validation_bytes = shared.divide_cache(runtime, split)
-    setup = Setup(
-        **vars(situation),
-        sampler=sampler,
-        augmentation=shared.resolve_augmentation(request, Compress.presets, preset),
-        batches=batches,
-        length=shared.resolve_length(request, batches, sampler, images, _EPOCHS),
-        optimization=Optimization("adamw", rate, weight_decay=0.0),
-        updates=shared.resolve_updates(request, device),
-        tuning=Tuning(freeze_steps=0, freeze_norms=True),
-        cache_bytes=training_bytes,
-    )
-    validation = ValidationPlan(
-        every=setup.length.steps,
-        keep="last",
-        refit=False,
-        novelty=judge_novelty(split, trained),
-        false_accept_rate=false_accept_rate_of(request, original),
-        cache_bytes=validation_bytes,
-    )
-    return Plan(
-        method_name="compress",
-        method_class=Compress,
-        setup=setup,
-        settings=_resolve_settings(request, stages, setup, split, trained, earlier is None),
-        sets=sets,
-        split=split,
-        validation=validation,
-        runtime=runtime,
-        notes=describe_split(sets, split, labels, checked),
-        inherited=inherited,
-        trained=trained,
-        original=original,
-        checked=checked,
-    )
+    data = read_for_imitation(request, inputs, inherited, earlier)
+    catalog = data.split.training
+    preset = resolve_preset(request, lazy_statistics(catalog))
+    situation = Situation(catalog, Compress.labels_used, embedder.to(device), True, preset)
+    resolve = partial(_resolve_settings, stages, data, earlier is None)
+    return complete_plan(request, data, situation, "compress", Compress, resolve, original)
 
 
 def _check_stages(request: Request, stages: Stages) -> None:
@@ -124,7 +72,7 @@ def _check_stages(request: Request, stages: Stages) -> None:
         "--pattern 2:4 prunes half of the weights. Give --sparsity 0.5 with it.",
     )
     require(
-        stages.compensate or "layers" not in request,
+        stages.compensate or not request.given.get("layers"),
         "--layers needs compensation. Leave out --no-compensate.",
     )
     budgets = [flag(name) for name in _BUDGETS if name in request]
@@ -138,19 +86,11 @@ def _check_stages(request: Request, stages: Stages) -> None:
 
 
 def _resolve_settings(
-    request: Request,
-    stages: Stages,
-    setup: Setup,
-    split: Split,
-    trained: TrainedClasses,
-    is_new: bool,
+    stages: Stages, data: RunData, is_new: bool, request: Request, setup: Setup
 ) -> Settings:
-    """It also prepares the model that trains, unless a checkpoint will bring that. Collective."""
-    model = setup.embedder
-    layers = choose_layers(model, stages.skip)
-    max_mb, max_loss = map(request.resolve, _BUDGETS)
+    names = list(choose_layers(setup.embedder, stages.skip))
     require(
-        max_loss is None or split.validation is not None,
+        stages.max_loss is None or data.split.validation is not None,
         "--max-loss needs labelled images to measure Recall@1 on. Give them as --validate or "
         "--holdout, or use --max-mb.",
     )
@@ -159,32 +99,19 @@ def _resolve_settings(
         setup.length.steps >= count,
         f"{count} stages need at least as many steps. Raise --steps or --epochs.",
     )
-    original = copy.deepcopy(model).requires_grad_(False)
-    seen = setup.length.steps * setup.batches.images_per_step
-    images = ProbeImages(setup.catalog, model, setup.batches.seed, seen)
-    if share := request.resolve("remove_channels"):
-        _remove_channels(model, stages, share, images, is_new)
-    if is_new and stages.compensate:
-        smooth_activations(model, layers, images.for_smoothing())
-
+    if "layers" not in request and any(name in request for name in _BUDGETS):
+        return Settings(stages, None, is_new, data.split, data.trained)
     entries = None
-    if "layers" not in request and max_mb is not None:
-        budget = Budget(model, stages.skip, images)
-        entries = as_entries(budget.for_size(max_mb, description_bytes(model.spec, trained)))
-    elif "layers" not in request and max_loss is not None:
-        validation = ValidationImages(split, model.spec)
-        least = validation.measure(original).metrics.recall_at_1 - max_loss / 100
-        entries = as_entries(Budget(model, stages.skip, images).for_loss(validation, least))
-    elif is_new and stages.compensate and not {"layers", "clusters"} & request.given.keys():
-        entries = _spare_the_neck(model, list(layers))
-    own = parse_choices(request.resolve("layers", from_leader(entries)), list(layers))
+    if is_new and stages.compensate and not {"layers", "clusters"} & request.given.keys():
+        entries = _spare_the_neck(setup.embedder, names)
+    own = parse_choices(request.resolve("layers", entries), names)
     usual = Choice(stages.clusters[0], stages.sparsity)
     require(
         usual.values or not any(choice.values for choice in own.values()),
         "--layers cannot cluster a layer when --clusters 0 skips that stage. Leave out --clusters.",
     )
-    choices = {name: own.get(name, usual) for name in layers}
-    return Settings(stages, choices, original, images, max_mb, max_loss)
+    choices = {name: own.get(name, usual) for name in names}
+    return Settings(stages, choices, is_new, data.split, data.trained)
 
 
 def _spare_the_neck(model: Embedder, names: list[str]) -> tuple[str, ...]:
@@ -195,21 +122,3 @@ def _spare_the_neck(model: Embedder, names: list[str]) -> tuple[str, ...]:
     if spared:
         log.info("A transformer's neck is sensitive, so it is only rounded. --layers changes that.")
     return as_entries(spared)
-
-
-def _remove_channels(
-    model: Embedder, stages: Stages, share: float, images: ProbeImages, is_new: bool
-) -> None:
-    layers = choose_layers(model, stages.skip)
-    links = find_links(model, layers, images.for_smoothing()[:2])
-    require(
-        links,
-        f"{model.spec.backbone} has no channels that one layer makes and only the next reads, as "
-        "in a ResNet's blocks or a transformer's MLPs. Leave out --remove-channels.",
-    )
-    moments = None
-    if is_new:
-        readers = {link.reader: layers[link.reader] for link in links}
-        moments = input_moments(model, readers, images.for_moments())
-        log.info(f"Removing {share:.0%} of the channels between {len(links)} pairs of layers.")
-    remove_channels(model, links, share, moments)

@@ -12,7 +12,7 @@ from nearkin.evaluation.grouping import with_groups, without_groups
 from nearkin.evaluation.scoring import has_matches
 from nearkin.evaluation.validating import count_trained
 from nearkin.models.trained_classes import TrainedClasses
-from nearkin.planning.plan import EarlierStart, Inputs
+from nearkin.planning.plan import EarlierStart, Inputs, RunData
 from nearkin.progress import log
 from nearkin.settings.request import Request
 from nearkin.training.setup import LabelUse
@@ -117,10 +117,9 @@ def judge_novelty(split: Split, trained: TrainedClasses) -> str | None:
     return "new" if trained.is_complete else "unknown"
 
 
-def describe_split(
-    sets: TrainingSets, split: Split, labels: LabelUse, checked: Catalog | None = None
-) -> list[str]:
+def describe_split(data: RunData, labels: LabelUse) -> list[str]:
     """Sentences on what trains and what validates."""
+    sets, split, checked = data.sets, data.split, data.checked
     images = len(split.training)
     unlabelled = len(sets.training) - int(sets.training.labels.counts().sum())
     notes = [f"Training on {images:,} images of {split.training.num_classes:,} classes."]

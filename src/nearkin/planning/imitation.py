@@ -3,13 +3,11 @@
 import numpy as np
 
 from nearkin.data.catalog import Catalog
-from nearkin.data.holdout import Split, default_holdout
-from nearkin.data.training_sets import TrainingSets
+from nearkin.data.holdout import default_holdout
 from nearkin.errors import require
-from nearkin.models.metadata import ModelMetadata
 from nearkin.models.trained_classes import TrainedClasses
-from nearkin.planning.data import split_data, usable_images
-from nearkin.planning.plan import EarlierStart, Inputs
+from nearkin.planning.data import read_data, split_data, usable_images
+from nearkin.planning.plan import EarlierStart, Inputs, RunData
 from nearkin.seeds import generator
 from nearkin.settings.request import Request
 from nearkin.training.setup import LabelUse
@@ -22,33 +20,30 @@ _FEWEST_NEW_CLASSES = 3
 _LARGEST_HOLDOUT = 0.5
 
 
-def split_for_imitation(
-    request: Request,
-    sets: TrainingSets,
-    inputs: Inputs,
-    inherited: TrainedClasses,
-    earlier: EarlierStart | None,
-) -> tuple[Split, Catalog | None]:
-    """The split, and any images that are set aside because nothing validates. Collective."""
+def read_for_imitation(
+    request: Request, inputs: Inputs, inherited: TrainedClasses, earlier: EarlierStart | None
+) -> RunData:
+    """If nothing validates, some images are set aside. Collective."""
+    sets = read_data(request, inputs, earlier)
     usable = usable_images(sets.training, LabelUse.IGNORED, inputs)
     if sets.validation is None and earlier is None and "holdout_by" not in request:
         _hold_out_as_the_original(request, usable, inherited)
     split = split_data(request, sets, usable, inherited, earlier)
     if split.validation is not None:
-        return split, None
+        return RunData.of(sets, split, inherited)
     # A run that an earlier release began set none aside, and its config does not say so.
     usual = min(_MOST_CHECKED, int(_CHECKED_SHARE * len(usable))) if earlier is None else 0
     count = request.resolve("check_images", usual if usual >= _FEWEST_CHECKED else 0)
     if not count:
-        return split, None
+        return RunData.of(sets, split, inherited)
     require(
         _FEWEST_CHECKED <= count <= len(usable) - _FEWEST_LEFT,
         f"--check-images must be 0, or at least {_FEWEST_CHECKED}, and leave {_FEWEST_LEFT} of the "
         f"{len(usable):,} images to train on; got {count}.",
     )
     order = generator(request.resolve("seed"), "checked images").permutation(len(usable))
-    training = usable.take(np.sort(order[count:]))
-    return split._replace(training=training), usable.take(np.sort(order[:count]))
+    split = split._replace(training=usable.take(np.sort(order[count:])))
+    return RunData.of(sets, split, inherited, usable.take(np.sort(order[:count])))
 
 
 def _hold_out_as_the_original(request: Request, usable: Catalog, known: TrainedClasses) -> None:
@@ -58,9 +53,3 @@ def _hold_out_as_the_original(request: Request, usable: Catalog, known: TrainedC
         request.resolve("holdout", new / usable.num_classes)
     elif new < _FEWEST_NEW_CLASSES:  # only images can be held out, and a few show the agreement
         request.resolve("holdout", min(_CHECKED_SHARE, default_holdout(usable)))
-
-
-def false_accept_rate_of(request: Request, original: ModelMetadata | None) -> float:
-    """By default, the rate that the original's threshold gave."""
-    rate = original and original.calibration and original.calibration["false_accept_rate"]
-    return float(request.resolve("false_accept_rate", float(f"{rate:.2g}") if rate else None))

@@ -1,10 +1,10 @@
 """The changes that `--trials` tries, the likeliest gains first."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from functools import partial
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-Settings = Mapping[str, Any]
+from nearkin.settings.request import Values
 
 _STRONG_BACKBONE = "facebook/dinov2-small"
 _LARGEST_SIDE = 448
@@ -20,41 +20,41 @@ class Move(NamedTuple):
     """
 
     title: str
-    propose: Callable[[Settings], dict[str, Any]]
+    propose: Callable[[Values], Values]
     fixed_by: tuple[str, ...]
     cost: float = 1.0
 
 
-def _stronger_backbone(now: Settings) -> dict[str, Any]:
+def _stronger_backbone(now: Values) -> Values:
     """At about the same size, as the backbone's own could cost far more."""
     if now["weights"] != "pretrained" or now["backbone"] == _STRONG_BACKBONE:
         return {}
     return {"backbone": _STRONG_BACKBONE, "size": _scaled(now["size"], 1, multiple=14)}
 
 
-def _other_preset(now: Settings) -> dict[str, Any]:
+def _other_preset(now: Values) -> Values:
     """Crops and flips suit kinds of things, and can hide what tells individuals apart."""
     return {"augment": "photos" if now["augment"] == "markings" else "markings"}
 
 
-def _solved_neck(now: Settings) -> dict[str, Any]:
+def _solved_neck(now: Values) -> Values:
     return {"solve_neck": True} if "solve_neck" in now else {}  # only with labels
 
 
-def _larger_images(now: Settings) -> dict[str, Any]:
+def _larger_images(now: Values) -> Values:
     size = _scaled(now["size"], 1.4, multiple=14 if now["size"][0] % 14 == 0 else 16)
     return {"size": size} if max(size) <= _LARGEST_SIDE else {}
 
 
-def _milder_crops(now: Settings) -> dict[str, Any]:
+def _milder_crops(now: Values) -> Values:
     return {"min_area": 0.7} if now["augment"] == "photos" else {}
 
 
-def _last_blocks(now: Settings) -> dict[str, Any]:
+def _last_blocks(now: Values) -> Values:
     return {} if now["weights"] == "none" else {"tune": "last-4"}
 
 
-def _rate_times(factor: float, now: Settings) -> dict[str, Any]:
+def _rate_times(factor: float, now: Values) -> Values:
     return {"lr": now["lr"] * factor} if "lr" in now else {}  # a neck alone has no rate
 
 

@@ -48,6 +48,30 @@ class EarlierStart:
 
 
 @dataclass(frozen=True)
+class RunData:
+    """A run's images, divided.
+
+    Attributes:
+        inherited: the classes that the starting model trained on.
+        trained: those, and the classes of this run.
+        checked: images that are set aside to compare it with the original, if none validate.
+    """
+
+    sets: TrainingSets
+    split: Split
+    inherited: TrainedClasses
+    trained: TrainedClasses
+    checked: Catalog | None
+
+    @staticmethod
+    def of(
+        sets: TrainingSets, split: Split, inherited: TrainedClasses, checked: Catalog | None = None
+    ) -> "RunData":
+        trained = inherited.including(split.training.labels.names)
+        return RunData(sets, split, inherited, trained, checked)
+
+
+@dataclass(frozen=True)
 class ValidationPlan:
     """How the model is measured and chosen.
 
@@ -65,32 +89,24 @@ class ValidationPlan:
 
 
 @dataclass(frozen=True)
-class Plan(Generic[Settings]):
+class Plan(RunData, Generic[Settings]):
     """Everything that a run needs, checked, with nothing written yet.
 
     Attributes:
         settings: those that the method resolved for itself.
-        inherited: the classes that the starting model trained on.
-        trained: those, and the classes of this run.
         original: of the model whose embedding space the run stays in, if it does.
         teacher_ids: the space ids of the models that it imitates, which a resume must not change.
-        checked: images that are set aside to compare it with the original, if none validate.
     """
 
     method_name: str
     method_class: type[Method[Settings]]
     setup: Setup
     settings: Settings
-    sets: TrainingSets
-    split: Split
     validation: ValidationPlan
     runtime: Runtime
     notes: list[str]
-    inherited: TrainedClasses
-    trained: TrainedClasses
-    original: ModelMetadata | None = None
-    teacher_ids: tuple[str, ...] = ()
-    checked: Catalog | None = None
+    original: ModelMetadata | None
+    teacher_ids: tuple[str, ...]
 
     def create_method(self) -> Method[Settings]:
         """Collective."""

@@ -1,7 +1,5 @@
 """The sampler that a request asks for."""
 
-from typing import Any
-
 from nearkin.data.catalog import Catalog
 from nearkin.data.columns import MISSING, Category
 from nearkin.data.samplers.base import PlannedSampler
@@ -10,14 +8,14 @@ from nearkin.data.samplers.images import ClassBalancedSampler, ShuffledSampler
 from nearkin.errors import require
 from nearkin.settings.request import Request
 
-BATCH_SIZE = 64
+_BATCH_SIZE = 64
 
 
 def resolve_sampler(request: Request, catalog: Catalog, default_kind: str) -> PlannedSampler:
     kind = request.resolve("sampler", default_kind)
     size = request.resolve("batch_size", _default_batch_size(request, catalog, kind))
     labels = catalog.labels.codes
-    options: dict[str, Any] = {name: request.resolve(name) for name in ("seed", "draws_per_epoch")}
+    options = {name: request.resolve(name) for name in ("seed", "draws_per_epoch")}
     if kind in ("shuffled", "ordered"):
         return ShuffledSampler(len(catalog), size, shuffle=kind == "shuffled", **options)
     if kind == "balanced":
@@ -48,9 +46,9 @@ def resolve_sampler(request: Request, catalog: Catalog, default_kind: str) -> Pl
 
 def _default_batch_size(request: Request, catalog: Catalog, kind: str) -> int:
     if kind not in ("identity", "camera"):
-        return min(BATCH_SIZE, len(catalog))
+        return min(_BATCH_SIZE, len(catalog))
     each: int = request.resolve("images_per_identity")
-    return each * min(catalog.num_classes, max(2, BATCH_SIZE // each))
+    return each * min(catalog.num_classes, max(2, _BATCH_SIZE // each))
 
 
 def _require_complete(column: Category, name: str) -> None:

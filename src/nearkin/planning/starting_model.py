@@ -2,10 +2,14 @@
 
 import dataclasses
 import math
+from collections.abc import Callable
 from typing import Any
+
+import torch
 
 from nearkin.data.images.resizing import Size
 from nearkin.data.transforms.augment import PRESETS
+from nearkin.distributed.collectives import failing_together
 from nearkin.embedding.model import Model, load_embedder
 from nearkin.embedding.opening import open_saved, read_trained_classes
 from nearkin.errors import InputError, require
@@ -16,6 +20,7 @@ from nearkin.models.spec import ModelSpec
 from nearkin.models.trained_classes import NONE, TrainedClasses
 from nearkin.planning.plan import Inputs
 from nearkin.progress import log
+from nearkin.seeds import derive_seed
 from nearkin.settings.groups import Architecture
 from nearkin.settings.request import Request
 from nearkin.settings.train import DEFAULT_BACKBONE
@@ -38,18 +43,18 @@ def inherited_classes(request: Request, inputs: Inputs) -> TrainedClasses:
         raise InputError(f"{_WEIGHTS_HINT} {error}") from error
 
 
-def needs_typical_size(request: Request) -> bool:
-    return "size" not in request and request.resolve("weights") in ("pretrained", "none")
-
-
 def create_starting_model(
-    request: Request, inputs: Inputs, preset: str, typical_size: Size | None
+    request: Request, inputs: Inputs, preset: str, typical_size: Callable[[], Size]
 ) -> Embedder:
-    """`typical_size` is that of the images, if `needs_typical_size`."""
+    """`typical_size` gives that of the images, and is called only if it matters. Collective."""
     weights = request.resolve("weights")
-    if weights in ("pretrained", "none"):
-        return _from_backbone(request, inputs, preset, typical_size)
-    return _from_earlier_model(request, inputs, inputs.value_of("weights", weights))
+    is_new = weights in ("pretrained", "none")
+    size = typical_size() if is_new and "size" not in request else None
+    torch.default_generator.manual_seed(derive_seed(request.resolve("seed"), "model"))
+    with failing_together():
+        if is_new:
+            return _from_backbone(request, inputs, preset, size)
+        return _from_earlier_model(request, inputs, inputs.value_of("weights", weights))
 
 
 def rebuild_model(request: Request, inputs: Inputs, spec: ModelSpec) -> Embedder:

@@ -15,7 +15,8 @@ from nearkin.exporting.onnx_file import as_bytes, save_onnx
 from nearkin.exporting.tracing import float_twin, trace
 from nearkin.files import write_json
 from nearkin.methods.compress.budget import BYTES_PER_MB
-from nearkin.methods.compress.method import Compress, Settings
+from nearkin.methods.compress.method import Compress
+from nearkin.methods.compress.settings import Settings
 from nearkin.models.metadata import ModelMetadata
 from nearkin.models.model_file import copy_model
 from nearkin.planning.plan import Plan
@@ -42,7 +43,9 @@ def write_compressed_file(run: RunFolder, plan: Plan[Settings], method: Compress
         twin = trace(method.original) if method.is_narrowed else float_twin(traced, model)
         in_float.append(as_bytes(twin.model(), spec, metadata))
         settings = plan.settings
-        return int8_model(traced, layers, settings.images.pixels, settings.stages.int8_attention)
+        return int8_model(
+            traced, layers, method.probe_images.pixels, settings.stages.int8_attention
+        )
 
     graph = on_leader(export)
     ours = judge(plan, OnnxModel(as_bytes(graph, spec, metadata), spec))
@@ -59,7 +62,7 @@ def write_compressed_file(run: RunFolder, plan: Plan[Settings], method: Compress
 
     def write() -> None:
         content = as_bytes(graph, spec, metadata)
-        original, compressed = measure([*in_float, content], plan.settings.images.pixels)
+        original, compressed = measure([*in_float, content], method.probe_images.pixels)
         files = (("float32", theirs, original), ("compressed", ours, compressed))
         metrics = {
             "original": original,
@@ -86,15 +89,19 @@ def write_compressed_file(run: RunFolder, plan: Plan[Settings], method: Compress
 
 
 def _warn_if_over_budget(settings: Settings, size: int, change: dict[str, Any] | None) -> None:
-    if settings.max_mb is not None and size > settings.max_mb * BYTES_PER_MB:
+    if settings.stages.max_mb is not None and size > settings.stages.max_mb * BYTES_PER_MB:
         log.warning(
-            f"The file has {size / BYTES_PER_MB:.3f} MB, more than --max-mb {settings.max_mb:g}. "
+            f"The file has {size / BYTES_PER_MB:.3f} MB, more than --max-mb {settings.stages.max_mb:g}. "
             "Ask for a little less, and leave out any --layers."
         )
-    if settings.max_loss is not None and change and -change["points"] > settings.max_loss:
+    if (
+        settings.stages.max_loss is not None
+        and change
+        and -change["points"] > settings.stages.max_loss
+    ):
         log.warning(
             f"The file loses {-change['points']:.1f} points of Recall@1 on the validation images, "
-            f"more than --max-loss {settings.max_loss:g}. Ask for less, or train for longer."
+            f"more than --max-loss {settings.stages.max_loss:g}. Ask for less, or train for longer."
         )
 
 

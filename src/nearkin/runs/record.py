@@ -9,6 +9,7 @@ import numpy as np
 from nearkin.data.catalog import Catalog
 from nearkin.data.readers import name_of_data
 from nearkin.distributed.ranks import world_size
+from nearkin.methods.compress.method import Compress
 from nearkin.planning.plan import Inputs, Plan
 from nearkin.progress import log
 from nearkin.runs.run_folder import describe_launch
@@ -47,7 +48,7 @@ def new_record(
         record["teacher_ids"] = plan.teacher_ids
     if plan.validation.refit:
         record["refit"] = "pending"
-    if method.stages:
+    if isinstance(method, Compress):
         record["stages"] = method.stages
     return record
 

@@ -30,13 +30,14 @@ from nearkin.runs.report import write_report
 from nearkin.runs.run_folder import RunFolder
 from nearkin.runs.summary import summarise_run
 from nearkin.runs.warnings import recording_warnings
-from nearkin.settings.config import config_text, read_config, without_auto
+from nearkin.settings.config import config_text, read_config, saved_settings, without_auto
 from nearkin.settings.request import Request, check_same_settings, resumed_request
 from nearkin.settings.values import flag
 from nearkin.training.checkpoints import list_checkpoints
 from nearkin.training.events import Events, ImagesSkipped, Listener, RunEvent
 from nearkin.training.loop import Trainer
 from nearkin.training.resuming import Checkpointer
+from nearkin.training.solving import SolvedMethod, Solver
 from nearkin.training.stepping import Stepper
 
 Planner = Callable[[Request, Inputs, torch.device, EarlierStart | None], Plan[Any]]
@@ -87,11 +88,8 @@ class Session:
 
             runtime = plan.runtime
             stack.enter_context(algorithms(runtime.cudnn_benchmark, runtime.deterministic))
-            stepper = Stepper(
-                plan.create_method(),
-                compiles=runtime.compile,
-                recomputes=runtime.gradient_checkpointing,
-            )
+            stepper = _create_stepper(plan)
+            request.resolved |= stepper.method.measured_settings
             if not record:  # a new folder is created only once all checks have passed
                 stack.enter_context(run.locked())
                 require(not on_leader(run.exists), f"Another trainer has just used {run.path}.")
@@ -175,16 +173,20 @@ class Session:
             left_by_a_killed_run.unlink(missing_ok=True)
         plan.sets.snapshot.save(run.path)
         write_skipped(run.path, plan.sets.skipped)
-        write_text(run.config, config_text(request.resolved, request.options))
+        write_text(run.config, config_text(saved_settings(request.resolved, request.options)))
 
-    def _create_trainer(self, plan: Plan[Any], stepper: Stepper, record: dict[str, Any]) -> Trainer:
+    def _create_trainer(
+        self, plan: Plan[Any], stepper: Stepper | Solver, record: dict[str, Any]
+    ) -> Trainer:
         keep = plan.runtime.keep_checkpoints
         checkpointer = Checkpointer(stepper, self.run.checkpoints, record["fingerprint"], keep)
         last_step = math.ceil(self.share * stepper.total_steps)
         runtime = replace(plan.runtime, stop_after=plan.runtime.stop_after or last_step)
         return Trainer(stepper, checkpointer, runtime, plan.sets.skipped)
 
-    def _close(self, plan: Plan[Any], stepper: Stepper, record: dict[str, Any]) -> dict[str, Any]:
+    def _close(
+        self, plan: Plan[Any], stepper: Stepper | Solver, record: dict[str, Any]
+    ) -> dict[str, Any]:
         run = self.run
         is_finished = stepper.step == stepper.total_steps
         if is_finished and self.finish is not None:
@@ -197,6 +199,14 @@ class Session:
             return summarise_run(run)
 
         return on_leader(write)
+
+
+def _create_stepper(plan: Plan[Any]) -> Stepper | Solver:
+    method = plan.create_method()
+    if isinstance(method, SolvedMethod):
+        return Solver(method)
+    runtime = plan.runtime
+    return Stepper(method, compiles=runtime.compile, recomputes=runtime.gradient_checkpointing)
 
 
 def _inherited(record: dict[str, Any]) -> TrainedClasses:

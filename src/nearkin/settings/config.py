@@ -10,7 +10,7 @@ from typing import Any
 
 from nearkin.errors import InputError, did_you_mean, require, require_choice
 from nearkin.files import PathLike, as_path, check_format_version
-from nearkin.settings.request import RIVALS, Options
+from nearkin.settings.request import RIVALS, Options, Values
 from nearkin.settings.values import AUTO, flag
 
 FORMAT_VERSION = 1
@@ -29,7 +29,7 @@ def requested_settings(
     options: Options,
     recipe: str | None = None,
     config: PathLike | None = None,
-) -> dict[str, Any]:
+) -> Values:
     """Only what the user asked for. Keywords override the file, and the file the recipe."""
     layers = []
     if recipe is not None:
@@ -39,7 +39,7 @@ def requested_settings(
     if config is not None:
         layers.append(read_config(as_path("config", config), options))
     layers.append(_parse(keywords, options))
-    requested: dict[str, Any] = {}
+    requested: Values = {}
     for layer in layers:
         for name in layer:
             requested.pop(RIVALS.get(name, name), None)
@@ -47,11 +47,11 @@ def requested_settings(
     return without_auto(requested)
 
 
-def without_auto(values: Mapping[str, Any]) -> dict[str, Any]:
+def without_auto(values: Mapping[str, Any]) -> Values:
     return {name: value for name, value in values.items() if value != AUTO}
 
 
-def read_config(path: Path, options: Options) -> dict[str, Any]:
+def read_config(path: Path, options: Options) -> Values:
     """The checked settings in a TOML file."""
     try:
         require(path.stat().st_size <= _MAX_CONFIG_BYTES, "a config file is at most 1 MB.")
@@ -68,20 +68,24 @@ def read_config(path: Path, options: Options) -> dict[str, Any]:
         raise InputError(f"In {path}: {error}") from error
 
 
-def config_text(values: Mapping[str, Any], options: Options) -> str:
-    """The TOML file that gives these settings again."""
-    import tomli_w
-
-    saved = {
+def saved_settings(values: Mapping[str, Any], options: Options) -> Values:
+    """Those that a run's config.toml holds."""
+    return {
         name: values[name]
         for name, option in options.items()
         if option.is_saved and values.get(name) is not None
     }
+
+
+def config_text(saved: Mapping[str, Any]) -> str:
+    """The TOML file that gives these settings again."""
+    import tomli_w
+
     return tomli_w.dumps({"format_version": FORMAT_VERSION, **saved})
 
 
-def _parse(values: Mapping[str, Any], options: Options) -> dict[str, Any]:
-    parsed: dict[str, Any] = {}
+def _parse(values: Mapping[str, Any], options: Options) -> Values:
+    parsed: Values = {}
     for key, value in values.items():
         name = key.replace("-", "_")
         require(name in options, f"There is no setting called {key}.{did_you_mean(name, options)}")

@@ -65,9 +65,9 @@ class Tuning:
 
     freeze_steps: int
     freeze_norms: bool
-    tune: str = "all"
-    layer_decay: float = 1.0
-    lora_rank: int | None = None
+    tune: str
+    layer_decay: float
+    lora_rank: int | None
 
 
 @dataclass(frozen=True)

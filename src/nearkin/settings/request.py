@@ -5,9 +5,11 @@ from collections.abc import Mapping
 from typing import Any, TypeVar
 
 from nearkin.errors import require
+from nearkin.settings.train import TRAIN_OPTIONS
 from nearkin.settings.values import Option, flag
 
 Options = Mapping[str, Option]
+Values = dict[str, Any]  # of settings, by name, as flags and config files give them
 Group = TypeVar("Group")
 
 # Two ways to say one thing. A request has at most one of each pair.
@@ -26,15 +28,18 @@ class Request:
     def __init__(self, given: Mapping[str, Any], options: Options) -> None:
         self.given = dict(given)
         self.options = options
-        self.resolved: dict[str, Any] = {}
+        self.resolved: Values = {}
 
     def __contains__(self, name: str) -> bool:
         return name in self.given
 
     def resolve(self, name: str, default: Any = None) -> Any:
-        """The user's value, or else this default, or else the option's own."""
+        """The user's value, or else this default, or else the option's own.
+
+        A command that has no flag for a setting takes the default of `train`.
+        """
         if default is None:
-            default = self.options[name].default
+            default = (self.options.get(name) or TRAIN_OPTIONS[name]).default
         return self.resolved.setdefault(name, self.given.get(name, default))
 
     def resolve_group(self, group: type[Group], **defaults: Any) -> Group:

@@ -5,11 +5,9 @@ import time
 from bisect import bisect_right
 from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager
-from itertools import islice
 
 import torch
 
-from nearkin.data.images.prefetching import prefetched
 from nearkin.data.skipped import Skipped
 from nearkin.distributed.collectives import all_max, from_leader, on_leader
 from nearkin.distributed.failures import leave_without_waiting
@@ -19,8 +17,9 @@ from nearkin.errors import Stopped
 from nearkin.progress import progress
 from nearkin.settings.groups import Runtime
 from nearkin.training import events
-from nearkin.training.method import TrainingBatch
+from nearkin.training.method import Metrics
 from nearkin.training.resuming import Checkpointer
+from nearkin.training.solving import Solver
 from nearkin.training.stepping import Stepper
 from nearkin.training.stopwatch import Stopwatch
 
@@ -32,7 +31,7 @@ class Trainer:
 
     def __init__(
         self,
-        stepper: Stepper,
+        stepper: Stepper | Solver,
         checkpointer: Checkpointer,
         runtime: Runtime,
         skipped: Sequence[Skipped],
@@ -41,7 +40,6 @@ class Trainer:
         self.clock = Stopwatch()
         self._stepper = stepper
         self._method = stepper.method
-        self._batches = stepper.method.setup.batches
         self._checkpointer = checkpointer
         self._runtime = runtime
         self._skipped = skipped
@@ -68,11 +66,14 @@ class Trainer:
                 if stepper.step in (0, *round_ends):
                     self._begin_round(number, stop)
                 # A round may change what a batch holds, so loading stops at its end.
-                positions = self._positions(min(self._last_step, round_ends[number]))
-                with closing(prefetched(self._load, positions, self._runtime.workers)) as batches:
-                    while stepper.step < min(self._last_step, round_ends[number]):
-                        advance(note=f"Loss {self._take_step(batches):.3f}")
+                end = min(self._last_step, round_ends[number])
+                with closing(stepper.steps(end, self._runtime.workers, self.clock)) as steps:
+                    for metrics in steps:
+                        self._announce_step(metrics)
+                        advance(note=f"Loss {metrics['loss']:.3f}")
                         self._after_step(stop)
+                        if stepper.step == self._last_step:  # which a listener may have moved
+                            break
         self.events.announce(events.Ended(stepper.step))
 
     def _begin_round(self, number: int, stop: StopRequest) -> None:
@@ -103,27 +104,10 @@ class Trainer:
             signal_number,
         )
 
-    def _positions(self, last_step: int) -> Iterator[tuple[int, list[int]]]:
-        accumulate = self._batches.accumulate
-        for position in range(self._stepper.step * accumulate, last_step * accumulate):
-            yield position, self._method.images_for(position)
-
-    def _load(self, planned: tuple[int, list[int]]) -> TrainingBatch:
-        return self._method.load(*planned)
-
-    def _take_step(self, batches: Iterator[TrainingBatch]) -> float:
-        started = time.monotonic()
-        with self.clock("waiting for images"):
-            taken = list(islice(batches, self._batches.accumulate))
-        with self.clock("steps"):
-            metrics = self._stepper.take(taken)
+    def _announce_step(self, metrics: Metrics) -> None:
         step = self._stepper.step
-        epoch = round(step / self._method.setup.length.steps_per_epoch, 4)
-        speed = round(self._batches.images_per_step / (time.monotonic() - started), 1)
-        line = {"epoch": epoch, **metrics, "images_per_second": speed}
         is_logged = step in (1, self._last_step) or step % self._runtime.log_every == 0
-        self.events.announce(events.StepTaken(step, line, is_logged))
-        return metrics["loss"]
+        self.events.announce(events.StepTaken(step, metrics, is_logged))
 
     def _after_step(self, stop: StopRequest) -> None:
         step = self._stepper.step

@@ -1,6 +1,6 @@
 """What a way of training declares to planning, and what it gives the loop."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from typing import Any, ClassVar, Generic, NamedTuple, Protocol, TypeVar, cast
 
 from torch import Tensor, nn
@@ -14,7 +14,7 @@ from nearkin.models.embedder import Embedder
 from nearkin.models.tuning import hold_frozen_norms, rate_shares
 from nearkin.settings.request import Options, Request
 from nearkin.training.optimizers import create_optimizer
-from nearkin.training.setup import LabelUse, Setup, Situation
+from nearkin.training.setup import Defaults, LabelUse, Setup, Situation
 
 Metrics = dict[str, float]
 Settings = TypeVar("Settings")
@@ -50,8 +50,7 @@ class Method(nn.Module, Generic[Settings]):
         rounds: how often `before_round` is called, at even intervals.
         finishes_slowly: whether `finished_model` costs too much to call when nothing looks at it.
         probes: whether validation also fits a linear probe.
-        stages: names for the rounds, if each is to be validated and the last model kept whatever
-            it scores.
+        measured_settings: any that only measuring the model could choose, for the run's config.
     """
 
     labels_used: ClassVar[LabelUse] = LabelUse.REQUIRED
@@ -63,7 +62,7 @@ class Method(nn.Module, Generic[Settings]):
     rounds = 1
     finishes_slowly = False
     probes = False
-    stages: Sequence[str] = ()
+    measured_settings: Mapping[str, Any] = {}
 
     @classmethod
     def reason_to_choose(cls, catalog: Catalog) -> str | None:
@@ -76,9 +75,8 @@ class Method(nn.Module, Generic[Settings]):
         return cls.labels_used
 
     @classmethod
-    def defaults(cls, request: Request, situation: Situation) -> dict[str, Any]:
-        """Its own defaults for the shared settings `sampler`, `lr` and `freeze_norms`."""
-        return {}
+    def defaults(cls, request: Request, situation: Situation) -> Defaults:
+        return Defaults()
 
     @classmethod
     def resolve(cls, request: Request, setup: Setup) -> Settings:

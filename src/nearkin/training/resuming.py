@@ -16,6 +16,7 @@ from nearkin.training.checkpoints import (
     set_aside,
 )
 from nearkin.training.method import Method
+from nearkin.training.solving import Solver
 from nearkin.training.stepping import Stepper
 
 
@@ -23,7 +24,7 @@ from nearkin.training.stepping import Stepper
 class Checkpointer:
     """`fingerprint` describes the data, and `keep` is how many checkpoints stay in `root`."""
 
-    stepper: Stepper
+    stepper: Stepper | Solver
     root: Path
     fingerprint: dict[str, Any]
     keep: int
@@ -34,7 +35,7 @@ class Checkpointer:
             "position": stepper.step * stepper.method.setup.batches.accumulate,
             "sampling_version": SAMPLING_VERSION,
             "fingerprint": self.fingerprint,
-            "scaler": stepper.scaler.state_dict(),
+            "scaler": stepper.scaler.state_dict() if stepper.scaler else {},
             "model": _describe_model(stepper.method),
         }
         shared = stepper.state.shared()
@@ -80,7 +81,8 @@ class Checkpointer:
             f"{checkpoint.folder} comes from a run on other data. Move it out of this run.",
         )
         self.stepper.state.restore(checkpoint, self.stepper.method.before_restore)
-        self.stepper.scaler.load_state_dict(manifest["scaler"])
+        if self.stepper.scaler:
+            self.stepper.scaler.load_state_dict(manifest["scaler"])
         self.stepper.step = manifest["step"]
 
 

@@ -40,6 +40,17 @@ class Situation:
 
 
 @dataclass(frozen=True)
+class Defaults:
+    """A method's own, for settings that all share. None leaves one to the kind of optimiser."""
+
+    sampler: str = "shuffled"
+    epochs: float = 10.0
+    lr: float | None = None
+    weight_decay: float | None = None
+    freeze_norms: bool = False
+
+
+@dataclass(frozen=True)
 class Setup(Situation):
     """The situation, with everything that all methods share resolved.
 

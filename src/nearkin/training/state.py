@@ -6,6 +6,8 @@ import torch
 from torch import Tensor, nn
 from torch.optim import Optimizer
 
+from nearkin.distributed.collectives import from_leader
+from nearkin.distributed.ranks import world_size
 from nearkin.optim.rows import RowOptimizer
 from nearkin.training.checkpoints import Checkpoint, Shard
 
@@ -71,6 +73,13 @@ class TrainingState:
             for group in optimizer.param_groups:
                 for parameter in group["params"]:
                     yield names[id(parameter)], parameter, optimizer
+
+
+def adopt_leaders_state(module: nn.Module) -> None:
+    """Collective."""
+    if world_size() > 1:
+        state = {name: values.cpu() for name, values in module.state_dict().items()}
+        module.load_state_dict(from_leader(state))
 
 
 def _placed(value: Tensor, parameter: Tensor) -> Tensor:

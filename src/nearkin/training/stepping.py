@@ -1,15 +1,18 @@
 """One optimiser step: mixed precision, accumulation, clipping and the schedule."""
 
 import math
+import time
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, nullcontext
+from collections.abc import Generator, Iterator, Sequence
+from contextlib import closing, contextmanager, nullcontext
+from itertools import islice
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 from torch.nn.parallel import DistributedDataParallel
 
+from nearkin.data.images.prefetching import prefetched
 from nearkin.distributed.batch_norm import GlobalBatchNormMode
 from nearkin.distributed.ranks import rank, world_size
 from nearkin.errors import Diverged
@@ -19,9 +22,10 @@ from nearkin.kernels.hardware import FLOAT_TYPES
 from nearkin.optim.gradients import agree_on_overflow, clip_grad_norm
 from nearkin.optim.schedule import warmup_cosine
 from nearkin.seeds import derive_seed
-from nearkin.training.method import Method, TrainingBatch
+from nearkin.training.method import Method, Metrics, TrainingBatch
 from nearkin.training.recomputing import Recomputer
 from nearkin.training.state import TrainingState
+from nearkin.training.stopwatch import Stopwatch
 
 
 class _Replica(nn.Module):
@@ -66,7 +70,24 @@ class Stepper:
         self._widens_attention = not (is_exact or compiles) and device.type == "cpu"
         self._recomputer = Recomputer(method.embedder.backbone, self._modes) if recomputes else None
 
-    def take(self, batches: Sequence[TrainingBatch]) -> dict[str, float]:
+    def steps(self, last_step: int, workers: int, clock: Stopwatch) -> Generator[Metrics]:
+        """Take steps up to `last_step`, and yield the metrics of each. Batches are read ahead."""
+        method = self.method
+        accumulate = method.setup.batches.accumulate
+        positions = range(self.step * accumulate, last_step * accumulate)
+        planned = ((position, method.images_for(position)) for position in positions)
+        with closing(prefetched(lambda each: method.load(*each), planned, workers)) as batches:
+            while self.step < last_step:
+                started = time.monotonic()
+                with clock("waiting for images"):
+                    taken = list(islice(batches, accumulate))
+                with clock("steps"):
+                    metrics = self.take(taken)
+                epoch = round(self.step / method.setup.length.steps_per_epoch, 4)
+                speed = method.setup.batches.images_per_step / (time.monotonic() - started)
+                yield {"epoch": epoch, **metrics, "images_per_second": round(speed, 1)}
+
+    def take(self, batches: Sequence[TrainingBatch]) -> Metrics:
         """Average these batches into one update, and return the metrics to log."""
         metrics = self.accumulate_gradients(batches)
         if not math.isfinite(metrics["loss"]):
@@ -75,7 +96,7 @@ class Stepper:
         self.step += 1
         return {**metrics, "lr": self._groups[0]["lr"]}
 
-    def accumulate_gradients(self, batches: Sequence[TrainingBatch]) -> dict[str, float]:
+    def accumulate_gradients(self, batches: Sequence[TrainingBatch]) -> Metrics:
         """Forward and backward passes, with no update."""
         self.method.train()
         self.method.before_step(self.step)

@@ -1,4 +1,4 @@
-"""Choosing each layer's values and sparsity, for `--max-mb`, `--max-loss` and `--layers`."""
+"""Choosing each layer's values and sparsity, for `--max-mb` and `--max-loss`."""
 
 import copy
 import math
@@ -14,17 +14,20 @@ from nearkin.compression.budget import (
     estimate_errors,
     total_bytes,
 )
-from nearkin.compression.codebooks import LLOYD_STEPS, MOST_CLUSTERS, Clustering
+from nearkin.compression.codebooks import LLOYD_STEPS, Clustering
 from nearkin.compression.layers import choose_layers, plain_state_dict, prepare_layers
 from nearkin.compression.moments import input_moments
 from nearkin.compression.norms import recalibrating_norms
 from nearkin.compression.pruning import prune_at_once
 from nearkin.compression.sensitivity import output_sensitivities
-from nearkin.errors import InputError, did_you_mean, require
+from nearkin.distributed.collectives import from_leader
+from nearkin.errors import require
 from nearkin.evaluation.validating import ValidationImages
 from nearkin.exporting.int8_graph import bytes_beside_weights
+from nearkin.exporting.onnx_file import description_bytes
 from nearkin.exporting.packing import stored_bytes
 from nearkin.methods.compress.probe_images import ProbeImages
+from nearkin.methods.compress.settings import Settings
 from nearkin.models.embedder import Embedder
 from nearkin.progress import log, progress
 
@@ -33,33 +36,19 @@ BYTES_PER_MB = 1e6
 _TRIED_SIZES = 4
 
 
-def parse_choices(entries: tuple[str, ...], names: list[str]) -> dict[str, Choice]:
-    """From entries like "neck.1=16" and "neck.1=16/0.5"."""
-    choices = {}
-    for entry in entries:
-        name, _, text = entry.partition("=")
-        values, _, sparsity = text.partition("/")
-        require(name in names, f"--layers: no layer is called {name}.{did_you_mean(name, names)}")
-        try:
-            choice = Choice(int(values), float(sparsity or 0))
-        except ValueError:
-            raise InputError(f"--layers takes NAME=VALUES[/SPARSITY]; got {entry}.") from None
-        fewest = 3 if choice.sparsity else 2
-        require(
-            (not choice.values or fewest <= choice.values <= MOST_CLUSTERS)
-            and 0 <= choice.sparsity < 1,
-            f"--layers {entry}: give 0 or {fewest} to {MOST_CLUSTERS:,} values, and a sparsity "
-            "below 1.",
-        )
-        choices[name] = choice
-    return choices
-
-
-def as_entries(choices: Mapping[str, Choice]) -> tuple[str, ...]:
-    return tuple(
-        f"{name}={values}/{sparsity}" if sparsity else f"{name}={values}"
-        for name, (values, sparsity) in choices.items()
-    )
+def choose_within_budget(
+    model: Embedder, original: Embedder, settings: Settings, images: ProbeImages
+) -> dict[str, Choice]:
+    """Collective."""
+    stages = settings.stages
+    budget = Budget(model, stages.skip, images)
+    if stages.max_loss is not None:
+        validation = ValidationImages(settings.split, model.spec)
+        least = validation.measure(original).metrics.recall_at_1 - stages.max_loss / 100
+        return from_leader(budget.for_loss(validation, least))
+    assert stages.max_mb is not None
+    description = description_bytes(model.spec, settings.trained)
+    return from_leader(budget.for_size(stages.max_mb, description))
 
 
 class Budget:

@@ -3,16 +3,13 @@
 import copy
 import statistics
 from collections.abc import Mapping
-from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
 
 import torch
 from torch import Tensor, nn
 from torch.optim import Optimizer
 
 from nearkin.clustering.neighbor_graph import nearest_others
-from nearkin.compression.budget import Choice
 from nearkin.compression.channels import assign, widened
 from nearkin.compression.codebooks import LLOYD_STEPS, Clustering, has_zeros
 from nearkin.compression.equalizing import equalize_channels
@@ -22,11 +19,12 @@ from nearkin.compression.norms import recalibrating_norms
 from nearkin.compression.pruning import cubic_sparsity, prune, prune_at_once
 from nearkin.compression.quantization import add_input_range, calibrate_activations, round_weights
 from nearkin.compression.sensitivity import output_sensitivities
-from nearkin.distributed.collectives import from_leader
-from nearkin.distributed.ranks import world_size
 from nearkin.embedding.catalogs import embed_on_all_ranks, inference_images
 from nearkin.losses.imitation import imitation_loss
+from nearkin.methods.compress.budget import choose_within_budget
+from nearkin.methods.compress.preparing import narrow_and_smooth
 from nearkin.methods.compress.probe_images import ProbeImages
+from nearkin.methods.compress.settings import Settings, Stages, as_entries
 from nearkin.metrics.health import shared_neighbors
 from nearkin.models.embedder import Embedder
 from nearkin.progress import log, progress
@@ -34,7 +32,8 @@ from nearkin.seeds import generator
 from nearkin.settings.request import Request
 from nearkin.training.method import Forward, Method, Metrics, TrainingBatch
 from nearkin.training.optimizers import create_optimizer
-from nearkin.training.setup import LabelUse, Setup, Situation
+from nearkin.training.setup import Defaults, LabelUse, Setup, Situation
+from nearkin.training.state import adopt_leaders_state
 
 _WATCHED_IMAGES = 64
 _NEIGHBORS = 10
@@ -54,62 +53,40 @@ class _Student(nn.Module):
         return (self.embedder(images),)
 
 
-@dataclass(frozen=True)
-class Stages:
-    sparsity: float
-    pattern: str
-    clusters: tuple[int, ...]
-    per_channel: bool
-    cluster_start: str
-    weight_bits: int
-    int8_attention: bool
-    preserve: bool
-    compensate: bool
-    skip: tuple[str, ...]
-
-    @property
-    def names(self) -> list[str]:
-        """Each takes an equal share of the steps."""
-        wanted = {"pruned": self.sparsity, "clustered": self.clusters[0], "int8": True}
-        return [name for name, is_wanted in wanted.items() if is_wanted]
-
-
-@dataclass(frozen=True)
-class Settings:
-    """`choices` has every layer that is compressed. `original` is the model as it was given."""
-
-    stages: Stages
-    choices: Mapping[str, Choice]
-    original: Embedder
-    images: ProbeImages
-    max_mb: float | None
-    max_loss: float | None
-
-
 class Compress(Method[Settings]):
     """Each round is a stage. Batch norm stays frozen, so what trains is what is exported."""
 
     labels_used = LabelUse.IGNORED
 
     @classmethod
-    def defaults(cls, request: Request, situation: Situation) -> dict[str, Any]:
+    def defaults(cls, request: Request, situation: Situation) -> Defaults:
         """Adam moves each weight by about the rate, and weights differ tenfold by backbone."""
         layers = choose_layers(situation.embedder).values()
         weights = (layer.get_parameter("weight").detach() for layer in layers)
         typical = statistics.median(float(weight.square().mean().sqrt()) for weight in weights)
         share = 1 if situation.embedder.adapter.patch_size is None else _TRANSFORMER_SHARE
-        return {"lr": float(f"{share * _RELATIVE_RATE * typical:.2g}")}
+        rate = float(f"{share * _RELATIVE_RATE * typical:.2g}")
+        return Defaults(epochs=3.0, lr=rate, weight_decay=0.0, freeze_norms=True)
 
     def __init__(self, setup: Setup, settings: Settings) -> None:
         super().__init__(setup, settings)
         self.stages = settings.stages.names
         self.rounds = len(self.stages)
-        self.original = settings.original
-        self.network = _Student(setup.embedder)
-        self.is_narrowed = _count_weights(setup.embedder) < _count_weights(self.original)
+        model = setup.embedder
+        self.original = copy.deepcopy(model).requires_grad_(False)
+        seen = setup.length.steps * setup.batches.images_per_step
+        self.probe_images = images = ProbeImages(setup.catalog, model, self.seed, seen)
+        narrow_and_smooth(model, settings, images)
+        self.choices = settings.choices or choose_within_budget(
+            model, self.original, settings, images
+        )
+        if settings.choices is None:
+            self.measured_settings = {"layers": as_entries(self.choices)}
+        self.network = _Student(model)
+        self.is_narrowed = _count_weights(model) < _count_weights(self.original)
         self._has_begun = False
         order = generator(self.seed, "sample").permutation(len(setup.catalog))[-_WATCHED_IMAGES:]
-        self._watched = inference_images(setup.catalog.take(order), setup.embedder.spec)
+        self._watched = inference_images(setup.catalog.take(order), model.spec)
         self._prepare_layers()
 
     def _prepare_layers(self) -> None:
@@ -121,7 +98,7 @@ class Compress(Method[Settings]):
             self.embedder.get_submodule(name).requires_grad_(False)
         for name, layer in layers.items():
             add_input_range(layer)
-            if values := self.settings.choices[name].values:
+            if values := self.choices[name].values:
                 codebooks = len(layer.latent) if stages.per_channel else 1
                 layer.compression.set_centroids(layer.latent.new_zeros(codebooks, values))
 
@@ -148,9 +125,7 @@ class Compress(Method[Settings]):
             self._cluster()
         elif stage == "int8":
             self._quantize()
-        if world_size() > 1:  # compensation amplifies any difference in the ranks' rounding
-            state = {name: values.cpu() for name, values in self.embedder.state_dict().items()}
-            self.embedder.load_state_dict(from_leader(state))
+        adopt_leaders_state(self.embedder)  # compensation amplifies differences in their rounding
         return {}
 
     def _moments(self) -> dict[str, Tensor]:
@@ -158,18 +133,18 @@ class Compress(Method[Settings]):
             return {}
         model = self.plain_model()
         layers = choose_layers(model, self.settings.stages.skip)
-        return input_moments(model, layers, self.settings.images.for_moments())
+        return input_moments(model, layers, self.probe_images.for_moments())
 
     def _prune_at_once(self) -> None:
-        if not any(choice.sparsity for choice in self.settings.choices.values()):
+        if not any(choice.sparsity for choice in self.choices.values()):
             return
         moments = self._moments()
         model = self.plain_model()
         layers = choose_layers(model, self.settings.stages.skip)
-        worths = output_sensitivities(model, layers, self.settings.images.for_gradients())
-        with recalibrating_norms(self.embedder, self.settings.images.for_norms()):
+        worths = output_sensitivities(model, layers, self.probe_images.for_gradients())
+        with recalibrating_norms(self.embedder, self.probe_images.for_norms()):
             for name, layer in self._layers.items():
-                if sparsity := self.settings.choices[name].sparsity:
+                if sparsity := self.choices[name].sparsity:
                     pattern = self.settings.stages.pattern if sparsity == 0.5 else "any"
                     prune_at_once(
                         name, layer, sparsity, pattern, moments.get(name), worths.get(name)
@@ -177,7 +152,7 @@ class Compress(Method[Settings]):
 
     def _cluster(self) -> None:
         stages = self.settings.stages
-        images = self.settings.images.for_norms()
+        images = self.probe_images.for_norms()
         if not stages.compensate:
             equalize_channels(self.embedder, images)
         moments = self._moments()
@@ -194,7 +169,7 @@ class Compress(Method[Settings]):
             progress("Clustering", len(self._layers)) as advance,
         ):
             for name, layer in self._layers.items():
-                values, sparsity = self.settings.choices[name]
+                values, sparsity = self.choices[name]
                 if values:
                     keeps_zeros = bool(sparsity) and has_zeros(layer)
                     clustering.apply(name, layer, values, keeps_zeros, moments.get(name))
@@ -202,10 +177,10 @@ class Compress(Method[Settings]):
 
     def _quantize(self) -> None:
         stages = self.settings.stages
-        images = self.settings.images.for_norms()
+        images = self.probe_images.for_norms()
         with recalibrating_norms(self.embedder, images):  # a centroid moves many weights alike
             for name, layer in self._layers.items():
-                values, sparsity = self.settings.choices[name]
+                values, sparsity = self.choices[name]
                 keeps_zeros = stages.preserve and bool(sparsity)
                 keeps_clusters = stages.preserve and bool(values)
                 round_weights(name, layer, keeps_zeros, keeps_clusters, stages.weight_bits)
@@ -228,7 +203,7 @@ class Compress(Method[Settings]):
         due = {length * number // count: number + 1 for number in range(count)}
         if step in due:
             sparsity = cubic_sparsity(due[step], count, stages.sparsity)
-            with recalibrating_norms(self.embedder, self.settings.images.for_norms()):
+            with recalibrating_norms(self.embedder, self.probe_images.for_norms()):
                 prune(self.embedder, sparsity, pattern=stages.pattern, skip=stages.skip)
 
     def loss(self, batch: TrainingBatch, forward: Forward) -> tuple[Tensor, dict[str, Tensor]]:

@@ -6,6 +6,7 @@ from typing import Any
 
 from nearkin.distributed.ranks import is_leader
 from nearkin.evaluation.validating import ValidationImages
+from nearkin.methods.compress.method import Compress
 from nearkin.planning.plan import Plan
 from nearkin.runs.listeners.callbacks import Callback, Callbacks
 from nearkin.runs.listeners.examples import Examples
@@ -60,7 +61,7 @@ def add_trial_listeners(
 
 
 def _review_steps(plan: Plan[Any], method: Method[Any]) -> set[int]:
-    if method.stages:
+    if isinstance(method, Compress):
         return {0, *method.round_ends}
     total = plan.setup.length.steps
     if plan.split.validation is None and method.finishes_slowly:
@@ -90,6 +91,6 @@ def _reviewers(
     if method.probes:
         listeners.append(ValidationProbe(events))
     # A staged run sets its threshold at the end, on the file that it exports.
-    rate = None if method.stages else plan.validation.false_accept_rate
+    rate = None if isinstance(method, Compress) else plan.validation.false_accept_rate
     listeners.append(KeepValidated(run, lineage, plan.validation.keep, rate))
-    return [*listeners, Verdict(events, run, plan, images, judges=not method.stages)]
+    return [*listeners, Verdict(events, run, plan, images, judges=not isinstance(method, Compress))]
