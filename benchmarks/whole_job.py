@@ -20,6 +20,7 @@ from nearkin.data.readers import read_catalog
 from nearkin.data.readers.tables import write_table
 from nearkin.data.synthetic import write_beetles
 from nearkin.methods import supervised
+from nearkin.runs.results import Results
 from nearkin.runs.run_folder import RunFolder
 
 CLASSES, RATE = 1_000_000, 0.1
@@ -51,7 +52,7 @@ def train(table: Path, steps: int, is_plain: bool) -> tuple[float, float, float]
     with tempfile.TemporaryDirectory() as run:
         seconds = timed(nearkin.train, table, run, steps=steps, **options)[1]
         spent = [
-            line["seconds"] for line in RunFolder(Path(run)).read_metrics() if "seconds" in line
+            line["seconds"] for line in Results(RunFolder(Path(run))).lines if "seconds" in line
         ]
     return seconds, sum(x["steps"] + x["waiting for images"] for x in spent), peak_gb()
 

@@ -133,7 +133,7 @@ def test_zero_and_negative_norm_scales_fold(trained, files):
     layers = IntegerLayer.all_of(model)
     content = int8_model(trace_open(plain, list(layers)), layers, pixels).SerializeToString()
     assert (OnnxModel(content, model.spec)(images) * model(images)).sum(1).min() > 0.99
-    assert max(layer["values"] for layer in read_layers(content)) <= 16
+    assert max(layer.values for layer in read_layers(content)) <= 16
     operators = [node.op_type for node in onnx.load_from_string(content).graph.node]
     assert operators.count("BatchNormalization") == 1  # the neck's first, which follows no layer
     assert not any("Conv" in name for name in float_operators(content))

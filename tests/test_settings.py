@@ -1,7 +1,13 @@
 import pytest
 
 from nearkin import InputError
-from nearkin.settings.config import config_text, read_config, recipe_names, requested_settings
+from nearkin.settings.config import (
+    config_text,
+    read_config,
+    recipe_names,
+    requested_settings,
+    saved_settings,
+)
 from nearkin.settings.train import TRAIN_OPTIONS
 
 
@@ -20,7 +26,9 @@ def test_flags_override_the_file_and_the_file_the_recipe(tmp_path):
 @pytest.mark.parametrize("recipe", recipe_names())
 def test_a_written_config_gives_the_same_settings(recipe, encoding, tmp_path):
     settings = requested_settings({"set_weights": "2,1"}, TRAIN_OPTIONS, recipe)
-    (tmp_path / "c.toml").write_text(config_text(settings, TRAIN_OPTIONS), encoding, newline="\r\n")
+    (tmp_path / "c.toml").write_text(
+        config_text(saved_settings(settings, TRAIN_OPTIONS)), encoding, newline="\r\n"
+    )
     assert read_config(tmp_path / "c.toml", TRAIN_OPTIONS) == settings
 
 

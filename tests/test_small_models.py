@@ -17,6 +17,10 @@ from nearkin.cli import main
 from nearkin.losses.imitation import cell_loss, gallery_loss
 from nearkin.models.agreement import doubt_about, doubt_between
 from nearkin.models.teachers import Teachers, on_grid
+from nearkin.records import from_dict
+from nearkin.runs.outcomes import Summary
+from nearkin.runs.results import Results
+from nearkin.runs.run_folder import RunFolder
 from nearkin.runs.sentences import verdict_of
 
 STUDENT = TINY | {"size": 24, "lr": 5e-3, "log_every": 1}
@@ -275,11 +279,17 @@ def test_impossible_budgets(extra, message, trained, beetles, tmp_path, capsys):
     assert not (tmp_path / "run").exists()
 
 
+def test_a_compression_without_compensation_resumes(trained, beetles, tmp_path):
+    for step in (1, 2):
+        options = {**COMPRESSION, "compensate": False, "stop_after": step}
+        assert nearkin.compress(trained, beetles, tmp_path, **options)["step"] == step
+
+
 def test_a_headline_from_ten_images_claims_no_gain(compressed, trained, beetles):
     summary = nearkin.compress(trained, beetles, compressed, **COMPRESSION)
     summary["before"] |= {"recall_at_1": 0.8}
     summary["after"] |= {"recall_at_1": 0.9, "queries": 10}
-    verdict = verdict_of(summary, {"command": "compress"})
+    verdict = verdict_of(from_dict(Summary, summary), Results(RunFolder(compressed)).record)
     assert "too few" in verdict
     assert "90.0%" not in verdict.split("too few")[0]
 

@@ -10,7 +10,7 @@ import torch
 import torch.nn.functional as F
 
 import nearkin
-from helpers import last_state, losses, plan_run, relative_error
+from helpers import last_state, losses, plan_run, relative_error, training_lines
 from nearkin import InputError
 from nearkin.models.embedder import Embedder
 from nearkin.models.tuning import merge_lora
@@ -123,6 +123,8 @@ def test_tuning_the_neck_embeds_each_image_once(
     assert sum(counts) == 240 + 2  # one blank image measures the width, and one checks for NaN
     assert summary["after"]["map"] != summary["before"]["map"]
     assert any("does not use" in message and "--steps" in message for message in messages)
+    assert not any("steps of batch" in message for message in messages)
+    assert [line["epoch"] for line in training_lines(tmp_path)] == [1]
     assert not any(change.any() for change in changes(tmp_path, settings["backbone"]).values())
     assert nearkin.train(beetles, tmp_path, **settings)["finished"]
 

@@ -17,7 +17,8 @@ from nearkin.cli import main
 from nearkin.data.catalog import Catalog, Record
 from nearkin.data.holdout import default_holdout
 from nearkin.models.model_file import read_description, save_model
-from nearkin.runs.listeners.selection import KeepValidated
+from nearkin.runs.listeners.selection import Candidate, KeepValidated
+from nearkin.runs.results import Results
 from nearkin.runs.run_folder import RunFolder
 
 QUICK = {**TINY, "steps": 6, "lr": 5e-3}
@@ -174,7 +175,8 @@ def test_clear_harm_to_either_figure_keeps_the_earlier_model(harmed, kept_step, 
             notes[f"{metric}_by_identity"] = json.dumps([[1, score] for score in scores])
         validation = {"map": 0.4 + lead / 100}
         save_model(path, model, replace(metadata, step=step, validation=validation), notes)
-    KeepValidated(run, None, "auto", None)._choose()
+    keeper = KeepValidated(None, Results(run), None, "auto", None)
+    assert keeper._choose(Candidate.read(run.last_model)) == kept_step
     assert read_description(run.model)[1].step == kept_step
 
 
@@ -239,6 +241,16 @@ def test_refit_trains_on_everything_and_keeps_the_verdict(beetles, tmp_path):
     assert model.space_id == nearkin.load(tmp_path / "whole").space_id
     assert model.threshold == first["calibration"]["threshold"]
     assert nearkin.train(beetles, run) == summary
+
+
+def test_a_run_reads_back_no_result_and_its_folder_tells_the_same(beetles, tmp_path, monkeypatch):
+    with monkeypatch.context() as patch:
+        for reader in ("results.read_json", "results.read_description", "session.read_config"):
+            patch.setattr(f"nearkin.runs.{reader}", None)
+        patch.setattr(Candidate, "read", None)
+        summary = nearkin.train(beetles, tmp_path, **QUICK, refit=True)
+    assert summary["refitted"]
+    assert nearkin.train(beetles, tmp_path) == summary
 
 
 def test_strangers_in_eval_and_search(trained, new_to_trained, tmp_path, capsys):

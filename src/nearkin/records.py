@@ -6,6 +6,7 @@ from types import UnionType
 from typing import Any, TypeVar, cast, get_args, get_origin, get_type_hints
 
 Record = TypeVar("Record")
+JsonObject = dict[str, Any]  # for what is stored with keys that vary, such as a log's line
 
 
 def optional() -> Any:

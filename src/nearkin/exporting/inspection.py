@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 
 from nearkin.data.images.resizing import Pixels
 from nearkin.embedding.onnx_encoder import open_session
+from nearkin.exporting.contents import FileMeasurement, StoredLayer
 from nearkin.exporting.graph import Graph, attribute
 from nearkin.exporting.timing import TIMED_BATCH, images_per_second
 from nearkin.models.onnx_format import INPUT
@@ -25,8 +26,8 @@ _NOT_FLOAT = (
 )
 
 
-def read_layers(content: bytes) -> list[dict[str, Any]]:
-    """Each int8 layer's `weights`, `bits` for each, most `values` in a codebook, and `zeros`."""
+def read_layers(content: bytes) -> list[StoredLayer]:
+    """Its int8 layers."""
     model = onnx.load_model_from_string(content)
     graph = Graph(model)
     stored: Counter[str] = Counter()
@@ -42,13 +43,13 @@ def read_layers(content: bytes) -> list[dict[str, Any]]:
                 codebooks = np.moveaxis(integers, attribute(node, "axis", 0), 0)
             counts = (np.bincount(each.view(np.uint8).ravel()) for each in codebooks)
             layers.append(
-                {
-                    "name": name.removesuffix(".weight"),
-                    "weights": integers.size,
-                    "bits": round(8 * stored[name] / integers.size, 1),
-                    "values": max(int(np.count_nonzero(each)) for each in counts),
-                    "zeros": float((integers == 0).mean()),
-                }
+                StoredLayer(
+                    name=name.removesuffix(".weight"),
+                    weights=integers.size,
+                    bits=round(8 * stored[name] / integers.size, 1),
+                    values=max(int(np.count_nonzero(each)) for each in counts),
+                    zeros=float((integers == 0).mean()),
+                )
             )
     return layers
 
@@ -72,15 +73,10 @@ def float_operators(content: bytes) -> dict[str, int]:
     return dict(Counter(n.op_type for n in nodes if not n.op_type.startswith(_NOT_FLOAT)))
 
 
-def measure(contents: Sequence[bytes], images: Pixels) -> list[dict[str, float]]:
-    """Each file's raw and zipped bytes, and its best speed. They take turns, so noise is shared."""
+def measure(contents: Sequence[bytes], images: Pixels) -> list[FileMeasurement]:
     feed = {INPUT: np.resize(images, (TIMED_BATCH, *images.shape[1:]))}
     runs = [partial(open_session(content).run, None, feed) for content in contents]
     return [
-        {
-            "bytes": len(content),
-            "zipped_bytes": len(zlib.compress(content)),
-            "images_per_second": speed,
-        }
+        FileMeasurement(len(content), len(zlib.compress(content)), speed)
         for content, speed in zip(contents, images_per_second(runs), strict=True)
     ]

@@ -1,11 +1,24 @@
 """Whether a model that imitates another has earned the right to search that one's gallery."""
 
-from collections.abc import Mapping
-from typing import Any
+from typing import TypedDict
 
-Agreement = Mapping[str, Any]
 
-UNMEASURED: dict[str, Any] = {"images": 0}  # of a model that is saved before its run has ended
+class Agreement(TypedDict, total=False):
+    """As a model file stores it. The figures of retrieval need labels."""
+
+    images: int
+    is_held_out: bool
+    cosine_to_original: float
+    neighbors_kept: float
+    neighbors_found: float
+    recall_at_1: float
+    map: float
+    original_recall_at_1: float
+    is_loss_beyond_noise: bool
+    inherited: "Agreement | None"
+
+
+UNMEASURED = Agreement(images=0)  # of a model that is saved before its run has ended
 
 _LEAST_COSINE = 0.9
 _LEAST_NEIGHBORS = 0.6

@@ -11,7 +11,7 @@ from typing import Any
 from nearkin.data.images.resizing import RESIZE_RULES
 from nearkin.errors import InputError, require, require_choice
 from nearkin.files import check_format_version
-from nearkin.models.agreement import doubt_about
+from nearkin.models.agreement import Agreement, doubt_about
 from nearkin.models.spec import ModelSpec
 from nearkin.models.trained_classes import NONE, UNKNOWN, TrainedClasses
 
@@ -39,7 +39,7 @@ class ModelMetadata:
     validation: dict[str, Any] | None = None
     calibration: dict[str, float] | None = None
     trained_classes: TrainedClasses = NONE
-    agreement: dict[str, Any] | None = None
+    agreement: Agreement | None = None
 
     @property
     def space_doubt(self) -> str | None:

@@ -1,7 +1,6 @@
 """The end of a compression run: exporting the model, and measuring the file itself."""
 
 import dataclasses
-from typing import Any
 
 import onnx
 
@@ -13,23 +12,30 @@ from nearkin.exporting.int8_graph import int8_model, trace_open
 from nearkin.exporting.int8_weights import IntegerLayer
 from nearkin.exporting.onnx_file import as_bytes, save_onnx
 from nearkin.exporting.tracing import float_twin, trace
-from nearkin.files import write_json
 from nearkin.methods.compress.budget import BYTES_PER_MB
 from nearkin.methods.compress.method import Compress
-from nearkin.methods.compress.settings import Settings
+from nearkin.methods.compress.settings import Settings, Stages
+from nearkin.metrics.verification import PairRates
 from nearkin.models.metadata import ModelMetadata
 from nearkin.models.model_file import copy_model
 from nearkin.planning.plan import Plan
 from nearkin.progress import log
 from nearkin.records import as_dict
-from nearkin.runs.judging import change_in_recall, judge, measure_agreement, warn_of_no_threshold
-from nearkin.runs.run_folder import RunFolder
-from nearkin.runs.tradeoffs import point_of
+from nearkin.runs.judging import (
+    change_in_recall,
+    judge,
+    measure_agreement,
+    point_of,
+    warn_of_no_threshold,
+)
+from nearkin.runs.outcomes import Compression, RecallChange
+from nearkin.runs.results import Results
 
 
-def write_compressed_file(run: RunFolder, plan: Plan[Settings], method: Compress) -> None:
+def write_compressed_file(results: Results, plan: Plan[Settings], method: Compress) -> None:
     """Every metric of the last stage comes from running the exported graph. Collective."""
     assert plan.original is not None
+    run, stages = results.run, plan.settings.stages
     spec = method.embedder.spec
     metadata = ModelMetadata(
         plan.original.space_id, plan.setup.length.steps, trained_classes=plan.trained
@@ -42,75 +48,71 @@ def write_compressed_file(run: RunFolder, plan: Plan[Settings], method: Compress
         traced = trace_open(model, list(layers))
         twin = trace(method.original) if method.is_narrowed else float_twin(traced, model)
         in_float.append(as_bytes(twin.model(), spec, metadata))
-        settings = plan.settings
-        return int8_model(
-            traced, layers, method.probe_images.pixels, settings.stages.int8_attention
-        )
+        return int8_model(traced, layers, method.probe_images.pixels, stages.int8_attention)
 
     graph = on_leader(export)
     ours = judge(plan, OnnxModel(as_bytes(graph, spec, metadata), spec))
     theirs = judge(plan, method.original)
-    metadata = dataclasses.replace(metadata, agreement=measure_agreement(plan, ours, theirs))
-    change = None
+    agreement = measure_agreement(plan, ours, theirs)
+    validation = calibration = change = None
     if ours.measured is not None and theirs.measured is not None:
-        calibration = _calibrate(plan, plan.original, ours.measured, theirs.measured)
-        metadata = dataclasses.replace(
-            metadata, validation=as_dict(ours.measured.metrics), calibration=calibration
-        )
+        validation = ours.measured.metrics
+        calibration = _fit_threshold(plan, plan.original, ours.measured, theirs.measured)
         change = change_in_recall(ours.measured, theirs.measured)
+    metadata = dataclasses.replace(
+        metadata,
+        validation=as_dict(validation) if validation else None,
+        calibration=as_dict(calibration) if calibration else None,
+        agreement=agreement,
+    )
     warn_of_no_threshold(plan.original, metadata)
 
     def write() -> None:
         content = as_bytes(graph, spec, metadata)
         original, compressed = measure([*in_float, content], method.probe_images.pixels)
         files = (("float32", theirs, original), ("compressed", ours, compressed))
-        metrics = {
-            "original": original,
-            "compressed": compressed,
-            "agreement": metadata.agreement,
-            "validation": metadata.validation,
-            "calibration": metadata.calibration,
-            "change": change,
-            "layers": read_layers(content),
-            "float_layers": method.float_layers,
-            "float_operators": float_operators(content),
-            "points": [
-                point_of(name, each.measured, int(file["bytes"]), file["images_per_second"])
-                for name, each, file in files
+        compression = Compression(
+            original=original,
+            compressed=compressed,
+            agreement=agreement,
+            validation=validation,
+            calibration=calibration,
+            change=change,
+            layers=read_layers(content),
+            float_layers=method.float_layers,
+            float_operators=float_operators(content),
+            points=[
+                point_of(name, judged, file.bytes, file.images_per_second, "onnxruntime")
+                for name, judged, file in files
             ],
-        }
-        _warn_if_over_budget(plan.settings, len(content), change)
+        )
+        _warn_if_over_budget(stages, len(content), change)
         # The same weights as floats differ from the file only by the rounding of activations.
-        copy_model(run.model, run.model, agreement=metadata.agreement)
+        copy_model(run.model, run.model, agreement=agreement)
         save_onnx(run.onnx, content)
-        write_json(run.compression, metrics)
+        results.save_compression(compression)
 
     on_leader(write)
 
 
-def _warn_if_over_budget(settings: Settings, size: int, change: dict[str, Any] | None) -> None:
-    if settings.stages.max_mb is not None and size > settings.stages.max_mb * BYTES_PER_MB:
+def _warn_if_over_budget(stages: Stages, size: int, change: RecallChange | None) -> None:
+    if stages.max_mb is not None and size > stages.max_mb * BYTES_PER_MB:
         log.warning(
-            f"The file has {size / BYTES_PER_MB:.3f} MB, more than --max-mb {settings.stages.max_mb:g}. "
+            f"The file has {size / BYTES_PER_MB:.3f} MB, more than --max-mb {stages.max_mb:g}. "
             "Ask for a little less, and leave out any --layers."
         )
-    if (
-        settings.stages.max_loss is not None
-        and change
-        and -change["points"] > settings.stages.max_loss
-    ):
+    if stages.max_loss is not None and change and -change.points > stages.max_loss:
         log.warning(
-            f"The file loses {-change['points']:.1f} points of Recall@1 on the validation images, "
-            f"more than --max-loss {settings.stages.max_loss:g}. Ask for less, or train for longer."
+            f"The file loses {-change.points:.1f} points of Recall@1 on the validation images, "
+            f"more than --max-loss {stages.max_loss:g}. Ask for less, or train for longer."
         )
 
 
-def _calibrate(
+def _fit_threshold(
     plan: Plan[Settings], original: ModelMetadata, ours: Measurement, theirs: Measurement
-) -> dict[str, float] | None:
+) -> PairRates | None:
     if plan.trained.is_complete or _holds_out_as_original(plan, original, theirs):
-        rates = ours.fit_pair_threshold(plan.validation.false_accept_rate, plan.trained, warn=True)
-        return None if rates is None else as_dict(rates)
+        return ours.fit_pair_threshold(plan.validation.false_accept_rate, plan.trained, warn=True)
     return None
 
 

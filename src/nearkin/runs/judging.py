@@ -1,6 +1,7 @@
 """Measuring a finished model against the original that it imitates."""
 
 import dataclasses
+import hashlib
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -15,11 +16,12 @@ from nearkin.kernels.neighbors import top_k
 from nearkin.metrics.health import shared_neighbors
 from nearkin.metrics.intervals import is_clearly_better
 from nearkin.metrics.retrieval import identity_sums, summarise
-from nearkin.models.agreement import doubt_about
+from nearkin.models.agreement import Agreement, doubt_about
 from nearkin.models.embedder import ImageModel
 from nearkin.models.metadata import ModelMetadata
 from nearkin.planning.plan import Plan
 from nearkin.progress import log
+from nearkin.runs.outcomes import Point, RecallChange
 
 _NEIGHBORS = 10
 _MOST_COMPARED = 2048
@@ -44,31 +46,37 @@ def judge(plan: Plan[Any], model: ImageModel) -> Judged:
     return Judged(embed_catalog(model, images), None)
 
 
-def measure_agreement(plan: Plan[Any], ours: Judged, original: Judged) -> dict[str, Any]:
+def measure_agreement(plan: Plan[Any], ours: Judged, original: Judged) -> Agreement:
     """What a model file stores as its `agreement`. It warns if that falls short. Collective."""
     assert plan.original is not None
-    agreement: dict[str, Any] = {
-        "images": len(ours.embedded[1]),
-        "is_held_out": plan.split.validation is not None or plan.checked is not None,
-        **_compare_vectors(ours.embedded[1], original.embedded[1]),
-    }
+    is_held_out = plan.split.validation is not None or plan.checked is not None
+    agreement = Agreement(images=len(ours.embedded[1]), is_held_out=is_held_out)
+    agreement |= _compare_vectors(ours.embedded[1], original.embedded[1])
     if ours.measured is not None and original.measured is not None:
         agreement |= _search_gallery(ours.measured, original.measured)
     if plan.original.agreement is not None:
         agreement["inherited"] = plan.original.agreement
     if doubt := doubt_about(agreement):
-        fix = "Train for longer" if agreement["is_held_out"] else "Give --check-images"
+        fix = "Train for longer" if is_held_out else "Give --check-images"
         log.warning(f"{doubt} {fix}, or embed the gallery again with this model.")
     return agreement
 
 
-def change_in_recall(ours: Measurement, original: Measurement) -> dict[str, Any]:
-    """In `points` of Recall@1, and whether the same queries show that it `is_beyond_noise`."""
+def change_in_recall(ours: Measurement, original: Measurement) -> RecallChange:
     new, old = (identity_sums(x.comparison, x.rankings, "recall_at_1") for x in (ours, original))
-    return {
-        "points": 100 * (ours.metrics.recall_at_1 - original.metrics.recall_at_1),
-        "is_beyond_noise": is_clearly_better(new, old) or is_clearly_better(old, new),
-    }
+    points = 100 * (ours.metrics.recall_at_1 - original.metrics.recall_at_1)
+    return RecallChange(points, is_clearly_better(new, old) or is_clearly_better(old, new))
+
+
+def point_of(name: str, judged: Judged, size: int, speed: float, runtime: str) -> Point:
+    if judged.measured is None:
+        return Point(name, size, speed, runtime)
+    metrics, labels = judged.measured.metrics, judged.measured.queries[0].labels
+    classes = repr([labels.names.tolist(), labels.counts().tolist(), metrics.queries])
+    images = hashlib.sha256(classes.encode()).hexdigest()[:16]
+    return Point(
+        name, size, speed, runtime, metrics.recall_at_1, metrics.recall_at_1_interval, images
+    )
 
 
 def warn_of_no_threshold(original: ModelMetadata, ours: ModelMetadata) -> None:
@@ -80,7 +88,7 @@ def warn_of_no_threshold(original: ModelMetadata, ours: ModelMetadata) -> None:
         )
 
 
-def _compare_vectors(ours: Tensor, theirs: Tensor) -> dict[str, float]:
+def _compare_vectors(ours: Tensor, theirs: Tensor) -> Agreement:
     cosine = float((ours * theirs).sum(1).mean())
     rows = torch.linspace(0, len(ours) - 1, min(len(ours), _MOST_COMPARED)).long()
     ours, theirs = ours[rows], theirs[rows]
@@ -96,7 +104,7 @@ def _compare_vectors(ours: Tensor, theirs: Tensor) -> dict[str, float]:
     }
 
 
-def _search_gallery(ours: Measurement, original: Measurement) -> dict[str, Any]:
+def _search_gallery(ours: Measurement, original: Measurement) -> Agreement:
     """Our queries search the original's embeddings. No image may find itself."""
     comparison = original.comparison
     groups = comparison.groups

@@ -2,18 +2,18 @@
 
 import dataclasses
 import math
-from typing import Any
 
 from nearkin.distributed.collectives import on_leader
 from nearkin.files import copy_file
-from nearkin.models.model_file import copy_model, read_description
+from nearkin.models.model_file import copy_model
 from nearkin.progress import log
 from nearkin.runs.report import write_report
+from nearkin.runs.results import Results
 from nearkin.runs.run_folder import RunFolder
 from nearkin.runs.session import Session
 from nearkin.runs.summary import summarise_run
-from nearkin.settings.config import read_config, without_auto
-from nearkin.settings.request import Request
+from nearkin.settings.config import without_auto
+from nearkin.settings.request import Request, Values
 
 _OF_THE_FIRST_RUN = (
     "holdout",
@@ -27,46 +27,43 @@ _OF_THE_FIRST_RUN = (
 )
 
 
-def train_and_refit(session: Session) -> dict[str, Any]:
-    """The run, and then the second one if it was asked for. Collective."""
-    summary = session()
-    run = session.run
-    record = on_leader(run.read_record)
-    if record.get("refit") != "pending" or not record["finished"]:
-        return summary
-    with run.locked():
-        if summary["kept_step"] == 0:
+def refit_if_asked(session: Session, results: Results) -> None:
+    """`results` are those of the session's own run, which this adds to. Collective."""
+    if not on_leader(lambda: results.record.refit == "pending" and results.record.finished):
+        return
+    with session.run.locked():
+        first = on_leader(lambda: summarise_run(results))
+        if not first.kept_step:
             log.warning("Training did not help, so --refit does not train again.")
-            return on_leader(lambda: _conclude(run, "skipped"))
-        share = summary["kept_step"] / summary["total_steps"]
-        if not _train_on_everything(session, share):
-            return summary
-        on_leader(lambda: _adopt_model(run))
-        return on_leader(lambda: _conclude(run, "done"))
+            on_leader(lambda: _conclude(results, "skipped"))
+        elif _train_on_everything(session, results.settings, first.kept_step / first.total_steps):
+            on_leader(lambda: _adopt_model(results))
+            on_leader(lambda: _conclude(results, "done"))
 
 
-def _train_on_everything(first: Session, share: float) -> bool:
+def _train_on_everything(first: Session, saved: Values, share: float) -> bool:
     """Returns whether it got as far through its schedule as the kept model had."""
     log.info("Training again, with the held-out images included.")
     options = first.request.options
-    settings = without_auto(read_config(first.run.config, options))
+    settings = without_auto(saved)
     settings |= {k: v for k, v in first.request.given.items() if not options[k].defines_result}
     settings = {name: value for name, value in settings.items() if name not in _OF_THE_FIRST_RUN}
     request = Request(settings | {"holdout": 0.0}, options)
-    second = dataclasses.replace(first, run=first.run.refit, request=request, share=share)
-    summary = second()
-    return bool(summary["step"] >= math.ceil(share * summary["total_steps"]))
+    run = RunFolder(first.run.refit)
+    results = dataclasses.replace(first, run=run, request=request, share=share, trials=None)()
+    summary = on_leader(lambda: summarise_run(results))
+    return summary.step >= math.ceil(share * summary.total_steps)
 
 
-def _adopt_model(run: RunFolder) -> None:
+def _adopt_model(results: Results) -> None:
     """The new model keeps the first run's threshold, as it has no classes left to set one on."""
+    run, validated = results.run, results.kept
+    assert validated is not None
     if not run.validated_model.exists():
         copy_file(run.model, run.validated_model)
-    calibration = read_description(run.validated_model)[1].calibration
-    copy_model(run.refit.model, run.model, calibration=calibration)
+    copy_model(RunFolder(run.refit).model, run.model, calibration=validated.calibration)
 
 
-def _conclude(run: RunFolder, state: str) -> dict[str, Any]:
-    run.write_record(run.read_record() | {"refit": state})
-    write_report(run)
-    return summarise_run(run)
+def _conclude(results: Results, state: str) -> None:
+    results.save_record(dataclasses.replace(results.record, refit=state))
+    write_report(results)

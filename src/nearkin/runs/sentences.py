@@ -1,15 +1,15 @@
 """A run's verdict, in plain words."""
 
-from typing import Any
-
 from nearkin.data.holdout import FEWEST_TO_JUDGE
 from nearkin.methods import METHODS
-from nearkin.models.agreement import doubt_about, in_words
+from nearkin.metrics.retrieval import RetrievalMetrics
+from nearkin.models.agreement import Agreement, doubt_about, in_words
+from nearkin.records import as_dict
+from nearkin.runs.outcomes import Distillation, Expectation, RecallChange, Summary
+from nearkin.runs.record import RunRecord
 from nearkin.settings.train import DEFAULT_BACKBONE
 from nearkin.training.setup import LabelUse
 from nearkin.wording import span, with_interval
-
-Values = dict[str, Any]
 
 _WIDEST_USEFUL_INTERVAL = 0.4
 _FEWEST_QUERIES = 50
@@ -22,46 +22,46 @@ _MEASURED_ON = {
 _VERSION_1_NOVELTY = {"classes": "new", "images": "trained", "another set": "unknown"}
 
 
-def verdict_of(summary: Values, record: Values) -> str:
+def verdict_of(summary: Summary, record: RunRecord) -> str:
     sentences = []
-    if summary["step"] < summary["total_steps"]:
-        sentences.append(f"At step {summary['step']:,} of {summary['total_steps']:,}.")
-    if record["command"] == "compress":
+    if summary.step < summary.total_steps:
+        sentences.append(f"At step {summary.step:,} of {summary.total_steps:,}.")
+    if record.command == "compress":
         sentences.append(_of_compression(summary))
-    elif summary["held_out"] == "nothing" and record["command"] == "distill":
+    elif summary.held_out == "nothing" and record.command == "distill":
         sentences.append("With no labels to validate on, retrieval was not measured.")
-    elif summary["held_out"] == "nothing":
+    elif summary.held_out == "nothing":
         sentences.append(_of_unmeasured(summary, record))
-    elif summary["before"] and summary["after"]:
-        sentences += _of_training(summary, record)
+    elif summary.before and summary.after:
+        sentences += _of_training(summary, record, summary.before, summary.after)
     else:
         sentences.append("The starting model has not been measured yet.")
-    if "distillation" in summary:
-        sentences += _of_student(summary["distillation"])
+    if summary.distillation:
+        sentences += _of_student(summary.distillation)
     return " ".join(sentences)
 
 
-def _of_student(metrics: Values) -> list[str]:
-    *teachers, student = metrics["points"]
-    size = sum(teacher["bytes"] for teacher in teachers) / student["bytes"]
-    speed = sum(student["images_per_second"] / each["images_per_second"] for each in teachers)
+def _of_student(metrics: Distillation) -> list[str]:
+    *teachers, student = metrics.points
+    size = sum(teacher.bytes for teacher in teachers) / student.bytes
+    speed = sum(student.images_per_second / each.images_per_second for each in teachers)
     whom = "its teacher" if len(teachers) == 1 else "its teachers together"
     sentences = [f"The student is {size:.1f}× smaller than {whom}, and {speed:.1f}× as fast here."]
-    if metrics["agreement"] is None:
+    if metrics.agreement is None:
         return [*sentences, "It has an embedding space of its own."]
-    return [*sentences, _of_agreement(metrics["agreement"])]
+    return [*sentences, _of_agreement(metrics.agreement)]
 
 
-def _of_agreement(agreement: Values) -> str:
+def _of_agreement(agreement: Agreement) -> str:
     return doubt_about(agreement) or f"It can search its original's gallery: {in_words(agreement)}."
 
 
-def _of_unmeasured(summary: Values, record: Values) -> str:
+def _of_unmeasured(summary: Summary, record: RunRecord) -> str:
     # Version 1 of the record left the use of labels to the method's name.
-    labels = record.get("labels") or METHODS[record["method"]].labels_used
+    labels = record.labels or METHODS[record.method].labels_used
     if labels == LabelUse.REQUIRED:
         return "Nothing was held out, so quality was not measured. The last model is kept."
-    alarm = "Training collapsed, so do not use this model. " if summary["collapsed"] else ""
+    alarm = "Training collapsed, so do not use this model. " if summary.collapsed else ""
     return (
         f"{alarm}With no labels to validate on, quality was not measured, and training may have "
         "made the model worse. About 200 labelled images, five each of 40 things, would measure "
@@ -69,92 +69,96 @@ def _of_unmeasured(summary: Values, record: Values) -> str:
     )
 
 
-def _of_training(summary: Values, record: Values) -> list[str]:
-    before = summary["before"]
-    novelty = record.get("novelty") or _VERSION_1_NOVELTY[summary["held_out"]]
-    sentences = _of_expectation(summary["expected"], record, novelty) if summary["expected"] else []
+def _of_training(
+    summary: Summary, record: RunRecord, before: RetrievalMetrics, after: RetrievalMetrics
+) -> list[str]:
+    novelty = record.novelty or _VERSION_1_NOVELTY[summary.held_out]
+    sentences = _of_expectation(summary.expected, record, novelty) if summary.expected else []
     where = _MEASURED_ON[novelty]
-    if summary["kept_step"] == 0:
+    if summary.kept_step == 0:
         sentences.append(
             f"Training has not improved mAP on {where}, so the run keeps the starting model: "
-            f"Recall@1 {with_interval(before, 'recall_at_1')}, mAP {with_interval(before, 'map')}."
+            f"Recall@1 {_figure(before, 'recall_at_1')}, mAP {_figure(before, 'map')}."
         )
     else:
-        sentences.append(f"In validation, on {where}, {_change(before, summary['after'])}.")
-    if summary["refitted"]:
+        sentences.append(f"In validation, on {where}, {_change(before, after)}.")
+    if summary.refitted:
         sentences.append(
             "These figures come from a first run. The saved model then trained on the held-out "
             "images too, and has not been measured."
         )
-    elif record.get("refit") == "pending":
+    elif record.refit == "pending":
         sentences.append("The second run, for --refit, is still to finish.")
-    if summary["finished"] and _could_use_the_recipe(record):
+    if summary.finished and _could_use_the_recipe(record):
         sentences.append("For more accuracy on photos, at more cost, try --recipe accurate.")
     return sentences
 
 
-def _could_use_the_recipe(record: Values) -> bool:
-    is_default = record["spec"]["backbone"] == DEFAULT_BACKBONE
-    return bool(is_default and record.get("labels") == LabelUse.REQUIRED)
+def _could_use_the_recipe(record: RunRecord) -> bool:
+    is_default = record.spec["backbone"] == DEFAULT_BACKBONE
+    return bool(is_default and record.labels == LabelUse.REQUIRED)
 
 
-def _of_expectation(expected: Values, record: Values, novelty: str) -> list[str]:
-    low, high = expected["recall_at_1_interval"]
+def _of_expectation(expected: Expectation, record: RunRecord, novelty: str) -> list[str]:
+    low, high = expected.recall_at_1_interval
     who = "a new identity" if novelty == "new" else "an identity"
-    when = f" from another {record['groups']}" if record.get("groups") else ""
+    when = f" from another {record.groups}" if record.groups else ""
     sentences = [
-        f"Among {expected['identities']:,} identities, expect the first result for a photo of "
-        f"{who}{when} to be right {expected['recall_at_1']:.0%} of the time (95% interval "
-        f"{span([low, high])}; chance {expected['chance_recall_at_1']:.1%})."
+        f"Among {expected.identities:,} identities, expect the first result for a photo of "
+        f"{who}{when} to be right {expected.recall_at_1:.0%} of the time (95% interval "
+        f"{span([low, high])}; chance {expected.chance_recall_at_1:.1%})."
     ]
-    count = expected["measured_identities"]
+    count = expected.measured_identities
     if count < FEWEST_TO_JUDGE or high - low > _WIDEST_USEFUL_INTERVAL:
         sentences.insert(0, f"The data is too small to judge: only {count} classes were measured.")
     if novelty in ("trained", "mixed"):
         sentences.append("Identities that it never trained on will score lower.")
-    if "optimism" in expected:
-        points = 100 * expected["optimism"]
+    if expected.optimism is not None:
+        points = 100 * expected.optimism
         sentences.append(f"That is after taking off {points:.1f} points for picking among trials.")
-    if expected["has_bursts"]:
+    if expected.has_bursts:
         sentences.append("That is probably too high, as the photos seem to come in bursts.")
     return sentences
 
 
-def _of_compression(summary: Values) -> str:
-    if "compression" not in summary:
+def _of_compression(summary: Summary) -> str:
+    if (metrics := summary.compression) is None:
         return "The ONNX file is written after the last step."
-    metrics = summary["compression"]
-    old = metrics["original"]
-    new = metrics["compressed"]
+    old = metrics.original
+    new = metrics.compressed
     gain = (
-        f"The file is {old['bytes'] / new['bytes']:.1f}× smaller than float32 ONNX, and runs "
-        f"{new['images_per_second'] / old['images_per_second']:.1f}× as fast here."
+        f"The file is {old.bytes / new.bytes:.1f}× smaller than float32 ONNX, and runs "
+        f"{new.images_per_second / old.images_per_second:.1f}× as fast here."
     )
-    agreement = metrics["agreement"]
+    agreement = metrics.agreement
     # Earlier releases measured it on training images, and did not say how many.
     fitness = f" {_of_agreement(agreement)}" if "images" in agreement else ""
-    if summary["after"] and summary["before"]:
-        loss = _of_loss(summary["before"], summary["after"], metrics.get("change"))
+    if summary.after and summary.before:
+        loss = _of_loss(summary.before, summary.after, metrics.change)
         return f"{gain} {loss}{fitness}"
     return f"{gain} With no labels to validate on, retrieval was not measured.{fitness}"
 
 
-def _of_loss(before: Values, after: Values, change: Values | None) -> str:
-    queries = after["queries"]
+def _of_loss(before: RetrievalMetrics, after: RetrievalMetrics, change: RecallChange | None) -> str:
+    queries = after.queries
     if queries < _FEWEST_QUERIES:
         return f"The {queries} validation images are too few to show what that costs in Recall@1."
-    if change and not change["is_beyond_noise"]:
+    if change and not change.is_beyond_noise:
         return (
-            f"On the validation images, its Recall@1 of {with_interval(after, 'recall_at_1')} "
-            f"cannot be told from the original's {before['recall_at_1']:.1%}."
+            f"On the validation images, its Recall@1 of {_figure(after, 'recall_at_1')} "
+            f"cannot be told from the original's {before.recall_at_1:.1%}."
         )
     return f"On the validation images, {_change(before, after)}."
 
 
-def _change(before: Values, after: Values) -> str:
-    chance = after.get("chance_recall_at_1")
+def _figure(metrics: RetrievalMetrics, name: str) -> str:
+    return with_interval(as_dict(metrics), name)
+
+
+def _change(before: RetrievalMetrics, after: RetrievalMetrics) -> str:
+    chance = after.chance_recall_at_1
     return (
-        f"Recall@1 went from {before['recall_at_1']:.1%} to {with_interval(after, 'recall_at_1')}"
+        f"Recall@1 went from {before.recall_at_1:.1%} to {_figure(after, 'recall_at_1')}"
         f"{'' if chance is None else f', where chance is {chance:.1%},'} and mAP from "
-        f"{before['map']:.1%} to {with_interval(after, 'map')}"
+        f"{before.map:.1%} to {_figure(after, 'map')}"
     )

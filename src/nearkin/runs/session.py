@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, ExitStack
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import torch
@@ -15,7 +16,6 @@ from nearkin.distributed.collectives import on_leader
 from nearkin.distributed.group import join
 from nearkin.distributed.signals import STOP_SIGNALS, StopRequest, handling
 from nearkin.errors import Diverged, require
-from nearkin.files import write_text
 from nearkin.kernels.determinism import algorithms
 from nearkin.kernels.hardware import if_out_of_memory
 from nearkin.models.metadata import spec_from_json
@@ -24,18 +24,20 @@ from nearkin.models.trained_classes import UNKNOWN, TrainedClasses
 from nearkin.planning.plan import EarlierStart, Inputs, Plan
 from nearkin.progress import log
 from nearkin.runs.listeners.callbacks import Callback
-from nearkin.runs.listeners.choosing import add_listeners, add_trial_listeners
-from nearkin.runs.record import announce_plan, new_record
+from nearkin.runs.listeners.choosing import listening
+from nearkin.runs.record import RunRecord, announce_plan, new_record
 from nearkin.runs.report import write_report
+from nearkin.runs.results import Results
 from nearkin.runs.run_folder import RunFolder
-from nearkin.runs.summary import summarise_run
+from nearkin.runs.trial_log import TrialLog
 from nearkin.runs.warnings import recording_warnings
-from nearkin.settings.config import config_text, read_config, saved_settings, without_auto
+from nearkin.settings.config import read_config, saved_settings, without_auto
 from nearkin.settings.request import Request, check_same_settings, resumed_request
 from nearkin.settings.values import flag
 from nearkin.training.checkpoints import list_checkpoints
-from nearkin.training.events import Events, ImagesSkipped, Listener, RunEvent
+from nearkin.training.events import Events, Listener
 from nearkin.training.loop import Trainer
+from nearkin.training.method import Method
 from nearkin.training.resuming import Checkpointer
 from nearkin.training.solving import SolvedMethod, Solver
 from nearkin.training.stepping import Stepper
@@ -50,12 +52,13 @@ _MEMORY_ADVICE = (
 
 @dataclass(frozen=True)
 class Session:
-    """One launch of a command that trains. Every rank calls it, and gets the run's summary.
+    """One launch of a command that trains. Every rank calls it, and gets the run's results.
 
     Attributes:
-        finish: called with the plan and the method after the run's last step.
+        finish: called with the results, the plan and the method after the run's last step.
         share: how much of its schedule the run goes through.
         scorer: makes it a trial, which only validates for this listener, and leaves no model.
+        trials: those that chose its settings.
     """
 
     command: str
@@ -64,12 +67,16 @@ class Session:
     inputs: Inputs
     planner: Planner
     callbacks: Sequence[Callback] = ()
-    finish: Callable[[RunFolder, Plan[Any], Any], None] | None = None
+    finish: Callable[[Results, Plan[Any], Any], None] | None = None
     share: float = 1.0
     scorer: Callable[[Events], Listener] | None = None
+    trials: TrialLog | None = None
 
-    def __call__(self) -> dict[str, Any]:
+    def __call__(self) -> Results:
         run = self.run
+        results = Results(run)
+        if self.trials is not None:
+            results.trials = self.trials
         given = self.request.given
         device = join(given.get("device", "auto"))
         on_leader(run.check_usable)
@@ -78,43 +85,37 @@ class Session:
             stack.enter_context(loading_with(given.get("workers"), given.get("cache_dir")))
             stack.enter_context(if_out_of_memory(_MEMORY_ADVICE))
             warnings = stack.enter_context(recording_warnings())
-            record = self._open_existing(stack)
+            record = self._open_existing(results, stack)
             is_finished = on_leader(lambda: _is_finished(run, record))
             resumes = is_finished or on_leader(lambda: bool(list_checkpoints(run.checkpoints)))
-            request, plan = self._plan(record if resumes else None, device)
+            request, plan = self._plan(results, record if resumes else None, device)
             if is_finished:
                 log.info(f"{run.path} is already finished.")
-                return on_leader(lambda: summarise_run(run))
+                return results
 
-            runtime = plan.runtime
-            stack.enter_context(algorithms(runtime.cudnn_benchmark, runtime.deterministic))
+            stack.enter_context(
+                algorithms(plan.runtime.cudnn_benchmark, plan.runtime.deterministic)
+            )
             stepper = _create_stepper(plan)
-            request.resolved |= stepper.method.measured_settings
-            if not record:  # a new folder is created only once all checks have passed
+            method = stepper.method
+            if record is None:  # a new folder is created only once all checks have passed
                 stack.enter_context(run.locked())
                 require(not on_leader(run.exists), f"Another trainer has just used {run.path}.")
             stop = StopRequest()
             stack.enter_context(handling(STOP_SIGNALS, stop))
-            if not resumes:
+            if record is None or not resumes:
                 on_leader(lambda: _protect_earlier_model(run, record, plan))
-                record = new_record(self.command, self.inputs, plan, stepper.method)
-                on_leader(lambda: self._start_folder(record, request, plan))
-            warnings.save_to(run)
+                chosen = {**request.resolved, **method.measured_settings}
+                results.settings = saved_settings(chosen, request.options)
+                record = new_record(self.command, self.inputs, plan, method)
+                on_leader(partial(_start_folder, results, record, plan))
+            warnings.save_to(results)
             stack.enter_context(run.logging(device))
             announce_plan(plan, request)
             trainer = self._create_trainer(plan, stepper, record)
-
-            def list_skipped(event: RunEvent) -> None:
-                if isinstance(event, ImagesSkipped):
-                    agree_and_write(run.path, plan.sets.skipped)
-
-            trainer.events.listeners.append(list_skipped)
-            if self.scorer is None:
-                stack.enter_context(
-                    add_listeners(trainer, run, plan, stepper.method, self.callbacks)
-                )
-            else:
-                add_trial_listeners(trainer, run, plan, stepper.method, self.scorer)
+            stack.enter_context(
+                listening(trainer, results, plan, method, self.callbacks, self.scorer)
+            )
             trainer.start(resumes, stop)
             try:
                 trainer.train(stop)
@@ -123,38 +124,41 @@ class Session:
                     f"{error} {run.model} holds the last good model. Start a new run with a "
                     "lower --lr, or with --clip-norm 5 or --precision fp32."
                 ) from error
-            return {} if self.scorer else self._close(plan, stepper, record)
+            if self.scorer is None:
+                self._close(results, plan, method, stepper.step == stepper.total_steps)
+        return results
 
-    def _open_existing(self, stack: ExitStack) -> dict[str, Any]:
-        """Lock a run that is there already, and return its record. A new run has none."""
+    def _open_existing(self, results: Results, stack: ExitStack) -> RunRecord | None:
+        """Lock a run that is there already, and return its record."""
         if not on_leader(self.run.exists):
-            return {}
+            return None
         stack.enter_context(self.run.locked())
-        record = on_leader(self.run.read_record)
+        record = on_leader(lambda: results.record)
         require(
-            record["command"] == self.command,
-            f"{self.run.path} holds a run of `nearkin {record['command']}`. Give a new --out.",
+            record.command == self.command,
+            f"{self.run.path} holds a run of `nearkin {record.command}`. Give a new --out.",
         )
         return record
 
     def _plan(
-        self, record: dict[str, Any] | None, device: torch.device
+        self, results: Results, resumed: RunRecord | None, device: torch.device
     ) -> tuple[Request, Plan[Any]]:
         request = self.request
         earlier = None
-        if record is not None:
-            saved = without_auto(read_config(self.run.config, request.options))
-            if record["format_version"] == 1 and "keep" in request.options:
+        if resumed is not None:
+            results.settings = read_config(self.run.config, request.options)
+            saved = without_auto(results.settings)
+            if resumed.format_version == 1 and "keep" in request.options:
                 saved["keep"] = "best"
             request = resumed_request(saved, request)
-            snapshot = DataSnapshot.load(self.run.path, record["fingerprint"])
-            earlier = EarlierStart(snapshot, spec_from_json(record["spec"]), _inherited(record))
+            snapshot = DataSnapshot.load(self.run.path, resumed.fingerprint)
+            earlier = EarlierStart(snapshot, spec_from_json(resumed.spec), _inherited(resumed))
         plan = self.planner(request, self.inputs, device, earlier)
-        if record is not None:
+        if resumed is not None:
             check_same_settings(request, self.request)
             require(
-                (plan.original and plan.original.space_id) == record.get("space_id")
-                and list(plan.teacher_ids) == record.get("teacher_ids", []),
+                (plan.original and plan.original.space_id) == resumed.space_id
+                and list(plan.teacher_ids) == (resumed.teacher_ids or []),
                 f"{self.run.path} was started from another model. Give a new --out.",
             )
         if unused := [flag(name) for name in self.request.given if name not in request.resolved]:
@@ -164,41 +168,29 @@ class Session:
             )
         return request, plan
 
-    def _start_folder(self, record: dict[str, Any], request: Request, plan: Plan[Any]) -> None:
-        run = self.run
-        run.write_record(record)  # first, as it marks the folder as a run
-        models = (run.model, run.last_model, run.best_model)
-        results = (run.metrics, run.examples, run.verdict, run.warnings, run.report)
-        for left_by_a_killed_run in (*models, *results):
-            left_by_a_killed_run.unlink(missing_ok=True)
-        plan.sets.snapshot.save(run.path)
-        write_skipped(run.path, plan.sets.skipped)
-        write_text(run.config, config_text(saved_settings(request.resolved, request.options)))
-
     def _create_trainer(
-        self, plan: Plan[Any], stepper: Stepper | Solver, record: dict[str, Any]
+        self, plan: Plan[Any], stepper: Stepper | Solver, record: RunRecord
     ) -> Trainer:
         keep = plan.runtime.keep_checkpoints
-        checkpointer = Checkpointer(stepper, self.run.checkpoints, record["fingerprint"], keep)
+        checkpointer = Checkpointer(stepper, self.run.checkpoints, record.fingerprint, keep)
         last_step = math.ceil(self.share * stepper.total_steps)
         runtime = replace(plan.runtime, stop_after=plan.runtime.stop_after or last_step)
         return Trainer(stepper, checkpointer, runtime, plan.sets.skipped)
 
     def _close(
-        self, plan: Plan[Any], stepper: Stepper | Solver, record: dict[str, Any]
-    ) -> dict[str, Any]:
-        run = self.run
-        is_finished = stepper.step == stepper.total_steps
+        self, results: Results, plan: Plan[Any], method: Method[Any], is_finished: bool
+    ) -> None:
         if is_finished and self.finish is not None:
-            self.finish(run, plan, stepper.method)
-        agree_and_write(run.path, plan.sets.skipped)
+            self.finish(results, plan, method)
+        agree_and_write(self.run.path, plan.sets.skipped)
+        on_leader(lambda: write_report(results))
+        on_leader(lambda: results.save_record(replace(results.record, finished=is_finished)))
 
-        def write() -> dict[str, Any]:
-            write_report(run)
-            run.write_record({**record, "finished": is_finished})
-            return summarise_run(run)
 
-        return on_leader(write)
+def _start_folder(results: Results, record: RunRecord, plan: Plan[Any]) -> None:
+    results.start(record)
+    plan.sets.snapshot.save(results.run.path)
+    write_skipped(results.run.path, plan.sets.skipped)
 
 
 def _create_stepper(plan: Plan[Any]) -> Stepper | Solver:
@@ -209,17 +201,17 @@ def _create_stepper(plan: Plan[Any]) -> Stepper | Solver:
     return Stepper(method, compiles=runtime.compile, recomputes=runtime.gradient_checkpointing)
 
 
-def _inherited(record: dict[str, Any]) -> TrainedClasses:
+def _inherited(record: RunRecord) -> TrainedClasses:
     """Version 1 chose its holdout without regard to the starting model's classes."""
-    stored = record.get("inherited_classes")
+    stored = record.inherited_classes
     return UNKNOWN if stored is None else TrainedClasses.from_json(stored)
 
 
-def _is_finished(run: RunFolder, record: dict[str, Any]) -> bool:
+def _is_finished(run: RunFolder, record: RunRecord | None) -> bool:
     """A compression that has lost its ONNX file is not, as its last checkpoint gives it again."""
-    if not record.get("finished"):
+    if record is None or not record.finished:
         return False
-    lacks_onnx = record["command"] == "compress" and not run.onnx.exists()
+    lacks_onnx = record.command == "compress" and not run.onnx.exists()
     if lacks_onnx and run.model.exists() and list_checkpoints(run.checkpoints):
         return False
     missing = run.onnx if lacks_onnx else run.model
@@ -231,12 +223,12 @@ def _is_finished(run: RunFolder, record: dict[str, Any]) -> bool:
     return True
 
 
-def _protect_earlier_model(run: RunFolder, record: dict[str, Any], plan: Plan[Any]) -> None:
+def _protect_earlier_model(run: RunFolder, record: RunRecord | None, plan: Plan[Any]) -> None:
     """A run with no checkpoint starts again, and must not overwrite what it had reached."""
-    if not run.model.exists():
+    if record is None or not run.model.exists():
         return
     require(
-        record["fingerprint"] == plan.sets.snapshot.fingerprint,
+        record.fingerprint == plan.sets.snapshot.fingerprint,
         f"{run.path} holds a model that was trained on other data. Give a new --out.",
     )
     metadata = read_description(run.model)[1]

@@ -1,45 +1,43 @@
 """The end of a distillation run: measuring the kept model against its teachers."""
 
-import copy
 from typing import Any
 
-from nearkin.distributed.collectives import failing_together, on_leader
+from nearkin.distributed.collectives import on_leader
 from nearkin.exporting.timing import time_modules
-from nearkin.files import write_json
 from nearkin.methods.distill import Distill, Settings
 from nearkin.models.embedder import ImageModel
-from nearkin.models.model_file import copy_model, read_description, read_weights
-from nearkin.models.tuning import merge_lora
+from nearkin.models.model_file import copy_model
 from nearkin.planning.plan import Plan
-from nearkin.runs.judging import judge, measure_agreement, warn_of_no_threshold
-from nearkin.runs.run_folder import RunFolder
-from nearkin.runs.tradeoffs import point_of
+from nearkin.runs.judging import judge, measure_agreement, point_of, warn_of_no_threshold
+from nearkin.runs.listeners.selection import load_kept_model
+from nearkin.runs.outcomes import Distillation
+from nearkin.runs.results import Results
 
 
-def judge_student(run: RunFolder, plan: Plan[Settings], method: Distill) -> None:
+def judge_student(results: Results, plan: Plan[Settings], method: Distill) -> None:
     """Store its agreement in the kept model, and write `distillation.json`. Collective."""
-    student = copy.deepcopy(merge_lora(method.embedder)).eval()
-    with failing_together():
-        student.load_state_dict(read_weights(run.model))
+    run = results.run
+    student = load_kept_model(run, method.embedder).eval()
     teachers = plan.settings.teachers.models
     models = [*teachers, student]
     agreement = None
     judged = [judge(plan, model) for model in models]
     if plan.original is not None:
         agreement = measure_agreement(plan, judged[-1], judged[0])
-        warn_of_no_threshold(plan.original, read_description(run.model)[1])
     names = [f"teacher {number + 1}" for number in range(len(teachers))]
     names = [*(names if len(teachers) > 1 else ["teacher"]), "student"]
 
     def write() -> None:
+        if plan.original and results.kept:
+            warn_of_no_threshold(plan.original, results.kept)
         points = [
-            point_of(name, each.measured, _bytes_of(model), speed, _runtime_of(model))
+            point_of(name, each, _bytes_of(model), speed, _runtime_of(model))
             for name, each, model, speed in zip(
                 names, judged, models, time_modules(models), strict=True
             )
         ]
         copy_model(run.model, run.model, agreement=agreement)
-        write_json(run.distillation, {"agreement": agreement, "points": points})
+        results.save_distillation(Distillation(agreement, points))
 
     on_leader(write)
 

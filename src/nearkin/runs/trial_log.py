@@ -1,7 +1,7 @@
 """The trials that a run has made so far, as `trials/trials.json` keeps them."""
 
 import shutil
-from dataclasses import asdict, dataclass, field
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -12,15 +12,28 @@ from nearkin.files import check_format_version, read_json, write_json
 from nearkin.metrics.intervals import Floats, mean_of_queries
 from nearkin.metrics.picking import optimism
 from nearkin.progress import log
+from nearkin.records import JsonObject, as_dict
 from nearkin.runs.run_folder import RunFolder
+from nearkin.settings.request import Values
 from nearkin.settings.values import flag
 
 FORMAT, FORMAT_VERSION = "nearkin-trials", 1
 
-# For each step that was validated: `sums_by_identity` of each metric.
-Scores = dict[str, dict[str, list[list[float]]]]
+Sums = dict[str, list[list[float]]]  # `sums_by_identity` of each metric
+Scores = dict[str, Sums]  # for each step that was validated
 
 _COMPLETE = ("adopted", "no clear gain")
+
+
+@dataclass(frozen=True)
+class TrialSummary:
+    """One that failed has no figures."""
+
+    title: str
+    flags: str
+    outcome: str
+    recall_at_1: float | None
+    map: float | None
 
 
 @dataclass(frozen=True)
@@ -28,10 +41,10 @@ class Trial:
     """`changes` are to the user's settings, and `settings` are all that the trial resolved."""
 
     title: str
-    changes: dict[str, Any]
+    changes: Values
     outcome: str
     seconds: float = 0.0
-    settings: dict[str, Any] = field(default_factory=dict)
+    settings: Values = field(default_factory=dict)
     scores: Scores = field(default_factory=dict)
 
     def __post_init__(self) -> None:
@@ -45,13 +58,13 @@ class Trial:
     def final(self, metric: str) -> Floats:
         return np.array(self.scores[max(self.scores, key=int)][metric])
 
-    def describe(self) -> dict[str, Any]:
-        """For the run's summary."""
-        means = {
-            name: float(mean_of_queries(self.final(name).sum(0))) if self.scores else None
+    @property
+    def summary(self) -> TrialSummary:
+        means = (
+            float(mean_of_queries(self.final(name).sum(0))) if self.scores else None
             for name in ("recall_at_1", "map")
-        }
-        return {"title": self.title, "flags": self.flags, "outcome": self.outcome, **means}
+        )
+        return TrialSummary(self.title, self.flags, self.outcome, *means)
 
 
 @dataclass
@@ -59,7 +72,7 @@ class TrialLog:
     """`identity` is what must stay the same for the trials to resume."""
 
     run: RunFolder
-    identity: dict[str, Any]
+    identity: JsonObject
     done: list[Trial] = field(default_factory=list)
     is_finished: bool = False
 
@@ -73,7 +86,7 @@ class TrialLog:
         return TrialLog(run, stored["identity"], done, stored["finished"])
 
     @staticmethod
-    def open(run: RunFolder, identity: dict[str, Any]) -> "TrialLog":
+    def open(run: RunFolder, identity: JsonObject) -> "TrialLog":
         trials = TrialLog.read(run) or TrialLog(run, identity)
         require(
             trials.identity == identity,
@@ -104,8 +117,7 @@ class TrialLog:
         self.done.append(trial)
         on_leader(self._write)
         on_leader(lambda: shutil.rmtree(folder, ignore_errors=True))
-        found = trial.describe()
-        score = "" if found["map"] is None else f"mAP {found['map']:.1%}, "
+        score = f"mAP {trial.summary.map:.1%}, " if trial.scores else ""
         log.info(f"Trial {len(self.done)}, {trial.title}: {score}{trial.outcome.rstrip('.')}.")
 
     def finish(self) -> None:
@@ -119,7 +131,7 @@ class TrialLog:
             "format_version": FORMAT_VERSION,
             "identity": self.identity,
             "finished": self.is_finished,
-            "trials": list(map(asdict, self.done)),
+            "trials": list(map(as_dict, self.done)),
         }
         write_json(self.run.trials_file, stored)
 

@@ -7,10 +7,8 @@ import dataclasses
 import json
 import math
 import time
-from contextlib import ExitStack
 from datetime import timedelta
 from functools import partial
-from typing import Any
 
 import numpy as np
 import torch
@@ -20,14 +18,13 @@ from nearkin.distributed.group import join
 from nearkin.errors import Diverged, InputError, require
 from nearkin.files import read_json
 from nearkin.metrics.picking import leads
-from nearkin.outputs import locked
 from nearkin.planning.moves import MOVES, Move
 from nearkin.progress import log, quietly
+from nearkin.records import JsonObject
 from nearkin.runs.listeners.trial import TrialScores
 from nearkin.runs.session import Session
 from nearkin.runs.trial_log import Trial, TrialLog
-from nearkin.settings.config import read_config
-from nearkin.settings.request import Request
+from nearkin.settings.request import Request, Values
 
 _LENGTH = 0.5  # of the run itself
 _MOST_STEPS = 2000
@@ -48,9 +45,7 @@ def with_winning_settings(session: Session) -> Session:
             f"{run.path} was started without --trials. Leave that out, or give a new --out.",
         )
     base, steps, fingerprint = _plan_trials(session, device)
-    with ExitStack() as held:
-        refusal = f"Another trainer is using {run.path}. Stop it, or give a new --out."
-        on_leader(lambda: held.enter_context(locked(run.trials, refusal)))
+    with run.locked(run.trials):
         options = session.request.options
         asked = {k: v for k, v in session.request.given.items() if options[k].defines_result}
         identity = {"settings": asked, "count": count, "fingerprint": fingerprint}
@@ -58,10 +53,10 @@ def with_winning_settings(session: Session) -> Session:
         if not trials.is_finished:
             _search(session, base, steps, count, trials)
     request = Request(session.request.given | trials.winner.changes, session.request.options)
-    return dataclasses.replace(session, request=request)
+    return dataclasses.replace(session, request=request, trials=trials)
 
 
-def _plan_trials(session: Session, device: torch.device) -> tuple[dict[str, Any], int, Any]:
+def _plan_trials(session: Session, device: torch.device) -> tuple[Values, int, JsonObject]:
     """The settings that all trials share, their length, and the data's fingerprint."""
     given = session.request.given
     base = {name: value for name, value in given.items() if name not in _NOT_FOR_TRIALS}
@@ -82,9 +77,7 @@ def _plan_trials(session: Session, device: torch.device) -> tuple[dict[str, Any]
     return base, steps, plan.sets.snapshot.fingerprint
 
 
-def _search(
-    session: Session, base: dict[str, Any], steps: int, count: int, trials: TrialLog
-) -> None:
+def _search(session: Session, base: Values, steps: int, count: int, trials: TrialLog) -> None:
     given = session.request.given
     moves = [move for move in MOVES if not any(name in given for name in move.fixed_by)]
     if len(moves) + 1 < count:
@@ -114,10 +107,11 @@ def _announce_time(seconds_each: float, moves: list[Move]) -> None:
 
 
 def _run_trial(
-    session: Session, base: dict[str, Any], trials: TrialLog, title: str, changes: dict[str, Any]
+    session: Session, base: Values, trials: TrialLog, title: str, changes: Values
 ) -> Trial:
     folder = trials.next_folder
     scores_file = folder.path / "scores.json"
+    scores = on_leader(lambda: read_json(scores_file) if scores_file.exists() else {})  # if resumed
     best = trials.winner if trials.done else None
     options = session.request.options
     trial = dataclasses.replace(
@@ -125,18 +119,16 @@ def _run_trial(
         run=folder,
         request=Request(base | changes, options),
         callbacks=(),
-        scorer=partial(TrialScores, path=scores_file, leader=best.scores if best else {}),
+        scorer=partial(TrialScores, scores_file, scores, best.scores if best else {}),
     )
     started = time.monotonic()
     try:
         with quietly():
-            trial()
+            settings = trial().settings
     except (InputError, Diverged) as error:
         if best is None:
             raise
         return Trial(title, changes, f"failed: {error}")
-    scores = on_leader(lambda: read_json(scores_file))
-    settings = on_leader(lambda: read_config(folder.config, options))
     seconds = on_leader(lambda: time.monotonic() - started)
     result = Trial(title, changes, "adopted", seconds, settings, scores)
     if str(base["steps"]) not in scores:

@@ -6,7 +6,7 @@ from contextlib import contextmanager
 
 from nearkin.distributed.ranks import is_leader
 from nearkin.progress import log
-from nearkin.runs.run_folder import RunFolder
+from nearkin.runs.results import Results
 
 
 class Warnings(logging.Handler):
@@ -15,20 +15,20 @@ class Warnings(logging.Handler):
     def __init__(self) -> None:
         super().__init__(logging.WARNING)
         self._held: list[str] = []
-        self._run: RunFolder | None = None
+        self._results: Results | None = None
 
     def emit(self, record: logging.LogRecord) -> None:
         if record.levelno == logging.WARNING and is_leader():
             self._held.append(record.getMessage())
             self._write()
 
-    def save_to(self, run: RunFolder) -> None:
-        self._run = run
+    def save_to(self, results: Results) -> None:
+        self._results = results
         self._write()
 
     def _write(self) -> None:
-        while self._run is not None and self._held:
-            self._run.append_warning(self._held.pop(0))
+        while self._results is not None and self._held:
+            self._results.add_warning(self._held.pop(0))
 
 
 @contextmanager

@@ -23,6 +23,7 @@ from nearkin.errors import NearkinError
 from nearkin.files import check_format_version, partial_path, publish, sync, write_json
 from nearkin.kernels.tiles import spans
 from nearkin.models.model_file import packed
+from nearkin.records import JsonObject
 
 FORMAT, FORMAT_VERSION = "nearkin-checkpoint", 3
 
@@ -47,7 +48,7 @@ class Checkpoint:
     """A saved checkpoint. Reading checks each piece that it touches."""
 
     folder: Path
-    manifest: dict[str, Any]
+    manifest: JsonObject
 
     @staticmethod
     def open(folder: Path) -> "Checkpoint":
@@ -79,7 +80,7 @@ class Checkpoint:
                 values = self._read(piece)["rows"][within(needed, held)]
                 shard.values.detach()[within(needed, shard.rows)] = values
 
-    def _read(self, entry: dict[str, Any]) -> dict[str, Tensor]:
+    def _read(self, entry: JsonObject) -> dict[str, Tensor]:
         try:
             content = (self.folder / entry["file"]).read_bytes()
         except OSError as error:
@@ -100,7 +101,7 @@ def save_checkpoint(
     step: int,
     shared: Mapping[str, Tensor],
     shards: Mapping[str, Shard],
-    metadata: dict[str, Any],
+    metadata: JsonObject,
     *,
     class_names: Iterable[str] = (),
     frozen: Mapping[str, Tensor] = {},
@@ -155,7 +156,7 @@ def _prepare(building: Path) -> None:
     building.mkdir(parents=True)
 
 
-def _finish(folder: Path, manifest: dict[str, Any], keep: int) -> None:
+def _finish(folder: Path, manifest: JsonObject, keep: int) -> None:
     checked = {**manifest, "crc32": _checksum_of_json(manifest)}
     write_json(partial_path(folder) / "manifest.json", checked)
     publish(folder)
@@ -164,7 +165,7 @@ def _finish(folder: Path, manifest: dict[str, Any], keep: int) -> None:
             shutil.rmtree(old.rename(partial_path(old)))  # never half deleted under its own name
 
 
-def _write_shard(folder: Path, name: str, shard: Shard) -> Iterable[dict[str, Any]]:
+def _write_shard(folder: Path, name: str, shard: Shard) -> Iterable[JsonObject]:
     row_bytes = shard.values.shape[1:].numel() * shard.values.itemsize
     for span in spans(len(shard.rows), max(1, _PIECE_BYTES // row_bytes)):
         rows = shard.rows[span]
@@ -172,11 +173,11 @@ def _write_shard(folder: Path, name: str, shard: Shard) -> Iterable[dict[str, An
         yield {"table": name, "start": rows.start, "stop": rows.stop, **entry}
 
 
-def _write(path: Path, tensors: Mapping[str, Tensor]) -> dict[str, Any]:
+def _write(path: Path, tensors: Mapping[str, Tensor]) -> JsonObject:
     return _write_parts(path, [safetensors.torch.save(packed(tensors))])
 
 
-def _link_or_write(path: Path, tensors: Mapping[str, Tensor]) -> dict[str, Any]:
+def _link_or_write(path: Path, tensors: Mapping[str, Tensor]) -> JsonObject:
     """A hard link costs no space, and leaves each checkpoint whole when it is copied alone."""
     content = safetensors.torch.save(packed(tensors))
     for newest in list_checkpoints(path.parent.parent)[:1]:
@@ -187,11 +188,11 @@ def _link_or_write(path: Path, tensors: Mapping[str, Tensor]) -> dict[str, Any]:
     return _write_parts(path, [content])
 
 
-def _write_names(path: Path, names: Iterable[str]) -> dict[str, Any]:
+def _write_names(path: Path, names: Iterable[str]) -> JsonObject:
     return _write_parts(path, (f"{json.dumps(name)}\n".encode() for name in names))
 
 
-def _write_parts(path: Path, parts: Iterable[bytes]) -> dict[str, Any]:
+def _write_parts(path: Path, parts: Iterable[bytes]) -> JsonObject:
     checksum = 0
     with path.open("wb") as file:
         for part in parts:

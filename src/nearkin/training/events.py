@@ -3,10 +3,10 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 from nearkin.evaluation.validating import Measurement
 from nearkin.models.embedder import Embedder
+from nearkin.records import JsonObject
 
 
 @dataclass(frozen=True)
@@ -56,7 +56,7 @@ class Measured(RunEvent):
     """`kind` is "health", "validation", "probe" or "seconds"."""
 
     kind: str
-    metrics: dict[str, Any]
+    metrics: JsonObject
 
 
 @dataclass(frozen=True)

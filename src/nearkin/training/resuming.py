@@ -8,6 +8,7 @@ from nearkin.data.samplers.base import SAMPLING_VERSION
 from nearkin.distributed.collectives import failing_together, on_leader
 from nearkin.errors import InputError, require
 from nearkin.progress import log
+from nearkin.records import JsonObject
 from nearkin.training.checkpoints import (
     Checkpoint,
     Damaged,
@@ -26,7 +27,7 @@ class Checkpointer:
 
     stepper: Stepper | Solver
     root: Path
-    fingerprint: dict[str, Any]
+    fingerprint: JsonObject
     keep: int
 
     def save(self) -> Path:
@@ -86,7 +87,7 @@ class Checkpointer:
         self.stepper.step = manifest["step"]
 
 
-def _describe_model(method: Method[Any]) -> dict[str, Any]:
+def _describe_model(method: Method[Any]) -> JsonObject:
     """What it takes to open a checkpoint as a model: its spec, and where its weights are."""
     name = next(name for name, module in method.named_modules() if module is method.embedder)
     embedder = method.embedder

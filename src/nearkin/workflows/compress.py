@@ -4,12 +4,13 @@ from functools import partial
 from typing import Any
 
 from nearkin.data.readers import Data
-from nearkin.distributed.launch import run_on_processes
 from nearkin.embedding.model import ModelLike
 from nearkin.files import PathLike, as_path
 from nearkin.planning.compress import plan_compression
 from nearkin.planning.requests import read_request
+from nearkin.records import as_dict
 from nearkin.runs.compressed_file import write_compressed_file
+from nearkin.runs.launching import launch
 from nearkin.runs.run_folder import RunFolder
 from nearkin.runs.session import Session
 from nearkin.settings.compress import COMPRESS_OPTIONS
@@ -39,4 +40,4 @@ def compress(
     run = RunFolder(as_path("out", out))
     planner = partial(plan_compression, model)
     session = Session("compress", run, request, inputs, planner, finish=write_compressed_file)
-    return run_on_processes(request.given.get("processes", 1), session)
+    return as_dict(launch(session))

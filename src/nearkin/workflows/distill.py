@@ -5,12 +5,13 @@ from functools import partial
 from typing import Any
 
 from nearkin.data.readers import Data
-from nearkin.distributed.launch import run_on_processes
 from nearkin.embedding.model import ModelLike
 from nearkin.errors import require
 from nearkin.files import PathLike, as_path
 from nearkin.planning.distill import plan_distillation
 from nearkin.planning.requests import read_request
+from nearkin.records import as_dict
+from nearkin.runs.launching import launch
 from nearkin.runs.run_folder import RunFolder
 from nearkin.runs.session import Session
 from nearkin.runs.student import judge_student
@@ -44,4 +45,4 @@ def distill(
     run = RunFolder(as_path("out", out))
     planner = partial(plan_distillation, teachers)
     session = Session("distill", run, request, inputs, planner, finish=judge_student)
-    return run_on_processes(request.given.get("processes", 1), session)
+    return as_dict(launch(session))

@@ -5,6 +5,7 @@ from pathlib import Path
 
 from nearkin.files import PathLike, as_path
 from nearkin.runs.report import write_report
+from nearkin.runs.results import Results
 from nearkin.runs.run_folder import RunFolder
 
 
@@ -16,10 +17,10 @@ def report(run: PathLike, *, compare: PathLike | Sequence[PathLike] = ()) -> Pat
         compare: other runs of `distill` or `compress`, whose models join this run's in the plots
             of accuracy against size and latency. The same images must have validated them.
     """
-    folder = RunFolder(as_path("run", run))
+    results = Results(RunFolder(as_path("run", run)))
     paths = compare if isinstance(compare, list | tuple) else [compare]
-    others = [RunFolder(as_path("compare", path)) for path in paths]
+    others = [Results(RunFolder(as_path("compare", path))) for path in paths]
     for other in others:
-        other.read_record()  # it refuses what is not a run
-    write_report(folder, others)
-    return folder.report
+        other.run.require_run()
+    write_report(results, others)
+    return results.run.report

@@ -4,15 +4,14 @@ from collections.abc import Iterable
 from typing import Any
 
 from nearkin.data.readers import Data
-from nearkin.distributed.launch import run_on_processes
 from nearkin.files import PathLike, as_path
 from nearkin.planning.requests import read_request
 from nearkin.planning.train import plan_training, training_options
+from nearkin.records import as_dict
+from nearkin.runs.launching import launch
 from nearkin.runs.listeners.callbacks import Callback, check_callbacks
-from nearkin.runs.refit import train_and_refit
 from nearkin.runs.run_folder import RunFolder
 from nearkin.runs.session import Session
-from nearkin.runs.trials import with_winning_settings
 
 
 def train(
@@ -43,8 +42,4 @@ def train(
     request, inputs = read_request(data, settings, training_options(), recipe, config)
     run = RunFolder(as_path("out", out))
     session = Session("train", run, request, inputs, plan_training, check_callbacks(callbacks))
-    return run_on_processes(request.given.get("processes", 1), _train, session)
-
-
-def _train(session: Session) -> dict[str, Any]:
-    return train_and_refit(with_winning_settings(session))
+    return as_dict(launch(session))

@@ -1,6 +1,7 @@
 """Users' own functions, called as a run goes on."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -47,16 +48,14 @@ def check_callbacks(callbacks: Iterable[Callback]) -> list[Callback]:
     return listed
 
 
+@dataclass
 class Callbacks:
     """For one rank only."""
 
-    def __init__(
-        self, events: run_events.Events, callbacks: Sequence[Callback], model: nn.Module, run: Path
-    ) -> None:
-        self._events = events
-        self._callbacks = callbacks
-        self._model = model
-        self._run = run
+    events: run_events.Events
+    callbacks: Sequence[Callback]
+    model: nn.Module
+    run: Path
 
     def __call__(self, happened: run_events.RunEvent) -> None:
         kind = _kind_of(happened)
@@ -66,10 +65,10 @@ class Callbacks:
         event.kind = kind
         event.step = happened.step
         event.metrics = dict(getattr(happened, "metrics", {}))
-        event.model = self._model
-        event.run = self._run
-        event._request_stop = self._events.request_stop
-        for callback in self._callbacks:
+        event.model = self.model
+        event.run = self.run
+        event._request_stop = self.events.request_stop
+        for callback in self.callbacks:
             callback(event)
 
 

@@ -2,8 +2,10 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager
+from functools import partial
 from typing import Any
 
+from nearkin.data.skipped import agree_and_write
 from nearkin.distributed.ranks import is_leader
 from nearkin.evaluation.validating import ValidationImages
 from nearkin.methods.compress.method import Compress
@@ -16,48 +18,50 @@ from nearkin.runs.listeners.selection import CheckpointModel, KeepLast, KeepVali
 from nearkin.runs.listeners.tensorboard import TensorBoard
 from nearkin.runs.listeners.validation import Validation, ValidationProbe
 from nearkin.runs.listeners.verdict import Verdict
+from nearkin.runs.results import Results
 from nearkin.runs.run_folder import RunFolder
-from nearkin.training.events import Events, Listener
+from nearkin.training.events import Events, ImagesSkipped, Listener, RunEvent
 from nearkin.training.loop import Trainer
 from nearkin.training.method import Method
 from nearkin.training.setup import LabelUse
 
 
 @contextmanager
-def add_listeners(
+def listening(
     trainer: Trainer,
-    run: RunFolder,
+    results: Results,
     plan: Plan[Any],
     method: Method[Any],
     callbacks: Sequence[Callback],
+    scorer: Callable[[Events], Listener] | None,
 ) -> Iterator[None]:
-    """Those that record come first, so that they hear of an event before its consequences."""
-    events = trainer.events
+    """Those that record come first, so that they hear of an event before its consequences.
+
+    A trial has a `scorer`, and only validates for that.
+    """
+    events, run = trainer.events, results.run
+    events.listeners += [MetricsFile(results), partial(_list_skipped, run, plan)]
     with ExitStack() as stack:
-        events.listeners.append(MetricsFile(run))
-        if is_leader() and plan.runtime.log_to == "tensorboard":
+        if is_leader() and plan.runtime.log_to == "tensorboard" and scorer is None:
             events.listeners.append(stack.enter_context(closing(TensorBoard(run.tensorboard))))
         if is_leader() and callbacks:
             events.listeners.append(Callbacks(events, callbacks, method.embedder, run.path))
-        events.listeners += _reviewers(trainer, run, plan, method)
+        if scorer is None:
+            events.listeners += _reviewers(trainer, results, plan, method)
+        else:
+            steps = _review_steps(plan, method) - {0}
+            schedule = ReviewSchedule(events, method, steps, False, trainer.clock)
+            events.listeners += [schedule, Validation(events, _held_out(plan)), scorer(events)]
         yield
 
 
-def add_trial_listeners(
-    trainer: Trainer,
-    run: RunFolder,
-    plan: Plan[Any],
-    method: Method[Any],
-    scorer: Callable[[Events], Listener],
-) -> None:
-    events = trainer.events
-    images = ValidationImages(plan.split, method.embedder.spec, plan.validation.cache_bytes)
-    events.listeners += [
-        MetricsFile(run),
-        ReviewSchedule(events, method, _review_steps(plan, method) - {0}, False, trainer.clock),
-        Validation(events, images),
-        scorer(events),
-    ]
+def _list_skipped(run: RunFolder, plan: Plan[Any], event: RunEvent) -> None:
+    if isinstance(event, ImagesSkipped):
+        agree_and_write(run.path, plan.sets.skipped)
+
+
+def _held_out(plan: Plan[Any]) -> ValidationImages:
+    return ValidationImages(plan.split, plan.setup.embedder.spec, plan.validation.cache_bytes)
 
 
 def _review_steps(plan: Plan[Any], method: Method[Any]) -> set[int]:
@@ -70,7 +74,7 @@ def _review_steps(plan: Plan[Any], method: Method[Any]) -> set[int]:
 
 
 def _reviewers(
-    trainer: Trainer, run: RunFolder, plan: Plan[Any], method: Method[Any]
+    trainer: Trainer, results: Results, plan: Plan[Any], method: Method[Any]
 ) -> list[Listener]:
     events = trainer.events
     held_out = plan.split.validation
@@ -82,15 +86,16 @@ def _reviewers(
         ReviewSchedule(events, method, steps, held_out is None, trainer.clock),
         HealthCheck(events, method),
         CheckpointModel(method, lineage),
-        Examples(run, plan.split.training, shows_clusters),
+        Examples(results, plan.split.training, shows_clusters),
     ]
     if held_out is None:
-        return [*listeners, KeepLast(events, run, lineage)]
-    images = ValidationImages(plan.split, method.embedder.spec, plan.validation.cache_bytes)
+        return [*listeners, KeepLast(events, results, lineage)]
+    images = _held_out(plan)
     listeners.append(Validation(events, images))
     if method.probes:
         listeners.append(ValidationProbe(events))
-    # A staged run sets its threshold at the end, on the file that it exports.
-    rate = None if isinstance(method, Compress) else plan.validation.false_accept_rate
-    listeners.append(KeepValidated(run, lineage, plan.validation.keep, rate))
-    return [*listeners, Verdict(events, run, plan, images, judges=not isinstance(method, Compress))]
+    keep = partial(KeepValidated, events, results, lineage, plan.validation.keep)
+    if isinstance(method, Compress):  # its threshold and its verdict are of the file it exports
+        return [*listeners, keep(None)]
+    verdict = Verdict(events, results, plan, images)
+    return [*listeners, keep(plan.validation.false_accept_rate), verdict]

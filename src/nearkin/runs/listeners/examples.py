@@ -1,6 +1,6 @@
 """What a report shows of the kept model, saved so that it needs neither the data nor the model."""
 
-import json
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -12,12 +12,12 @@ from nearkin.distributed.collectives import on_leader
 from nearkin.embedding.catalogs import embed_catalog
 from nearkin.evaluation.scoring import EmbeddedCatalog, compare
 from nearkin.evaluation.validating import Measurement
-from nearkin.files import write_text
 from nearkin.metrics.comparison import Comparison
 from nearkin.metrics.verification import pair_histograms
 from nearkin.models.embedder import ImageModel
 from nearkin.pages.cards import Card, card
-from nearkin.runs.run_folder import RunFolder
+from nearkin.records import JsonObject
+from nearkin.runs.results import Results
 from nearkin.training.events import Ended, ModelKept, RunEvent
 
 _TRIED_QUERIES = 500
@@ -33,14 +33,14 @@ _MOST_PAIRED = 3000
 _BINS = 128
 
 
+@dataclass
 class Examples:
-    """A listener. They come from the validation images, or else from a few training images."""
+    """They come from the validation images, or else from a few training images."""
 
-    def __init__(self, run: RunFolder, training: Catalog, shows_clusters: bool) -> None:
-        self._run = run
-        self._training = training
-        self._shows_clusters = shows_clusters
-        self._unvalidated: ImageModel | None = None
+    results: Results
+    training: Catalog
+    shows_clusters: bool
+    _unvalidated: ImageModel | None = None
 
     def __call__(self, event: RunEvent) -> None:
         match event:
@@ -49,23 +49,20 @@ class Examples:
             case ModelKept():
                 self._unvalidated = event.model
             case Ended() if self._unvalidated is not None:
-                few = self._training.take(_whole_classes(self._training, _IMAGES, _CLASSES))
+                few = self.training.take(_whole_classes(self.training, _IMAGES, _CLASSES))
                 self._save(embed_catalog(self._unvalidated, few), None)
 
     def _save(self, queries: EmbeddedCatalog, gallery: EmbeddedCatalog | None) -> None:
-        def write() -> None:
-            examples = _find_examples(queries, gallery, self._shows_clusters)
-            write_text(self._run.examples, json.dumps(examples))
-
-        on_leader(write)
+        save = self.results.save_examples
+        on_leader(lambda: save(_find_examples(queries, gallery, self.shows_clusters)))
 
 
 def _find_examples(
     queries: EmbeddedCatalog, gallery: EmbeddedCatalog | None, clusters: bool
-) -> dict[str, Any]:
+) -> JsonObject:
     """Searches, scores and a map; with `clusters`, groups that use no label."""
     catalog, vectors = queries
-    examples: dict[str, Any] = _searches(queries, gallery)
+    examples: JsonObject = _searches(queries, gallery)
     few = _whole_classes(catalog, _MOST_PAIRED, catalog.num_classes)
     counts = pair_histograms(compare((catalog.take(few), vectors[few]), gallery), range(len(few)))
     if counts.any(1).all():
@@ -133,7 +130,7 @@ def _scores(comparison: Comparison, query: int) -> tuple[Any, Any]:
     return scores, matches
 
 
-def _clusters(catalog: Catalog, points: Tensor) -> tuple[Any, list[dict[str, Any]]]:
+def _clusters(catalog: Catalog, points: Tensor) -> tuple[Any, list[JsonObject]]:
     """Ward's method, which suits a few hundred points and needs no other rank."""
     from scipy.cluster.hierarchy import fcluster, linkage
 

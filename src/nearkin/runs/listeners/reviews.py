@@ -1,5 +1,6 @@
 """When a run looks at its model, and the checks that need no labels."""
 
+from dataclasses import dataclass
 from typing import Any
 
 import torch
@@ -22,65 +23,58 @@ from nearkin.training.method import Method
 from nearkin.training.stopwatch import Stopwatch
 
 
+@dataclass
 class ReviewSchedule:
     """Announces the model after each of `steps`, 0 being the start, and at an early stop.
 
     A run that does not validate keeps its last model, so `at_checkpoints` keeps that one fresh.
     """
 
-    def __init__(
-        self,
-        events: Events,
-        method: Method[Any],
-        steps: set[int],
-        at_checkpoints: bool,
-        clock: Stopwatch,
-    ) -> None:
-        self._events = events
-        self._method = method
-        self._steps = steps
-        self._at_checkpoints = at_checkpoints
-        self._clock = clock
-        self._last_step: int | None = None
+    events: Events
+    method: Method[Any]
+    steps: set[int]
+    at_checkpoints: bool
+    clock: Stopwatch
+    _last_step: int | None = None
 
     def __call__(self, event: RunEvent) -> None:
         if isinstance(event, SavingCheckpoint):
             self._check_finite(event.step)
         if self._is_due(event) and event.step != self._last_step:
             self._last_step = event.step
-            with self._clock("validating"):
+            with self.clock("validating"):
                 self._check_finite(event.step)
-                model = merge_lora(self._method.finished_model())
-                self._events.announce(ModelReady(event.step, model))
+                model = merge_lora(self.method.finished_model())
+                self.events.announce(ModelReady(event.step, model))
 
     def _is_due(self, event: RunEvent) -> bool:
         match event:
             case Started():
-                return not event.is_resumed and 0 in self._steps
+                return not event.is_resumed and 0 in self.steps
             case StepTaken():
-                return event.step in self._steps
+                return event.step in self.steps
             case CheckpointSaved():  # after the checkpoint, as a signal leaves little time
-                return self._at_checkpoints
+                return self.at_checkpoints
         return isinstance(event, StoppingEarly)
 
     @torch.no_grad()
     def _check_finite(self, step: int) -> None:
         """Raise if the weights are past saving, which the step's own loss cannot show."""
-        embedder = self._method.embedder.eval()
+        embedder = self.method.embedder.eval()
         grey = torch.full((1, 3, *embedder.spec.size), 0.5, device=embedder.device)
         require_finite(embedder.project(embedder.features(grey)).norm(), step)
 
 
+@dataclass
 class HealthCheck:
     """Announces the method's own signs of a collapse, or of drifting from its start."""
 
-    def __init__(self, events: Events, method: Method[Any]) -> None:
-        self._events = events
-        self._method = method
+    events: Events
+    method: Method[Any]
 
     def __call__(self, event: RunEvent) -> None:
-        if isinstance(event, ModelReady) and (health := self._method.health()):
-            self._events.announce(Measured(event.step, "health", health))
+        if isinstance(event, ModelReady) and (health := self.method.health()):
+            self.events.announce(Measured(event.step, "health", health))
 
 
 def require_finite(embeddings: Tensor, step: int) -> None:

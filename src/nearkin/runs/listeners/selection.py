@@ -1,13 +1,16 @@
 """Choosing which model a run keeps."""
 
+import copy
 import json
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from nearkin.distributed.collectives import on_leader
+from nearkin.distributed.collectives import failing_together, on_leader
+from nearkin.evaluation.validating import Measurement
 from nearkin.files import copy_file
 from nearkin.metrics.intervals import is_clearly_better
 from nearkin.metrics.retrieval import identity_sums
@@ -19,12 +22,16 @@ from nearkin.models.model_file import (
     MODEL_FILE,
     read_description,
     read_entries,
+    read_weights,
     save_model,
     space_id_of,
 )
 from nearkin.models.trained_classes import TrainedClasses
+from nearkin.models.tuning import merge_lora
 from nearkin.records import as_dict
+from nearkin.runs.results import Results
 from nearkin.runs.run_folder import RunFolder
+from nearkin.runs.trial_log import Sums
 from nearkin.training.events import (
     CheckpointSaved,
     Events,
@@ -61,29 +68,59 @@ class KeepLast:
     """For a run that does not validate."""
 
     events: Events
-    run: RunFolder
+    results: Results
     lineage: Lineage
 
     def __call__(self, event: RunEvent) -> None:
         if isinstance(event, ModelReady):
-            metadata = self.lineage.metadata(event.model, event.step)
-            on_leader(lambda: save_model(self.run.model, event.model, metadata))
-            on_leader(lambda: copy_file(self.run.model, self.run.last_model))
+            run = self.results.run
+            self.results.kept = metadata = self.lineage.metadata(event.model, event.step)
+            on_leader(lambda: save_model(run.model, event.model, metadata))
+            on_leader(lambda: copy_file(run.model, run.last_model))
             self.events.announce(ModelKept(event.step, event.model))
+
+
+@dataclass(frozen=True)
+class Candidate:
+    """A validated model. Its file carries the same, for a resumed run to compare with."""
+
+    metadata: ModelMetadata
+    sums: Sums
+
+    @staticmethod
+    def read(path: Path) -> "Candidate":
+        entries = read_entries(path)
+        sums = {x: json.loads(entries.get(f"{x}_by_identity", "[]")) for x in _COMPARED_METRICS}
+        return Candidate(read_description(path)[1], sums)
+
+    def save(self, path: Path, model: Embedder) -> None:
+        notes = {f"{metric}_by_identity": json.dumps(sums) for metric, sums in self.sums.items()}
+        save_model(path, model, self.metadata, notes)
+
+    @property
+    def map(self) -> float:
+        return float(self.metadata.validation["map"]) if self.metadata.validation else -1.0
+
+    def clearly_beats(self, other: "Candidate") -> bool:
+        if len(self.sums["map"]) != len(other.sums["map"]):  # an image has become unreadable
+            return self.map > other.map
+        return any(
+            is_clearly_better(np.array(self.sums[metric]), np.array(other.sums[metric]))
+            for metric in _COMPARED_METRICS
+        )
 
 
 @dataclass
 class KeepValidated:
     """Saves the last model and the one with the best mAP, and keeps one of them.
 
-    Each file carries its own scores, so a resumed run compares with what is really there.
-
     Attributes:
         keep: "last", "best", or "auto" for the last unless the best beats it beyond noise.
         false_accept_rate: of the match threshold, or None to store none.
     """
 
-    run: RunFolder
+    events: Events
+    results: Results
     lineage: Lineage
     keep: str
     false_accept_rate: float | None
@@ -91,35 +128,40 @@ class KeepValidated:
     def __call__(self, event: RunEvent) -> None:
         if not isinstance(event, Validated):
             return
-        measured = event.measured
-        calibration = None
+        step, model, measured = event.step, event.model, event.measured
+        rates = None
         if self.false_accept_rate is not None:
             trained = self.lineage.trained_classes
-            rates = measured.fit_pair_threshold(self.false_accept_rate, trained, event.step == 0)
-            calibration = None if rates is None else as_dict(rates)
+            rates = measured.fit_pair_threshold(self.false_accept_rate, trained, warn=step == 0)
         metadata = self.lineage.metadata(
-            event.model, event.step, validation=as_dict(measured.metrics), calibration=calibration
+            model, step, validation=as_dict(measured.metrics), calibration=rates and as_dict(rates)
         )
-        notes = {}
-        for metric in _COMPARED_METRICS:
-            scores = identity_sums(measured.comparison, measured.rankings, metric)
-            notes[f"{metric}_by_identity"] = json.dumps(scores.tolist())
-        on_leader(lambda: save_model(self.run.last_model, event.model, metadata, notes))
-        on_leader(self._choose)
+        last = Candidate(metadata, compared_sums(measured))
+        on_leader(lambda: last.save(self.results.run.last_model, model))
+        if on_leader(lambda: self._choose(last)) == step:
+            self.events.announce(ModelKept(step, model, measured))
 
-    def _choose(self) -> None:
-        run = self.run
-        if self.keep == "last":
-            copy_file(run.last_model, run.model)
-            return
+    def _choose(self, last: Candidate) -> int:
+        """Returns the step of the model that is kept."""
+        run = self.results.run
+        kept, path = last, run.last_model
+        if self.keep != "last":
+            if self._best is None or last.map > self._best.map:
+                self._best = last
+                copy_file(run.last_model, run.best_model)
+            if self.keep == "best" or self._best.clearly_beats(last):
+                kept, path = self._best, run.best_model
+        copy_file(path, run.model)
+        self.results.kept = kept.metadata
+        return kept.metadata.step
+
+    @cached_property
+    def _best(self) -> Candidate | None:
+        """At first, what an earlier launch left."""
+        run = self.results.run
         if not run.best_model.exists() and run.model.exists():  # a version-1 run kept its best
             copy_file(run.model, run.best_model)
-        if not run.best_model.exists() or _map_of(run.last_model) > _map_of(run.best_model):
-            copy_file(run.last_model, run.best_model)
-        keeps_best = self.keep == "best" or any(
-            _clearly_beats(run.best_model, run.last_model, metric) for metric in _COMPARED_METRICS
-        )
-        copy_file(run.best_model if keeps_best else run.last_model, run.model)
+        return Candidate.read(run.best_model) if run.best_model.exists() else None
 
 
 @dataclass
@@ -142,14 +184,14 @@ class CheckpointModel:
             on_leader(lambda: save_model(event.folder / MODEL_FILE, model, metadata))
 
 
-def _map_of(model: Path) -> float:
-    validation = read_description(model)[1].validation
-    return float(validation["map"]) if validation else -1.0
+def compared_sums(measured: Measurement) -> Sums:
+    comparison, rankings = measured.comparison, measured.rankings
+    return {name: identity_sums(comparison, rankings, name).tolist() for name in _COMPARED_METRICS}
 
 
-def _clearly_beats(first: Path, second: Path, metric: str) -> bool:
-    entry = f"{metric}_by_identity"
-    ours, theirs = (np.array(json.loads(read_entries(p).get(entry, "[]"))) for p in (first, second))
-    if ours.shape != theirs.shape:  # an image has become unreadable, so the scores do not pair up
-        return _map_of(first) > _map_of(second)
-    return is_clearly_better(ours, theirs)
+def load_kept_model(run: RunFolder, training: Embedder) -> Embedder:
+    """Its weights wait on disk, to spare the run a second model in memory. Collective."""
+    model = copy.deepcopy(merge_lora(training))
+    with failing_together():
+        model.load_state_dict(read_weights(run.model))
+    return model

@@ -6,35 +6,30 @@ from pathlib import Path
 import numpy as np
 
 from nearkin.distributed.collectives import on_leader
-from nearkin.files import read_json, write_json
+from nearkin.files import write_json
 from nearkin.metrics.intervals import is_clearly_better
-from nearkin.metrics.retrieval import identity_sums
+from nearkin.runs.listeners.selection import compared_sums
 from nearkin.runs.trial_log import Scores
 from nearkin.training.events import Events, RunEvent, Validated
-
-_METRICS = ("map", "recall_at_1")
 
 
 @dataclass
 class TrialScores:
-    """Writes each validation to `path`. `leader` has the scores of the best trial so far."""
+    """Adds each validation to `scores`, and saves those for a resume.
 
-    events: Events
+    `leader` has the scores of the best trial so far.
+    """
+
     path: Path
+    scores: Scores
     leader: Scores
+    events: Events
 
     def __call__(self, event: RunEvent) -> None:
         if not isinstance(event, Validated):
             return
-        measured = event.measured
-        sums = {
-            name: identity_sums(measured.comparison, measured.rankings, name) for name in _METRICS
-        }
-        on_leader(lambda: self._add(event.step, {k: v.tolist() for k, v in sums.items()}))
+        ours = self.scores[str(event.step)] = compared_sums(event.measured)
+        on_leader(lambda: write_json(self.path, self.scores))
         theirs = self.leader.get(str(event.step))
-        if theirs and is_clearly_better(np.array(theirs["map"]), sums["map"]):
+        if theirs and is_clearly_better(np.array(theirs["map"]), np.array(ours["map"])):
             self.events.request_stop()
-
-    def _add(self, step: int, sums: dict[str, list[list[float]]]) -> None:
-        earlier = read_json(self.path) if self.path.exists() else {}
-        write_json(self.path, earlier | {str(step): sums})

@@ -1,5 +1,7 @@
 """Measuring each model that is announced on the held-out images."""
 
+from dataclasses import dataclass
+
 from nearkin.evaluation.validating import ValidationImages, measure
 from nearkin.metrics.probe import linear_probe
 from nearkin.progress import log
@@ -9,15 +11,15 @@ from nearkin.training.events import Events, Measured, ModelReady, RunEvent, Vali
 from nearkin.wording import with_interval
 
 
+@dataclass
 class Validation:
-    def __init__(self, events: Events, images: ValidationImages) -> None:
-        self._events = events
-        self._images = images
+    events: Events
+    images: ValidationImages
 
     def __call__(self, event: RunEvent) -> None:
         if not isinstance(event, ModelReady):
             return
-        sides = self._images.embed(event.model)
+        sides = self.images.embed(event.model)
         for _, vectors in sides:
             require_finite(vectors, event.step)
         measured = measure(*sides)
@@ -26,19 +28,19 @@ class Validation:
             f"Validation at step {event.step:,}: Recall@1 {with_interval(metrics, 'recall_at_1')}, "
             f"mAP {with_interval(metrics, 'map')}"
         )
-        self._events.announce(Measured(event.step, "validation", metrics))
-        self._events.announce(Validated(event.step, event.model, measured))
+        self.events.announce(Measured(event.step, "validation", metrics))
+        self.events.announce(Validated(event.step, event.model, measured))
 
 
+@dataclass
 class ValidationProbe:
     """Fits a linear classifier to half of the validation images, and scores it on the rest."""
 
-    def __init__(self, events: Events) -> None:
-        self._events = events
+    events: Events
 
     def __call__(self, event: RunEvent) -> None:
         if isinstance(event, Validated):
             catalog, vectors = event.measured.queries
-            self._events.announce(
+            self.events.announce(
                 Measured(event.step, "probe", linear_probe(vectors, catalog.labels))
             )

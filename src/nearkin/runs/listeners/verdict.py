@@ -1,78 +1,56 @@
 """Judging the kept model when training ends: what it will score in use."""
 
-import copy
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
-from nearkin.distributed.collectives import failing_together, on_leader
+from nearkin.distributed.collectives import on_leader
 from nearkin.evaluation.estimating import estimate
 from nearkin.evaluation.grouping import warn_of_bursts
-from nearkin.evaluation.validating import Measurement, ValidationImages
-from nearkin.files import write_json
+from nearkin.evaluation.validating import ValidationImages
 from nearkin.metrics.intervals import within_shares
-from nearkin.models.embedder import Embedder
-from nearkin.models.model_file import read_description, read_weights
-from nearkin.models.tuning import merge_lora
 from nearkin.planning.plan import Plan
-from nearkin.records import as_dict
-from nearkin.runs.run_folder import RunFolder
-from nearkin.runs.trial_log import TrialLog
-from nearkin.training.events import Ended, Events, ModelKept, RunEvent, Validated
+from nearkin.runs.listeners.selection import load_kept_model
+from nearkin.runs.outcomes import Expectation
+from nearkin.runs.results import Results
+from nearkin.training.events import Ended, Events, ModelKept, RunEvent
 
 
 @dataclass
 class Verdict:
-    """A listener that writes `verdict.json`, and announces the kept model for the report.
-
-    Unless it `judges`, it only announces.
-    """
-
     events: Events
-    run: RunFolder
+    results: Results
     plan: Plan[Any]
     images: ValidationImages
-    judges: bool
-    _latest: Validated | None = None
+    _kept: ModelKept | None = None
 
     def __call__(self, event: RunEvent) -> None:
-        if isinstance(event, Validated):
-            self._latest = event
-            if event.step == on_leader(self._kept_step):
-                self.events.announce(ModelKept(event.step, event.model, event.measured))
-        elif isinstance(event, Ended) and self.judges:
-            self._judge(event.step)
+        if isinstance(event, ModelKept):
+            self._kept = event
+        elif isinstance(event, Ended):
+            kept = self._kept
+            self._judge(kept if kept and kept.step == event.step else self._measure_again())
 
-    def _kept_step(self) -> int:
-        return read_description(self.run.model)[1].step
+    def _measure_again(self) -> ModelKept:
+        """The kept model is an earlier one, whose weights training has since changed."""
+        model = load_kept_model(self.results.run, self.plan.setup.embedder)
+        step = on_leader(lambda: self.results.kept.step if self.results.kept else 0)
+        kept = ModelKept(step, model, self.images.measure(model))
+        self.events.announce(kept)
+        return kept
 
-    def _judge(self, step: int) -> None:
-        kept_step = on_leader(self._kept_step)
-        model, measured = self._kept_model(kept_step, step)
-        split = self.plan.split
-        verdict = {
-            **as_dict(estimate(model, measured, split.training)),
-            "step": kept_step,
-            "has_bursts": measured.gallery is None and warn_of_bursts(*measured.queries),
-        }
-        on_leader(lambda: write_json(self.run.verdict, _allowing_for_trials(verdict, self.run)))
+    def _judge(self, kept: ModelKept) -> None:
+        measured = kept.measured
+        assert measured is not None
+        estimated = estimate(kept.model, measured, self.plan.split.training)
+        has_bursts = measured.gallery is None and warn_of_bursts(*measured.queries)
+        expected = Expectation(**vars(estimated), step=kept.step, has_bursts=has_bursts)
+        on_leader(lambda: self.results.save_expected(self._allowing_for_trials(expected)))
 
-    def _kept_model(self, kept_step: int, step: int) -> tuple[Embedder, Measurement]:
-        if self._latest is not None and self._latest.step == kept_step == step:
-            return self._latest.model, self._latest.measured
-        model = copy.deepcopy(merge_lora(self.plan.setup.embedder))
-        with failing_together():
-            model.load_state_dict(read_weights(self.run.model))
-        measured = self.images.measure(model)
-        self.events.announce(ModelKept(kept_step, model, measured))
-        return model, measured
-
-
-def _allowing_for_trials(verdict: dict[str, Any], run: RunFolder) -> dict[str, Any]:
-    """The same images chose the settings, which flatters them."""
-    trials = TrialLog.read(run)
-    if trials is None:
-        return verdict
-    optimism = trials.optimism()
-    figures = [verdict["recall_at_1"], *verdict["recall_at_1_interval"]]
-    recall, *interval = within_shares([figure - optimism for figure in figures])
-    return verdict | {"recall_at_1": recall, "recall_at_1_interval": interval, "optimism": optimism}
+    def _allowing_for_trials(self, expected: Expectation) -> Expectation:
+        """The same images chose the settings, which flatters them."""
+        if self.results.trials is None:
+            return expected
+        optimism = self.results.trials.optimism()
+        figures = [expected.recall_at_1, *expected.recall_at_1_interval]
+        recall, *span = within_shares([figure - optimism for figure in figures])
+        return replace(expected, recall_at_1=recall, recall_at_1_interval=span, optimism=optimism)

@@ -1,0 +1,20 @@
+"""All that a command which trains does: any trials, the run itself, and any refit."""
+
+from nearkin.distributed.collectives import on_leader
+from nearkin.distributed.launch import run_on_processes
+from nearkin.runs.outcomes import Summary
+from nearkin.runs.refit import refit_if_asked
+from nearkin.runs.session import Session
+from nearkin.runs.summary import summarise_run
+from nearkin.runs.trials import with_winning_settings
+
+
+def launch(session: Session) -> Summary:
+    return run_on_processes(session.request.given.get("processes", 1), _on_each_rank, session)
+
+
+def _on_each_rank(session: Session) -> Summary:
+    session = with_winning_settings(session)
+    results = session()
+    refit_if_asked(session, results)
+    return on_leader(lambda: summarise_run(results))
