@@ -166,6 +166,19 @@ def test_awkward_vectors(kind, tmp_path):
         assert recall(index, database, vectors[:60]) >= 0.95
 
 
+def test_rare_features_on_weak_axes_do_not_swamp_the_centres(tmp_path, rows_read):
+    random = np.random.default_rng(0)
+    vectors = np.zeros((ROWS + 60, DIM))
+    vectors[:, :6] = random.normal(size=(len(vectors), 6))
+    kinds = np.arange(len(vectors)) % 500
+    for axis in range(6, DIM):  # each is used by one small clump
+        vectors[kinds == axis, :6] = random.normal(size=6)
+        vectors[kinds == axis, axis] = 0.1
+    vectors = unit(vectors).astype(np.float32)
+    assert recall(CellIndex(tmp_path), Database.of(vectors[60:]), vectors[:60]) >= 0.95
+    assert sum(rows_read) / 60 < ROWS / 4
+
+
 @pytest.mark.parametrize("share", [0.001, 0.01, 0.5])
 @pytest.mark.parametrize("place", ["near", "far", "anywhere"])
 def test_filters(share, place, indexed):

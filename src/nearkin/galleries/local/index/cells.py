@@ -29,7 +29,7 @@ _PLAYED = 500
 _RECALL = 0.975
 _UNUSUAL = 0.05  # the share of queries whose neighbours count as unusually far
 _SAMPLED_FOR_AXES = 20_000
-_LEAST_VARIANCE = 1e-3  # of the mean variance; below it lies the codes' rounding
+_LEAST_VARIANCE = 0.3  # of the mean; weaker axes, scaled up in full, would swamp the centres' codes
 _AGREEMENTS = 0.02, 0.99
 _ROWS_AT_A_TIME = 1 << 14
 _TILE_VALUES = 1 << 21
@@ -120,10 +120,12 @@ class _Metric:
         self._pool, self._advance = pool, advance
         sample = _differences(rows, sampled)
         variances, axes = np.linalg.eigh((sample.T @ sample).astype(np.float64) / len(sample))
-        variances += _LEAST_VARIANCE * variances.mean() + 1e-20
+        variances = variances.clip(1e-20)
         gaps = _differences(rows, played.repeat(NEIGHBORS)) - _differences(rows, neighbors.ravel())
         agreement = (1 - ((gaps @ axes) ** 2).mean(0) / (2 * variances)).clip(*_AGREEMENTS)
-        weights = agreement / (1 - agreement**2) / variances
+        weights = (
+            agreement / (1 - agreement**2) / variances.clip(_LEAST_VARIANCE * variances.mean())
+        )
         self._axes: Floats = (axes * np.sqrt(weights / weights.max())).astype(np.float32)
 
     def normalize(self, centers: Floats) -> Floats:

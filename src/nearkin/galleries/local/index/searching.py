@@ -6,15 +6,15 @@ from functools import cached_property
 
 import numpy as np
 
-from nearkin.clustering.inverted import Floats, Integers, runs
+from nearkin.clustering.inverted import Floats, Integers
 from nearkin.galleries.local.index.cells import NEIGHBORS
-from nearkin.galleries.local.index.codes import PAGE_ROWS, Queries
+from nearkin.galleries.local.index.codes import Queries
 from nearkin.galleries.local.index.filters import Allowed
 from nearkin.galleries.local.index.segment import Segment
 from nearkin.galleries.local.index.shortlists import Mask, Shortlist, among_pages
 from nearkin.galleries.local.index.source import Source, Version
 
-_LEAST_SCANNED, _SCANNED_PER_NEIGHBOR = 1500, 20  # rows
+_LEAST_SCANNED, _SCANNED_PER_NEIGHBOR = 1000, 20  # rows
 _WIDER = 4  # times the cells, for a query that is unlike those on which the probes were measured
 
 
@@ -61,44 +61,40 @@ class Searcher:
 
     def _probe(self, query: Queries, k: int) -> Shortlist | None:
         """None if all rows must be scanned."""
-        count, probes = max(k, NEIGHBORS), self._probes_for(k)
-        if 2 * probes > self.segment.cells:
-            return None
-        found = self._open_cells(query, probes, count)
-        if not self._is_usual(found):  # a stranger's neighbours lie in more cells
-            found = self._open_cells(query, _WIDER * probes, count)
-        return found if len(found.ids) >= k else None
+        count = max(k, NEIGHBORS)
+        found = self._open_cells(query, count, 1)
+        if found is not None and not self._is_usual(found):  # a stranger's neighbours lie apart
+            found = self._open_cells(query, count, _WIDER)
+        return found if found is not None and len(found.ids) >= k else None
 
     def _sift(self, query: Queries, k: int, among: Allowed) -> Shortlist | None:
         """Those of the query's nearest rows that pass, or None if too few do.
 
         Cells show where the nearest rows lie, and say little of where the best distant ones do.
         """
-        count, probes = max(k, NEIGHBORS), _WIDER * self._probes_for(k)
-        if 2 * probes > self.segment.cells:
+        count = max(k, NEIGHBORS)
+        if (nearest := self._open_cells(query, _WIDER * count, _WIDER)) is None:
             return None
-        nearest = self._open_cells(query, probes, _WIDER * count)
         found = nearest.take(among.has(nearest.ids + self.segment.header.start))
         return found if len(found.ids) >= count and self._is_usual(found) else None
-
-    def _probes_for(self, k: int) -> int:
-        rows = max(_LEAST_SCANNED, _SCANNED_PER_NEIGHBOR * k)
-        least = math.ceil(rows * self.segment.cells / max(1, self.segment.rows))
-        return max(self.segment.header.probes, least)
 
     def _is_usual(self, found: Shortlist) -> bool:
         return found.lowest_of_best(NEIGHBORS) >= self.segment.header.usual_cosine
 
-    def _open_cells(self, query: Queries, probes: int, k: int) -> Shortlist:
+    def _open_cells(self, query: Queries, k: int, widening: int) -> Shortlist | None:
+        """None if that would be most of them."""
         segment = self.segment
-        nearness = query.estimates(segment.centers)[0, : segment.cells]
-        probes = min(probes, segment.cells)
-        opened = np.argpartition(nearness, -probes)[-probes:]
-        opened.sort()
-        firsts = segment.starts[opened] // PAGE_ROWS
-        stops = (segment.starts[opened + 1] - 1) // PAGE_ROWS + 1
-        firsts[1:] = np.maximum(firsts[1:], stops[:-1])  # two cells can share a page
-        blocks = segment.blocks(runs(firsts, stops))
+        probes = widening * segment.header.probes
+        rows = max(widening * _LEAST_SCANNED, _SCANNED_PER_NEIGHBOR * k)
+        most = max(probes, math.ceil(rows * segment.cells / max(1, segment.rows)))
+        if 2 * most > segment.cells:
+            return None
+        distances = -query.estimates(segment.centers)[0, : segment.cells]
+        nearest = distances.argpartition(most)[:most]
+        if most > probes:  # crowded cells give enough rows sooner
+            nearest = nearest[distances[nearest].argsort()]
+            nearest = nearest[: max(probes, segment.sizes[nearest].cumsum().searchsorted(rows) + 1)]
+        blocks = segment.blocks(segment.pages_of(nearest))
         return among_pages(query, blocks, k, segment.header.spread, self._standing)[0]
 
     @cached_property

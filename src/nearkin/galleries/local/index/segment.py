@@ -16,7 +16,7 @@ from typing import IO, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from nearkin.clustering.inverted import Integers, visits
+from nearkin.clustering.inverted import Integers, runs, visits
 from nearkin.forks import SharedFile
 from nearkin.galleries.local.index import codes
 from nearkin.galleries.local.index.codes import ERASED, PAGE_ROWS, Pages, count_pages
@@ -24,7 +24,7 @@ from nearkin.galleries.local.index.source import Version
 
 _MAGIC = b"nearkin cells 1\n"  # a file of another version is built again, as a damaged one is
 _PREFIX = struct.Struct(f"<{len(_MAGIC)}sII")  # then the header's length and checksum
-_BLOCK_BYTES = 1 << 20  # read at a time. A memory map would crash on a file that is cut short
+_BLOCK_BYTES = 1 << 21  # read at a time. A memory map would crash on a file that is cut short
 
 
 class Header(NamedTuple):
@@ -81,7 +81,8 @@ class Segment:
         self.header, self._pages_at = self._read_header()
         self.mean = np.array(self.header.mean, np.float32)
         self.starts = np.array(self.header.starts)
-        self.rows, self.cells = self.header.starts[-1], len(self.starts) - 1
+        self.sizes = np.diff(self.starts)
+        self.rows, self.cells = self.header.starts[-1], len(self.sizes)
         self._page_type = codes.page_type(len(self.mean))
         self._first_page = count_pages(self.cells)  # of the rows
         self._erased = np.empty(0, np.int64)
@@ -96,6 +97,14 @@ class Segment:
         step = max(1, _BLOCK_BYTES // self._page_type.itemsize)
         for start in range(0, len(pages), step):
             yield self._read(pages[start : start + step] + self._first_page)
+
+    def pages_of(self, cells: Integers) -> Integers:
+        """The pages that hold some cells, rising."""
+        cells = np.sort(cells)
+        firsts = self.starts[cells] // PAGE_ROWS
+        stops = (self.starts[cells + 1] + (PAGE_ROWS - 1)) // PAGE_ROWS
+        firsts[1:] = np.maximum(firsts[1:], stops[:-1])  # two cells can share a page
+        return runs(firsts, stops)
 
     def rows_of(self, ids: Integers) -> Integers:
         """The rows of those of some ids that it has. The ids count from the segment's start."""
@@ -132,7 +141,7 @@ class Segment:
 
     def _emptied_cells(self, removed: Integers) -> Integers:
         cells = np.searchsorted(self.starts, self.rows_of(removed), side="right") - 1
-        return np.flatnonzero(np.bincount(cells, minlength=self.cells) == np.diff(self.starts))
+        return np.flatnonzero(np.bincount(cells, minlength=self.cells) == self.sizes)
 
     @cached_property
     def _row_of_id(self) -> NDArray[np.int32]:
@@ -156,10 +165,11 @@ class Segment:
         """Rising pages, counted from the first centre's. Neighbours are read at once."""
         pages = np.empty(len(numbers), self._page_type)
         buffer, size = pages.view(np.uint8).data, pages.itemsize
-        breaks = (np.flatnonzero(numbers[1:] - numbers[:-1] != 1) + 1).tolist()
+        listed = numbers.tolist()
+        breaks = [at for at in range(1, len(listed)) if listed[at] != listed[at - 1] + 1]
         for _ in ("once", "again, as another process may have been erasing a row"):
             is_whole = all(
-                self._fill(self._offset_of(int(numbers[first])), buffer[first * size : end * size])
+                self._fill(self._offset_of(listed[first]), buffer[first * size : end * size])
                 for first, end in pairwise([0, *breaks, len(numbers)])
             )
             if is_whole and codes.are_sealed(pages, numbers, self.header.key):

@@ -13,7 +13,7 @@ Mask = NDArray[np.bool_]
 
 _MARGIN = 1.2  # times a query's scale and the rows' spread; about 3.5 times an estimate's error
 _MOST_SPARE = 200  # rows within the margin; beyond that they are copies of each other
-_LOWEST = np.finfo(np.float32).min
+_LOWEST = -1e30  # below any estimate, and above a row that must not be found
 
 
 class Shortlist(NamedTuple):
@@ -35,15 +35,19 @@ class Shortlist(NamedTuple):
 
     def lowest_of_best(self, k: int) -> float:
         """The k-th highest cosine, not counting erased rows."""
-        k += np.count_nonzero(self.cosines == ERASED)
-        return float(np.partition(self.cosines, -k)[-k] if k <= len(self.ids) else _LOWEST)
+        if k > len(self.ids):
+            return _LOWEST
+        highest = np.partition(self.cosines, -k)[-k:].tolist()
+        if ERASED in highest:
+            return self.take(self.cosines != ERASED).lowest_of_best(k)
+        return max(float(highest[0]), _LOWEST)
 
     def best(self, k: int) -> "Shortlist":
         """The best k, and those within the margin of them."""
-        bar = max(self.lowest_of_best(k) - self.margin, _LOWEST)
-        best = self.take(np.flatnonzero(self.cosines >= bar))
-        most = 2 * k + _MOST_SPARE + np.count_nonzero(best.cosines == ERASED)
-        return best if len(best.ids) <= most else best.take(best.order()[:most])
+        best = self.take((self.cosines >= self.lowest_of_best(k) - self.margin).nonzero()[0])
+        if len(best.ids) <= (most := 2 * k + _MOST_SPARE):
+            return best
+        return best.take(best.order()[: most + np.count_nonzero(best.cosines == ERASED)])
 
     def order(self) -> Integers:
         """The best first, and of equals the earliest."""
@@ -83,9 +87,9 @@ def among_pages(
         estimates, ids = queries.estimates(pages), pages["id"].astype(np.int64).ravel()
         if wanted is not None:
             np.copyto(estimates, -np.inf, where=~wanted[ids])
-        for query in np.flatnonzero(estimates.max(1) >= bars).tolist():
+        for query in (estimates.max(1) >= bars).nonzero()[0].tolist():
             offered = Shortlist(estimates[query], ids, margins[query])
             best = found[query] = found[query].join(offered).best(k)
-            bars[query] = max(best.lowest_of_best(k) - best.margin, _LOWEST)
-    levels = zip(found, queries.levels, strict=True)
-    return [best._replace(cosines=best.cosines + level) for best, level in levels]
+            bars[query] = best.lowest_of_best(k) - best.margin
+    levels = zip(found, queries.levels.tolist(), strict=True)
+    return [Shortlist(cosines + level, ids, margin) for (cosines, ids, margin), level in levels]
