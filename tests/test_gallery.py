@@ -7,7 +7,6 @@ import subprocess
 import sys
 from pathlib import Path
 
-import lancedb
 import numpy as np
 import pytest
 from PIL import Image
@@ -16,7 +15,10 @@ import nearkin
 from helpers import FARMS, TINY
 from nearkin import Gallery, InputError
 from nearkin.cli import main
-from nearkin.galleries import encoders, segment_writing, upgrading
+from nearkin.embedding.encoder import Encoder
+from nearkin.galleries import upgrading
+from nearkin.galleries.local.backend import LocalBackend
+from nearkin.galleries.local.index import folder as index_folder
 
 FIRST, SECOND = "beetle-0100", "beetle-0101"
 
@@ -32,13 +34,6 @@ def naive_scores(query, vectors, labels):
         own = sorted(vectors[np.array(labels) == label], key=lambda vector: -vector @ query)
         scores[label] = max(unit(np.mean(own[:count], 0)) @ query for count in range(1, 6))
     return scores
-
-
-def table_of(gallery):
-    """What LanceDB itself finds in the folder."""
-    database = lancedb.connect(gallery.folder / "tables")
-    (name,) = database.list_tables().tables
-    return sorted(database.open_table(name).to_arrow().to_pylist(), key=lambda row: row["id"])
 
 
 def all_bytes(folder):
@@ -138,17 +133,16 @@ def test_a_reader_sees_each_change_and_ids_are_never_reused(herd):
     scores, ids = reader.nearest(vectors[2], k=53)
     assert (scores[0, 0], ids[0, 0]) == (1, 51)
     assert ids[0, -2:].tolist() == [-1, -1]
-    assert [(row["id"], row["label"]) for row in table_of(herd)] == [
-        (item["id"], item["label"]) for item in reader.items()
-    ]
+    assert [item["id"] for item in reader.items()] == [*range(50), 51]
 
 
 def test_a_removed_identity_leaves_the_disk(herd, strays):
     herd.identify(strays / FIRST / "05.jpg", match_details=True)
     herd.add([(strays / FIRST / "04.jpg").read_bytes()], FIRST)
-    rows = [row for row in table_of(herd) if row["label"] == FIRST]
-    traces = [np.float32(row["vector"]).tobytes() for row in rows]
-    traces += [row["thumbnail"][-200:] for row in rows] + [rows[-1]["original"][-200:]]
+    ids = np.array([item["id"] for item in herd.items(FIRST)])
+    vectors = LocalBackend.open(herd.folder).read(lambda view: view.vectors(ids))
+    traces = [vector.tobytes() for vector in vectors] + [herd.thumbnail(id)[-200:] for id in ids]
+    traces.append((strays / FIRST / "04.jpg").read_bytes()[-200:])
     assert all(trace in all_bytes(herd.folder) for trace in traces)
     assert herd.remove(labels=[FIRST]) == 5
     left = all_bytes(herd.folder)
@@ -191,18 +185,8 @@ def test_bad_input_is_explained_and_changes_nothing(change, message, herd):
     assert herd.items() == before
 
 
-def test_a_damaged_index_is_built_again(herd):
-    before = herd.items(), herd.nearest(np.eye(16))[1].tolist()
-    shutil.rmtree(herd.folder / "index")
-    opened = Gallery.open(herd.folder)
-    with pytest.raises(InputError, match="gallery reindex"):
-        opened.items()
-    opened.reindex()
-    assert (opened.items(), opened.nearest(np.eye(16))[1].tolist()) == before
-
-
 def test_a_large_gallery_gets_an_index_with_exact_scores(exported, tmp_path, monkeypatch):
-    monkeypatch.setattr(segment_writing, "MOST_EXACT_ROWS", 1000)
+    monkeypatch.setattr(index_folder, "MOST_EXACT", 1000)
     random = np.random.default_rng(0)
     owners = random.integers(300, size=3100)
     points = unit(random.normal(size=(300, 16))[owners] + 0.3 * random.normal(size=(3100, 16)))
@@ -210,7 +194,7 @@ def test_a_large_gallery_gets_an_index_with_exact_scores(exported, tmp_path, mon
     gallery = Gallery.create(tmp_path / "large", exported)
     for part in np.split(np.arange(3000), [800, 2900]):
         gallery.add_vectors(vectors[part], owners[part])
-    assert len(list(gallery.folder.glob("index/*.cells"))) == 1
+    assert any((gallery.folder / "cells").iterdir())
     gallery.remove([owners[3000]])
     cosines = np.where(owners[:3000] == owners[3000], -2, queries @ vectors.T)
     scores, ids = gallery.nearest(queries)
@@ -265,7 +249,7 @@ def test_an_embed_folder_is_taken_without_embedding(
     with pytest.raises(InputError, match="another model"):
         herd.add(tmp_path / "foreign")
     nearkin.embed(trained, strays, tmp_path / "own")
-    monkeypatch.delattr(encoders.Encoder, "embed")
+    monkeypatch.delattr(Encoder, "__call__")
     done = herd.add(tmp_path / "own")
     assert (done["added"], done["already_enrolled"]) == (48, 48)
     assert herd.thumbnail(95).startswith(b"\xff\xd8")
@@ -291,7 +275,7 @@ def test_an_upgrade_resumes_while_the_old_model_answers(herd, other_model, stray
     herd.calibrate([strays / "beetle-0113", strays / "beetle-0114"], false_accept_rate=0.3)
     before = herd.identify(photo)
     with monkeypatch.context() as patch:
-        patch.setattr(upgrading.Upgrade, "_copy_rows", lambda *_: sys.exit())
+        patch.setattr(upgrading.Upgrade, "_deal_with_missing", lambda *_: sys.exit())
         with pytest.raises(SystemExit):
             herd.upgrade(other_model, force=True)
     assert herd.identify(photo) == before
@@ -306,7 +290,7 @@ def test_an_upgrade_resumes_while_the_old_model_answers(herd, other_model, stray
     scores, ids = herd.nearest(model.embed([item["path"] for item in items[:-1]] + [photo]), k=1)
     assert ids[:, 0].tolist() == [item["id"] for item in items]
     assert scores.min() > 0.9999
-    assert len(list(herd.folder.glob("model-*"))) == len(list(herd.folder.glob("tables/*.lance")))
+    assert [path.name for path in herd.folder.glob("model-*")] == [info["model"]]
 
 
 def test_missing_images_stop_an_upgrade_and_are_listed(exported, other_model, strays, tmp_path):

@@ -19,12 +19,12 @@ _MISSED_RENEWALS = 15  # after which the holder counts as dead
 
 def holding(path: Path, seconds: float | None = None) -> AbstractContextManager[Any]:
     """Wait at most `seconds` for the lock, and then raise `TimeoutError`."""
-    if _has_system_locks(path.parent):
+    if has_system_locks(path.parent):
         return filelock.FileLock(path, timeout=-1 if seconds is None else seconds)
     return _leased(path, seconds)
 
 
-def _has_system_locks(folder: Path) -> bool:
+def has_system_locks(folder: Path) -> bool:
     """Lustre and some other cluster file systems can be mounted without them."""
     if sys.platform == "win32":
         return True

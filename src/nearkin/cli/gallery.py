@@ -98,8 +98,27 @@ def _upgrade(parser: Parser) -> None:
 
 
 def _reindex(parser: Parser) -> None:
-    """Build a damaged index again."""
+    """Make the index and the other caches again."""
     parser.introduce("nearkin gallery reindex known/")
+
+
+def _check(parser: Parser) -> None:
+    """Look for damage, and for images that seem mislabelled."""
+    parser.introduce("nearkin gallery check known/")
+
+
+def _copy(parser: Parser) -> None:
+    """Make a checked backup, also while the gallery is in use."""
+    parser.introduce("nearkin gallery copy known/ backup/")
+    add = parser.add_argument
+    add("to", metavar="TO", help="A new or empty folder.")
+    add("--salvage", action="store_true", help="Copy what is intact of a damaged gallery.")
+
+
+def _export(parser: Parser) -> None:
+    """Write the vectors and records as an `embed` folder."""
+    parser.introduce("nearkin gallery export known/ --out vectors/")
+    parser.add_argument("--out", metavar="DIR", required=True, help="The folder to write.")
 
 
 def _info(parser: Parser) -> None:
@@ -113,6 +132,9 @@ _ACTIONS = {
     "relabel": _relabel,
     "calibrate": _calibrate,
     "upgrade": _upgrade,
+    "check": _check,
+    "copy": _copy,
+    "export": _export,
     "reindex": _reindex,
     "info": _info,
 }
@@ -122,6 +144,8 @@ _COUNTS = {
     "removed": "Removed {}.",
     "relabelled": "Relabelled {}.",
     "embedded": "Embedded {} again.",
+    "copied": "Copied {}.",
+    "exported": "Exported {}.",
 }
 
 
@@ -132,6 +156,21 @@ def run(**arguments: Any) -> dict[str, Any]:
 
 
 def describe(summary: dict[str, Any]) -> str:
+    if "damage" in summary:
+        return _describe_check(summary)
     done = [t.format(counted(summary[k], "image")) for k, t in _COUNTS.items() if summary.get(k)]
     held = f"{counted(summary['images'], 'image')} of {counted(summary['labels'], 'label')}"
     return " ".join([*done, f"The gallery holds {held}.\n{summary['description']}"])
+
+
+def _describe_check(found: dict[str, Any]) -> str:
+    problems: dict[str, list[str]] = {}
+    for each in found["damage"]:
+        problems.setdefault(each["advice"], []).append(each["problem"])
+    lines = [line for advice, own in problems.items() for line in (*own, advice)]
+    suspects = [
+        f"{each['path'] or 'A vector'} (id {each['id']}) is enrolled as {each['label']}, and looks "
+        f"like {each['likelier_label']}."
+        for each in found["suspects"]
+    ]
+    return "\n".join([*(lines or ["Found no damage."]), *suspects])

@@ -2,7 +2,7 @@
 
 import csv
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Container, Iterable, Sequence
 from pathlib import Path
 
 from nearkin.files import replacing
@@ -27,3 +27,15 @@ def write_csv(path: Path, header: Sequence[str], rows: Iterable[Iterable[object]
         writer = csv.writer(file)
         writer.writerow(header)
         writer.writerows((guard_cell(str(cell)) for cell in row) for row in rows)
+
+
+def drop_rows(path: Path, first_cells: Container[str]) -> None:
+    """Take rows out of what `write_csv` wrote, if it is there. The file goes with its last row."""
+    if not path.exists():
+        return
+    with path.open(encoding="utf-8", errors="replace", newline="") as file:
+        header, *rows = list(csv.reader(file)) or [[]]
+    if kept := [map(unguard_cell, row) for row in rows if row and row[0] not in first_cells]:
+        write_csv(path, header, kept)
+    else:
+        path.unlink()

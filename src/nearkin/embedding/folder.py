@@ -31,7 +31,8 @@ MANIFEST_FILE = "manifest.json"
 _VECTORS_FILE = "embeddings.npy"
 _ITEMS_FILE = "items.csv"
 DETAILS_FILE = "details.safetensors"
-_FILES = (_VECTORS_FILE, _ITEMS_FILE, DETAILS_FILE, SKIPPED_FILE)
+GALLERY_FILE = "gallery.csv"  # of an exported gallery: each row's id there, and its other columns
+_FILES = (_VECTORS_FILE, _ITEMS_FILE, DETAILS_FILE, GALLERY_FILE, SKIPPED_FILE)
 _FOLDER = FolderKind("an embed folder", FORMAT, MANIFEST_FILE, _FILES)
 _ROWS_AT_A_TIME = 1 << 14
 _UNIT_TOLERANCE = 0.02  # of the squared length; enough for rows that were saved in half precision
@@ -73,11 +74,12 @@ def write_embed_folder(
     space_id: str,
     add_details: Callable[[Path, Catalog, Vectors], object] | None = None,
     agreement: Agreement | None = None,
+    add_files: Callable[[Path], None] | None = None,
 ) -> EmbedManifest:
     """Write on all ranks together, each giving its own rows' vectors.
 
     All ranks call `add_details` with the file to write, the readable images and their vectors; it
-    returns the manifest's entry.
+    returns the manifest's entry. The first rank calls `add_files` with the new folder.
     """
 
     def begin() -> tuple[Path, int]:
@@ -91,6 +93,8 @@ def write_embed_folder(
             _keep_rows(new / _VECTORS_FILE, readable)
         write_skipped(new, [catalog.skipped])
         write_items(new / _ITEMS_FILE, catalog, readable)
+        if add_files is not None:
+            add_files(new)
         write_json(new / _FOLDER.marker, as_dict(manifest))
         earlier = read_json(folder / _FOLDER.marker) if is_embed_folder(folder) else {}
         held.close()

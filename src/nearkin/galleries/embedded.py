@@ -2,15 +2,20 @@
 
 from pathlib import Path
 
+import numpy as np
+
 from nearkin.data.catalog import Catalog
 from nearkin.data.columns import Indices
 from nearkin.data.readers import Data, is_path
 from nearkin.embedding.encoder import Vectors
 from nearkin.embedding.folder import is_embed_folder
 from nearkin.errors import require
-from nearkin.galleries.manifest import FOLDER
-from nearkin.galleries.originals import catalog_of
-from nearkin.galleries.snapshot import Follower
+from nearkin.galleries.backend import View
+from nearkin.galleries.deciding.decider import Decider
+from nearkin.galleries.local.backend import LocalBackend
+from nearkin.galleries.local.folder import is_gallery
+from nearkin.galleries.models import OpenModel
+from nearkin.galleries.originals import Originals
 from nearkin.retrieval.stored import StoredVectors, VectorsInFolder
 from nearkin.retrieval.weights import GalleryDetails
 
@@ -21,7 +26,7 @@ def open_embedded(data: Data) -> StoredVectors | None:
         return None
     if is_embed_folder(folder := Path(data)):
         return VectorsInFolder(folder)
-    return _Enrolled(folder) if FOLDER.is_at(folder) else None
+    return _Enrolled(folder) if is_gallery(folder) else None
 
 
 class _Enrolled(StoredVectors):
@@ -30,22 +35,28 @@ class _Enrolled(StoredVectors):
     how_to_embed_again = "Run `nearkin gallery upgrade --embed-again` with this model."
 
     def __init__(self, folder: Path) -> None:
-        self._folder = folder
-        self._snapshot = Follower(folder, "cpu").latest()
-        require(self._snapshot.manifest.images, f"{folder} has no images yet.")
         self.name = str(folder)
-        self.space_id = self._snapshot.manifest.space_id
-        self.agreement = self._snapshot.encoder().metadata.agreement
+        self._backend = LocalBackend.open(folder)
+        self._model = OpenModel("cpu")
+        self._backend.read(self._take)
 
     def vectors(self) -> Vectors:
-        return self._snapshot.index.vectors_at(self._snapshot.index.live_rows)
+        return self._vectors
 
     def records(self, rows: Indices | None = None) -> Catalog:
-        live = self._snapshot.index.live_rows
-        return catalog_of(self._snapshot, live if rows is None else live[rows])
+        ids = self._ids if rows is None else self._ids[rows]
+        originals = self._backend.read(lambda view: Originals.of(view, ids))
+        return originals.outlasting(self._backend).as_catalog()
 
     def stored_details(self) -> GalleryDetails:
-        from nearkin.galleries.details import brought_up_to_date, read_details  # needs PyTorch
-
-        details = brought_up_to_date(read_details(self._folder), self._snapshot)
+        details = self._backend.read(Decider(self._backend, self._model).details)
+        is_same = np.array_equal(details.ids, self._ids)
+        require(is_same, f"{self.name} has just changed. Run the command again.")
         return GalleryDetails(details.index, details.weight)
+
+    def _take(self, view: View) -> None:
+        require(view.state.images, f"{self.name} has no images yet.")
+        self.space_id = view.state.model.space_id
+        self.agreement = self._model.of(view).metadata.agreement
+        self._ids = view.ids()
+        self._vectors = view.vectors(self._ids)

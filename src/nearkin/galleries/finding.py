@@ -1,76 +1,118 @@
-"""The rows that a user means by a label, a path or an id."""
+"""The images that a user means by a label, a path, an id or a filter."""
 
-import os
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 
 import numpy as np
 
-from nearkin.errors import InputError, did_you_mean, require
+from nearkin.errors import did_you_mean, require
 from nearkin.files import PathLike
-from nearkin.galleries.index import Index
+from nearkin.galleries.backend import OWN_COLUMNS, Filter, Integers, NotEnrolled, View
 from nearkin.galleries.inputs import label_text
-from nearkin.galleries.rows import Integers, identity_of
+from nearkin.galleries.labels import identity_of, spelled
+
+Where = Mapping[str, object] | None
 
 _MOST_SUGGESTED = 10_000  # labels, among which a likelier one is looked for
 
 
-class NotEnrolled(InputError):
-    """The gallery has no such label, path or id."""
+def as_enrolled(view: View, labels: Iterable[str]) -> dict[str, str]:
+    """Each label as the gallery spells it, or will: `Bella ` and `Bella` are one identity."""
+    odd = view.odd_labels()
+    usual = view.labels(_identities(map(spelled, odd)))
+    stands_for = {
+        spelled(label): label for label in odd if identity_of(spelled(label)) not in usual
+    }
+
+    def spelling(label: str) -> str:
+        text = spelled(label) or label
+        return label if label in odd else stands_for.get(text, text)
+
+    return {label: spelling(label) for label in set(labels)}
 
 
-def label_counts(index: Index) -> dict[str, int]:
-    """The number of images of each label, in sorted order."""
-    rows = index.live_rows
-    _, firsts, counts = np.unique(index.identities[rows], return_index=True, return_counts=True)
-    labels = index.records["label"].take(rows[firsts]).to_pylist()
-    return dict(sorted(zip(labels, counts.tolist(), strict=True)))
-
-
-def rows_of_label(index: Index, label: object) -> Integers:
-    """In the order of enrolling. A folder may have given a label that `label_text` would change."""
-    for spell in (str, label_text):
-        rows = np.flatnonzero(index.identities == identity_of(spell(label)))
-        if len(rows):
-            return rows[np.argsort(index.ids[rows])]
-    known = label_counts(index)
-    hint = did_you_mean(str(label), known) if len(known) <= _MOST_SUGGESTED else ""
+def enrolled_label(view: View, label: object) -> str:
+    text = as_enrolled(view, [str(label)])[str(label)]
+    if view.labels(_identities([text])):
+        return text
+    label_text(label)  # to say so if it could be no label at all
+    is_small = view.state.labels <= _MOST_SUGGESTED
+    hint = did_you_mean(str(label), label_counts(view)) if is_small else ""
     raise NotEnrolled(f"The gallery has no label {label}.{hint}")
 
 
-def rows_of_paths(index: Index, paths: Sequence[PathLike]) -> Integers:
+def label_counts(view: View) -> dict[str, int]:
+    """The number of images of each label, in sorted order."""
+    return dict(sorted(view.labels().values()))
+
+
+def ids_of_labels(view: View, labels: Iterable[object]) -> Integers:
+    return view.members(_identities(enrolled_label(view, label) for label in labels))
+
+
+def ids_of_paths(view: View, paths: Sequence[PathLike]) -> Integers:
     """Each is where a file lies now, or else its path as the gallery lists it."""
-    if not paths:
-        return np.empty(0, np.int64)
-    names = {Path(path).name for path in paths}
+    ids = view.find("file_name", (Path(path).name for path in paths)) if paths else _identities([])
     by_file: dict[Path, list[int]] = {}
     by_text: dict[Path, dict[str, list[int]]] = {}
-    for row, listed in enumerate(index.records["path"].to_pylist()):
-        if listed and os.path.basename(listed) in names:  # noqa: PTH119
-            root = index.cell("root", row)
-            by_text.setdefault(Path(listed), {}).setdefault(root, []).append(row)
-            if root:
-                by_file.setdefault(Path(root, listed).resolve(), []).append(row)
+    for number, (record, root, _) in zip(ids.tolist(), view.entries(ids), strict=True):
+        by_text.setdefault(Path(record.path), {}).setdefault(root, []).append(number)
+        if root:
+            by_file.setdefault(Path(root, record.path).resolve(), []).append(number)
     found = []
     for path in map(Path, paths):
-        rows = by_file.get(path.resolve())
-        if rows is None:
+        own = by_file.get(path.resolve())
+        if own is None:
             if path not in by_text:
                 raise NotEnrolled(f"The gallery has no image {path}.")
             require(
                 len(by_text[path]) == 1,
                 f"{path} was enrolled from each of {', '.join(by_text[path])}. Give its full path.",
             )
-            (rows,) = by_text[path].values()
-        found += rows
+            (own,) = by_text[path].values()
+        found += own
     return np.array(found, np.int64)
 
 
-def rows_of_ids(index: Index, ids: Sequence[int]) -> Integers:
-    for number in ids:
+def enrolled_ids(view: View, numbers: Sequence[int]) -> Integers:
+    """Checked, and rising."""
+    for number in numbers:
         if not (isinstance(number, int | np.integer) and 0 <= number < 1 << 63):
             raise NotEnrolled(f"An id is a whole number from 0; got {number!r}.")
-    rows = np.flatnonzero(np.isin(index.ids, ids))
-    if absent := set(ids) - set(index.ids[rows].tolist()):
-        raise NotEnrolled(f"The gallery has no image with the id {min(absent)}.")
-    return rows
+    ids = np.unique(np.array(numbers, np.int64))
+    if len(absent := ids[~view.are_enrolled(ids)]):
+        raise NotEnrolled(f"The gallery has no image with the id {absent[0]}.")
+    return ids
+
+
+def strangers_like(view: View, ids: Integers) -> Integers:
+    """The strangers of these images' identities: by their label, or by a photo that both have."""
+    strangers = view.strangers()
+    if not len(strangers):
+        return strangers
+    digests = {entry.digest for entry in view.entries(ids)}
+    identities = view.identities(strangers)
+    shared = identities[[entry.digest in digests for entry in view.entries(strangers)]]
+    return strangers[np.isin(identities, np.concatenate([view.identities(ids), shared]))]
+
+
+def parse_filter(view: View, where: Where) -> Filter:
+    """From {column: a value or a list of them}. Values are compared as text."""
+    if where is None:
+        return ()
+    require(isinstance(where, Mapping), f"where must map columns to values; got {where!r}.")
+    known = {*OWN_COLUMNS, *(view.columns() if where.keys() - OWN_COLUMNS else ())}
+    by_spelling = {spelled(name): name for name in known}
+    conditions = []
+    for name, values in where.items():
+        column = name if name in known else by_spelling.get(spelled(str(name)), "")
+        require(column, f"No image has a column {name}.{did_you_mean(str(name), known)}")
+        is_several = isinstance(values, Iterable) and not isinstance(values, str)
+        texts = list(map(str, values)) if is_several else [str(values)]  # type: ignore[call-overload]
+        wanted = as_enrolled(view, texts).values() if column == "label" else map(spelled, texts)
+        conditions.append((column, frozenset(wanted)))
+    return tuple(conditions)
+
+
+def _identities(labels: Iterable[str]) -> Integers:
+    return np.array(list(map(identity_of, labels)), np.int64)

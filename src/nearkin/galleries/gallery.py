@@ -1,47 +1,34 @@
 """The gallery as users hold it."""
 
-import json
-import threading
-from collections.abc import Iterable, Sequence
-from contextlib import suppress
-from dataclasses import replace
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from nearkin.data.catalog import Record
 from nearkin.data.images.resizing import Size
 from nearkin.data.readers import Data
 from nearkin.data.readers.options import ReadOptions
+from nearkin.data.storage.locations import locate
+from nearkin.embedding.model import Model, ModelLike, load
 from nearkin.errors import require, require_cosine, require_count
 from nearkin.files import PathLike, as_path
-from nearkin.galleries import finding
-from nearkin.galleries.adding import add_batches, check_labelled, read_batches, set_strangers
-from nearkin.galleries.answers import Answer, Question, answer
-from nearkin.galleries.changes import changing, reindex, writers_lock
-from nearkin.galleries.creating import create_gallery
-from nearkin.galleries.index import Where
-from nearkin.galleries.inputs import (
-    as_list,
-    as_rows,
-    label_text,
-    label_texts,
-    read_images,
-    unit_vectors,
-)
-from nearkin.galleries.manifest import read_manifest
-from nearkin.galleries.rows import Integers, Vectors, make_rows
-from nearkin.galleries.snapshot import Follower, Snapshot
-from nearkin.galleries.threshold import check_rate
-from nearkin.progress import progress
-
-if TYPE_CHECKING:
-    from nearkin.embedding.model import ModelLike
-    from nearkin.galleries.details import EnrolledDetails
-
-_VECTORS_PER_WRITE = 1 << 14
+from nearkin.galleries import adding, finding
+from nearkin.galleries.backend import Backend, Change, ChangeKind, Integers, Vectors, View
+from nearkin.galleries.deciding.answers import Answer, Question
+from nearkin.galleries.deciding.decider import Decider
+from nearkin.galleries.deciding.threshold import check_rate
+from nearkin.galleries.describing import info_of, items_of
+from nearkin.galleries.exporting import export_gallery
+from nearkin.galleries.finding import Where
+from nearkin.galleries.inputs import as_list, as_rows, label_text, read_images, unit_vectors
+from nearkin.galleries.local.backend import LocalBackend
+from nearkin.galleries.local.folder import MISSING_FILE, check_is_free
+from nearkin.galleries.models import OpenModel, saved
+from nearkin.galleries.photos import Photos, embed_photos
+from nearkin.records import as_dict
 
 
 class Gallery:
@@ -57,39 +44,39 @@ class Gallery:
 
     def __init__(self, folder: PathLike, *, device: str = "auto") -> None:
         self.folder = as_path("folder", folder)
-        read_manifest(self.folder)
-        self._follower = Follower(self.folder.absolute(), device)
-        self._details: EnrolledDetails | None = None
-        self._finding_details = threading.Lock()
+        self._place = self.folder.absolute()
+        self._backend: Backend = LocalBackend.open(self.folder)
+        self._model = OpenModel(device)
+        self._decider = Decider(self._backend, self._model)
 
     @classmethod
     def open(cls, folder: PathLike, *, device: str = "auto") -> "Gallery":
-        """Open one that exists. `device` is where a PyTorch model runs."""
+        """Open one that exists. `device` is where its model runs."""
         return cls(folder, device=device)
 
     @classmethod
     def create(
         cls,
         folder: PathLike,
-        model: "ModelLike",
+        model: ModelLike,
         *,
         size: int | str | Size | None = None,
         device: str = "auto",
     ) -> "Gallery":
         """Make an empty one in a new or empty folder. `model` and `size` are as for `load`."""
-        from nearkin.embedding.model import load
-
-        create_gallery(as_path("folder", folder), load(model, size=size, device="cpu"))
+        check_is_free(as_path("folder", folder))
+        with saved(load(model, size=size, device="cpu")) as (stored, file):
+            LocalBackend.create(as_path("folder", folder), stored, file)
         return cls(folder, device=device)
 
     def __fspath__(self) -> str:
-        return str(self._follower.folder)
+        return str(self._place)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return partial(Gallery, device=self._follower.device), (self._follower.folder,)
+        return partial(Gallery, device=self._model.device), (self._place,)
 
     def __len__(self) -> int:
-        return read_manifest(self._follower.folder).images
+        return self._backend.read(lambda view: view.state.images)
 
     def add(
         self, data: Data, labels: object = None, *, force: bool = False, **reading: Any
@@ -103,26 +90,19 @@ class Gallery:
 
         Returns:
             How many were `added`, `already_enrolled` or `unlabelled`; the range of the new `ids`,
-            and the `repeated_ids`; and `skipped_images`, with the reason for each that is
-            unreadable or blank.
+            and the `repeated_ids`; `skipped_images`, with the reason for each that is unreadable
+            or blank; and `overwritten`, the `id` and `path` of each image that stays enrolled
+            although its file now holds one of the new photos.
         """
-        batches = read_batches(data, labels, ReadOptions.parse(**reading))
-        check_labelled(batches)
-        with changing(self._follower) as change:
-            return add_batches(change, batches, force)
+        incoming = adding.read_incoming(data, labels, ReadOptions.parse(**reading))
+        adding.check_labelled(incoming)
+        with self._changing("add") as change:
+            return as_dict(adding.add_images(change, self._model.of(change), incoming, force))
 
     def add_vectors(self, vectors: ArrayLike, labels: object) -> Integers:
         """Enrol (n, dim) vectors that the same model made elsewhere, and return their ids."""
-        with changing(self._follower) as change:
-            rows = as_rows(vectors, change.manifest.dim)
-            texts = label_texts(labels, len(rows))
-            first = change.manifest.next_id
-            with progress("Enrolling", len(rows)) as advance:
-                for start in range(0, len(rows), _VECTORS_PER_WRITE):
-                    span = slice(start, start + _VECTORS_PER_WRITE)
-                    change.add(make_rows(unit_vectors(rows[span], start), {"label": texts[span]}))
-                    advance(len(texts[span]))
-        return np.arange(first, first + len(rows))
+        with self._changing("add") as change:
+            return adding.add_vectors(change, vectors, labels)
 
     def remove(
         self,
@@ -136,21 +116,27 @@ class Gallery:
             any(given is not None for given in (labels, paths, ids)),
             "Say what to remove: --label, --path or --id.",
         )
-        with changing(self._follower) as change:
-            index = change.snapshot().index
-            found = [finding.rows_of_label(index, label) for label in as_list(labels)]
-            found.append(finding.rows_of_paths(index, as_list(paths)))
-            found.append(finding.rows_of_ids(index, as_list(ids)))
-            rows = np.unique(np.concatenate(found))
-            change.remove(rows)
-        return len(rows)
+        with self._decider.keeping_details(), self._changing("remove") as change:
+            found = [
+                finding.ids_of_labels(change, as_list(labels)),
+                finding.ids_of_paths(change, as_list(paths)),
+                finding.enrolled_ids(change, as_list(ids)),
+            ]
+            images = np.unique(np.concatenate(found))
+            strangers = finding.strangers_like(change, images)
+            change.erase(np.concatenate([images, strangers]))
+            if len(strangers):
+                self._decider.calibrate(change)
+        return len(images)
 
     def relabel(self, old: object, new: object) -> int:
         """Rename an identity, or merge it into one that exists. Returns its number of images."""
-        with changing(self._follower) as change:
-            rows = finding.rows_of_label(change.snapshot().index, old)
-            change.relabel(rows, label_text(new))
-        return len(rows)
+        with self._changing("relabel") as change:
+            former, wanted = finding.enrolled_label(change, old), label_text(new)
+            count = len(finding.ids_of_labels(change, [former]))
+            target = finding.as_enrolled(change, [wanted])[wanted]
+            change.relabel(former, wanted if target == former else target)
+        return count
 
     def calibrate(
         self, strangers: Data = None, *, false_accept_rate: float | None = None, **reading: Any
@@ -164,21 +150,16 @@ class Gallery:
         if false_accept_rate is not None:
             check_rate(false_accept_rate)
         options = ReadOptions.parse(**reading)
-        batches = None if strangers is None else read_batches(strangers, None, options)
-        with changing(self._follower) as change:
-            change.must_calibrate = True
-            if false_accept_rate is not None:
-                calibration = change.manifest.calibration
-                change.update(calibration=replace(calibration, false_accept_rate=false_accept_rate))
-            if batches:
-                set_strangers(change, batches)
-            elif batches is not None:
-                change.set_strangers(None)
+        incoming = None if strangers is None else adding.read_incoming(strangers, None, options)
+        with self._decider.keeping_details(), self._backend.change("calibrate") as change:
+            if incoming is not None:
+                adding.set_strangers(change, self._model.of(change), incoming)
+            self._decider.calibrate(change, false_accept_rate)
         return self.info()
 
     def upgrade(
         self,
-        model: "ModelLike",
+        model: ModelLike,
         *,
         images: PathLike | None = None,
         use_thumbnails: bool = False,
@@ -189,7 +170,7 @@ class Gallery:
         """Move to another model. The old one answers until the end, and the same call resumes.
 
         Args:
-            images: a folder that the enrolled images have moved to.
+            images: a folder that the enrolled images have moved to. The gallery remembers it.
             use_thumbnails: embed the thumbnail of an image that is gone.
             embed_again: also if the model shares the gallery's space.
             force: also if the model is clearly worse, or does not fit the vectors that it shares.
@@ -197,19 +178,66 @@ class Gallery:
         Returns:
             The number of images `embedded` in this call, and the models' `comparison`, if any.
         """
-        from nearkin.embedding.model import load
-        from nearkin.galleries.upgrading import Upgrade  # needs PyTorch
+        from nearkin.galleries.upgrading import Upgrade  # slow to import
 
-        loaded = load(model, size=size, device=self._follower.device)
-        moved_to = None if images is None else str(images)
-        upgrade = Upgrade(self._follower, loaded, moved_to, use_thumbnails, force)
-        if embed_again or loaded.space_id != read_manifest(self._follower.folder).space_id:
-            return upgrade.embed_and_switch()
-        return upgrade.switch_alone()
+        upgrade = Upgrade(
+            self._backend,
+            self._model,
+            self._decider,
+            load(model, size=size, device=self._model.device),
+            moved_to=None if images is None else str(locate(images).resolve()),
+            use_thumbnails=use_thumbnails,
+            force=force,
+            listing=self._place / MISSING_FILE,
+        )
+        return as_dict(upgrade.run(embed_again))
 
     def reindex(self) -> None:
-        """Build the index again from the table. Only damage to its files calls for this."""
-        reindex(self._follower)
+        """Make the index and the other caches again. A gallery of version 1 is converted."""
+        with self._changing("convert"):
+            pass
+        self._backend.reindex()
+
+    def check(self) -> dict[str, Any]:
+        """Read everything, and change nothing.
+
+        Returns:
+            `damage`: for each finding the `file`, the `problem`, the `advice`, and whether it
+            `is_harmless`. `ok`: whether all of it is. `suspects`: the `id`, `path`, `label` and
+            `likelier_label` of each image that looks mislabelled.
+        """
+        damage = self._backend.check()
+        is_usable = all(each.is_harmless for each in damage)
+        suspects = self._backend.read(self._decider.suspects) if is_usable else []
+        found = {"damage": list(map(as_dict, damage)), "suspects": list(map(as_dict, suspects))}
+        return {"ok": is_usable, **found}
+
+    def copy(self, to: PathLike, *, salvage: bool = False) -> dict[str, Any]:
+        """Make a checked copy in a new or empty folder, as of one moment. Writers may go on.
+
+        Args:
+            salvage: copy what is intact of a damaged gallery, which is otherwise refused.
+
+        Returns:
+            The copy's `info`, with what was `lost`: each damaged `part`, and the `id`, `path` and
+            `label` of its image.
+        """
+        folder = as_path("to", to)
+        check_is_free(folder)
+        losses = []
+        if salvage:
+            losses = self._backend.salvage_to(folder)
+            Gallery(folder, device=self._model.device).reindex()
+        else:
+            self._backend.copy_to(folder)
+        return {"lost": list(map(as_dict, losses)), **Gallery(folder).info()}
+
+    def export(self, out: PathLike) -> dict[str, Any]:
+        """Write the vectors and records as an `embed` folder, and return its manifest."""
+        folder = as_path("out", out)
+        return self._backend.read(
+            lambda view: as_dict(export_gallery(view, self._model.of(view), folder))
+        )
 
     def identify(
         self,
@@ -244,15 +272,16 @@ class Gallery:
         require_cosine("threshold", threshold)
         catalogs = read_images(photos, ReadOptions.parse(**reading))
 
-        def use(snapshot: Snapshot) -> list[Answer]:
-            manifest = snapshot.manifest
-            lowest = manifest.calibration.threshold if threshold is None else threshold
-            details = self._details_of(snapshot) if match_details and manifest.images else None
-            conditions = snapshot.index.parse_filter(where)
-            question = Question(k, conditions, lowest, together, skip_unreadable, details)
-            return [each for catalog in catalogs for each in answer(snapshot, catalog, question)]
+        def prepare(view: View) -> tuple[Model, Question]:
+            conditions = finding.parse_filter(view, where)
+            return self._model.of(view), Question(k, conditions, threshold, together, match_details)
 
-        return self._follower.read(use)
+        answers = None
+        while answers is None:  # embedding takes long, so it is done outside a transaction
+            model, question = self._backend.read(prepare)
+            embedded = [embed_photos(model, catalog, skip_unreadable) for catalog in catalogs]
+            answers = self._backend.read(partial(self._answer, model, embedded, question))
+        return answers
 
     def nearest(
         self, vectors: ArrayLike, k: int = 10, *, where: Where = None
@@ -262,59 +291,52 @@ class Gallery:
         Ids count up from 0 in the order of adding. If there are too few images, −inf and −1 follow.
         """
         require_count("k", k)
-        index = self._follower.latest().index
-        return index.nearest(
-            unit_vectors(as_rows(vectors, index.dim)), k, index.parse_filter(where)
-        )
+
+        def search(view: View) -> tuple[Vectors, Integers]:
+            queries = unit_vectors(as_rows(vectors, view.state.model.dim))
+            cosines, ids = view.nearest(queries, k, finding.parse_filter(view, where))
+            return cosines, ids
+
+        return self._backend.read(search)
 
     def info(self) -> dict[str, Any]:
         """The counts of `images` and `labels`, the `space_id`, and the `threshold` in detail."""
-        manifest = read_manifest(self._follower.folder)
-        calibration = manifest.calibration
-        return {
-            "images": manifest.images,
-            "labels": manifest.labels,
-            "space_id": manifest.space_id,
-            "dim": manifest.dim,
-            "model": manifest.model,
-            "threshold": calibration.threshold,
-            "false_accept_rate": calibration.false_accept_rate,
-            "threshold_basis": calibration.basis,
-            "named_right": calibration.named_right,
-            "description": calibration.describe(),
-            "warning": calibration.doubt(),
-        }
+        return as_dict(self._backend.read(info_of))
 
     def labels(self) -> dict[str, int]:
         """Each label's number of images."""
-        return finding.label_counts(self._follower.latest().index)
+        return self._backend.read(finding.label_counts)
 
     def items(self, label: object = None, *, ids: Sequence[int] | None = None) -> list[Answer]:
         """The records of one identity's images, of some ids, or of all, in the order of adding."""
-        index = self._follower.latest().index
-        rows = index.live_rows if label is None else finding.rows_of_label(index, label)
-        if ids is not None:
-            rows = rows[np.isin(rows, finding.rows_of_ids(index, as_list(ids)))]
-        records = index.records.select(["id", *Record._fields]).take(rows).to_pylist()
-        return [record | {"columns": json.loads(record["columns"] or "{}")} for record in records]
+
+        def listed(view: View) -> list[Answer]:
+            found = None if label is None else finding.ids_of_labels(view, [label])
+            if ids is not None:
+                asked = finding.enrolled_ids(view, as_list(ids))
+                found = asked if found is None else np.intersect1d(found, asked)
+            return items_of(view, view.ids() if found is None else found)
+
+        return self._backend.read(listed)
 
     def thumbnail(self, id: int) -> bytes | None:
         """A small JPEG of an image. One that was enrolled as a vector has none."""
+        return self._backend.read(
+            lambda view: view.attachments("thumbnail", finding.enrolled_ids(view, [id]))[0]
+        )
 
-        def use(snapshot: Snapshot) -> bytes | None:
-            finding.rows_of_ids(snapshot.index, [id])
-            return snapshot.stored(["thumbnail"], [id]).get(id, {}).get("thumbnail")
+    @contextmanager
+    def _changing(self, kind: ChangeKind) -> Iterator[Change]:
+        with self._backend.change(kind) as change:
+            yield change
+            self._decider.calibrate_if_due(change)
 
-        return self._follower.read(use)
-
-    def _details_of(self, snapshot: Snapshot) -> "EnrolledDetails":
-        from nearkin.galleries import details  # needs PyTorch
-
-        with self._finding_details:
-            known = self._details or details.read_details(snapshot.folder)
-            current = self._details = details.brought_up_to_date(known, snapshot)
-        if current is not known:
-            # Storing them only saves time, so a read-only folder or a busy writer is no matter.
-            with suppress(OSError), writers_lock(snapshot.folder, wait=False):
-                details.save_details(snapshot.folder, current.within(self._follower.latest().index))
-        return current
+    def _answer(
+        self, model: Model, embedded: Sequence[Photos], question: Question, view: View
+    ) -> list[Answer] | None:
+        """None if the gallery has moved to another model since they were embedded."""
+        if self._model.of(view) is not model:
+            return None
+        return [
+            each for photos in embedded for each in self._decider.answer(view, photos, question)
+        ]

@@ -21,7 +21,8 @@ from nearkin.data.readers.options import ReadOptions
 from nearkin.data.readers.suffixes import IMAGE_SUFFIXES, has_suffix
 from nearkin.data.storage.urls import is_url
 from nearkin.errors import InputError, require
-from nearkin.galleries.rows import Vectors
+from nearkin.galleries.backend import Vectors
+from nearkin.galleries.labels import spelled
 
 LONGEST_LABEL = 1000
 
@@ -78,7 +79,7 @@ def label_text(label: object) -> str:
     """As a table's cell would be read."""
     if not isinstance(label, str | numbers.Integral):
         raise InputError(f"A label must be text or a whole number; got {label!r}.")
-    text = unicodedata.normalize("NFC", str(label)).replace("\xa0", " ").strip()
+    text = spelled(str(label))
     require(
         0 < len(text) <= LONGEST_LABEL, f"A label must have from 1 to {LONGEST_LABEL:,} characters."
     )

@@ -2,12 +2,12 @@
 
 import hashlib
 import io
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
-from functools import cache, lru_cache
+from functools import cache
+from typing import Literal
 
 import numpy as np
-import pyarrow as pa
 from PIL import Image
 
 from nearkin.data.boxes import Box, box_text, parse_box
@@ -18,14 +18,11 @@ from nearkin.data.images.sources import Content, StoredImage
 from nearkin.data.images.viewing import as_viewed
 from nearkin.data.readers.stored import with_stored_source
 from nearkin.data.storage.retries import retried
-from nearkin.galleries.rows import Integers, numbers_of
-from nearkin.galleries.snapshot import Snapshot
+from nearkin.galleries.backend import Attachment, Backend, Entry, Integers, NotEnrolled, View
+from nearkin.progress import log
 
-# From columns and ids to each id's cells.
-Fetch = Callable[[Sequence[str], Sequence[int]], Mapping[int, Mapping[str, bytes]]]
-
-_ROWS_PER_FETCH = 64
-_FETCHES_KEPT = 10  # one for each loading thread, and to spare
+Fetch = Callable[[Attachment, Integers], Sequence[bytes | None]]
+Origin = Literal["upload", "file", "thumbnail"]
 
 
 @retried
@@ -49,29 +46,51 @@ def in_memory(file: bytes, name: str, box: Box | None = None) -> StoredImage:
 
 
 class Originals:
-    """The images of some records, by their place. As a source, it makes do with thumbnails.
+    """The best pictures that there are of some images or strangers, by their place in `ids`.
 
     Args:
         moved_to: a folder to look in, after the one that an image was enrolled from.
+
+    Attributes:
+        moved: the ids that have been found there.
     """
 
-    def __init__(self, records: pa.Table, fetch: Fetch, moved_to: str | None = None) -> None:
-        self._records = records
-        self._ids = numbers_of(records, "id")
+    def __init__(
+        self, ids: Integers, entries: Sequence[Entry], fetch: Fetch, moved_to: str | None = None
+    ) -> None:
+        self.ids = ids
+        self.entries = entries
+        self.moved: set[int] = set()
         self._fetch = fetch
         self._moved_to = moved_to
         self._files_at = cache(self._find_files)
-        self._block = lru_cache(_FETCHES_KEPT)(self._fetch_block)
+        self._has_warned = False
+
+    @classmethod
+    def of(cls, view: View, ids: Integers, moved_to: str | None = None) -> "Originals":
+        """For as long as the view lasts."""
+        return cls(ids, view.entries(ids), view.attachments, moved_to)
+
+    def outlasting(self, backend: Backend) -> "Originals":
+        """For use after the view has ended. An upload that is removed meanwhile is unreadable."""
+
+        def fetch(kind: Attachment, ids: Integers) -> Sequence[bytes | None]:
+            try:
+                return backend.read(lambda view: view.attachments(kind, ids))
+            except NotEnrolled:
+                return [None] * len(ids)
+
+        return Originals(self.ids, self.entries, fetch, self._moved_to)
 
     def __len__(self) -> int:
-        return len(self._records)
+        return len(self.entries)
 
     def exact(self, place: int) -> StoredImage:
         """The very image that was enrolled, or `Unreadable`."""
-        path, root, box_cell, digest = self._cells(place, "path", "root", "box", "digest")
-        box = parse_box(box_cell)
+        record, root, digest = self.entries[place]
+        path, box = record.path, parse_box(record.box)
         if not root:
-            if (file := self._kept(place, "original")) is None:
+            if (file := self._kept(place, "upload")) is None:
                 raise unreadable(path, "it was enrolled as a vector alone")
             return in_memory(file, path, box)
         failures = []
@@ -82,23 +101,43 @@ class Originals:
             except Unreadable as error:
                 failures.append(error)
                 continue
+            # Without a thumbnail, its file was never seen.
             if digest_of(file, box) == digest or self._kept(place, "thumbnail") is None:
-                return in_memory(file, path, box)  # without a thumbnail, its file was never seen
+                if folder != root:
+                    self.moved.add(int(self.ids[place]))
+                return in_memory(file, path, box)
             failures.append(unreadable(path, "its file has changed since it was enrolled"))
         raise failures[-1]
 
-    def exact_or_thumbnail(self, place: int) -> StoredImage:
+    def best(self, place: int) -> tuple[StoredImage, Origin]:
+        """A thumbnail is cropped to the box already. `Unreadable` if there is no picture at all."""
+        entry = self.entries[place]
         try:
-            return self.exact(place)
+            return self.exact(place), "file" if entry.root else "upload"
         except Unreadable:
             if (thumbnail := self._kept(place, "thumbnail")) is None:
                 raise
-            return in_memory(thumbnail, self._cells(place, "path")[0])
+            return in_memory(thumbnail, entry.record.path), "thumbnail"
+
+    def as_catalog(self) -> Catalog:
+        """As the rest of nearkin takes images. One without any picture is blank."""
+        roots = {entry.root for entry in self.entries}
+        root = roots.pop() if len(roots) == 1 else ""
+        catalog = Catalog.of_source(self, (entry.record for entry in self.entries))
+        return replace(with_stored_source(catalog, root or None), source=self, boxes=None)
 
     def open(self, index: int) -> Content:
-        """Cropped to its box. An image that is gone altogether is blank."""
+        """Cropped to its box."""
         try:
-            with open_image(self.exact_or_thumbnail(index)) as image:
+            stored, origin = self.best(index)
+            if origin == "thumbnail" and not self._has_warned:
+                self._has_warned = True
+                log.warning(
+                    f"{stored.name} has gone or changed since it was enrolled. Thumbnails stand in "
+                    "for such images, and show few details. If they have moved, say where: "
+                    "`nearkin gallery upgrade GALLERY MODEL --images DIR`, with the same model."
+                )
+            with open_image(stored) as image:
                 return as_viewed(image).copy()
         except Unreadable:
             return Image.new("RGB", (32, 32), "grey")
@@ -106,30 +145,12 @@ class Originals:
     def size(self, index: int) -> int:
         return 0
 
-    def _cells(self, place: int, *columns: str) -> list[str]:
-        return [self._records[name][place].as_py() for name in columns]
-
-    def _kept(self, place: int, column: str) -> bytes | None:
-        return self._block(place // _ROWS_PER_FETCH).get(self._ids[place], {}).get(column)
-
-    def _fetch_block(self, number: int) -> Mapping[int, Mapping[str, bytes]]:
-        ids = self._ids[number * _ROWS_PER_FETCH :][:_ROWS_PER_FETCH]
-        return self._fetch(("thumbnail", "original"), ids.tolist())
+    def _kept(self, place: int, kind: Attachment) -> bytes | None:
+        return self._fetch(kind, self.ids[place : place + 1])[0]
 
     def _find_files(self, root: str, folder: str) -> tuple[Integers, Catalog]:
-        """The places of the records that were enrolled from a root, and their files in a folder."""
-        places = np.flatnonzero(self._records["root"].to_numpy() == root)
-        paths, splits = (self._records[name].take(places).to_pylist() for name in ("path", "split"))
-        records = (Record(path, split=split) for path, split in zip(paths, splits, strict=True))
-        return places, with_stored_source(Catalog.of_source(self, records), folder)
-
-
-def catalog_of(snapshot: Snapshot, rows: Integers) -> Catalog:
-    """Some enrolled images, as the rest of nearkin takes images."""
-    table = snapshot.index.records.take(rows)
-    records = map(Record, *(table[name].to_pylist() for name in Record._fields))
-    source = Originals(table, snapshot.stored)
-    roots = table["root"].unique().to_pylist()
-    root = roots[0] if len(roots) == 1 and roots[0] else None
-    catalog = with_stored_source(Catalog.of_source(source, records), root)
-    return replace(catalog, source=source, boxes=None)  # the source crops
+        """The places of the images that were enrolled from a root, and their files in a folder."""
+        places = [place for place, entry in enumerate(self.entries) if entry.root == root]
+        own = (self.entries[place].record for place in places)
+        records = (Record(record.path, split=record.split) for record in own)
+        return np.array(places), with_stored_source(Catalog.of_source(self, records), folder)

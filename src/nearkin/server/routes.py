@@ -14,7 +14,7 @@ from nearkin.data.images.decoding import open_image
 from nearkin.data.images.resizing import load_thumbnail
 from nearkin.data.images.sources import StoredImage
 from nearkin.errors import InputError, NearkinError, require
-from nearkin.galleries.finding import NotEnrolled
+from nearkin.galleries.backend import Damaged, NotEnrolled
 from nearkin.galleries.gallery import Gallery
 from nearkin.galleries.originals import in_memory
 from nearkin.server import schemas
@@ -78,13 +78,13 @@ def _add_answering(app: FastAPI, gallery: Gallery, settings: ServerSettings) -> 
         return result
 
     @app.get("/health")
-    async def health() -> dict[str, str]:
+    def health() -> dict[str, str]:
         """Whether the gallery can be read. It needs no token, so it tells nothing more."""
         len(gallery)
         return {"status": "ok"}
 
     @app.get("/info")
-    async def info() -> dict[str, Any]:
+    def info() -> dict[str, Any]:
         """What `nearkin gallery info` says, and this server's limits."""
         limits = ("match_details", "max_upload_mb", "max_megapixels")
         return gallery.info() | {name: getattr(settings, name) for name in limits}
@@ -160,6 +160,6 @@ async def _uploaded(upload: UploadFile, settings: ServerSettings) -> StoredImage
 
 
 def _explain(_: Request, error: Exception) -> JSONResponse:
-    statuses = {NotEnrolled: 404, InputError: 400, NearkinError: 500}
+    statuses = {NotEnrolled: 404, Damaged: 500, InputError: 400, NearkinError: 500}
     status = next(status for kind, status in statuses.items() if isinstance(error, kind))
     return JSONResponse({"detail": str(error).encode(errors="replace").decode()}, status)

@@ -9,7 +9,6 @@ from threadpoolctl import ThreadpoolController
 
 from nearkin.errors import InputError
 from nearkin.galleries.gallery import Gallery
-from nearkin.galleries.store import import_lancedb
 from nearkin.progress import log
 from nearkin.server.routes import build_app
 from nearkin.server.settings import ServerSettings
@@ -21,7 +20,7 @@ def run_server(gallery: Gallery, settings: ServerSettings) -> None:
     # NumPy's threads spin after each search, on the cores that the model needs next.
     numpy_threads = ThreadpoolController().select(threading_layer="pthreads")
     with _listen(settings.host, settings.port) as listener, numpy_threads.limit(limits=1):
-        import_lancedb()  # these are slow the first time, and no request should wait for them
+        # The first answer is slow, and no request should wait for it.
         gallery.identify(Image.linear_gradient("L"), match_details=settings.match_details)
         if warning := gallery.info()["warning"]:
             log.warning(warning)

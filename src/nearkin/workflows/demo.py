@@ -1,15 +1,13 @@
 """The whole job on generated images."""
 
 import tempfile
-from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
 from nearkin.data.synthetic import write_beetles
-from nearkin.errors import needs_extra
 from nearkin.files import PathLike, as_path
 from nearkin.galleries.gallery import Gallery
-from nearkin.galleries.manifest import FOLDER
+from nearkin.galleries.local.folder import is_gallery
 from nearkin.progress import log
 from nearkin.runs.run_folder import RunFolder
 from nearkin.workflows.train import train
@@ -25,7 +23,7 @@ _RATE = 0.05
 def demo(out: PathLike = "runs/demo") -> dict[str, Any]:
     """Train a small model from random weights on synthetic beetles, then enrol and name others.
 
-    Returns `train`'s summary. With the `gallery` extra, its `gallery` says how the naming went.
+    Returns `train`'s summary. Its `gallery` says how the naming went.
     """
     RunFolder(as_path("out", out)).check_usable()
     log.info(f"Drawing {_BEETLES} synthetic beetles, {_PHOTOS} pictures of each.")
@@ -43,11 +41,7 @@ def demo(out: PathLike = "runs/demo") -> dict[str, Any]:
             lr=5e-3,
             holdout=0.2,
         )
-    summary = {**summary, "synthetic": True}
-    if find_spec("lancedb") is None:
-        log.info(needs_extra("The demo's last step, naming beetles,", "gallery"))
-        return summary
-    return {**summary, "gallery": _enrol_and_identify(Path(out))}
+    return {**summary, "synthetic": True, "gallery": _enrol_and_identify(Path(out))}
 
 
 def _enrol_and_identify(run: Path) -> dict[str, Any]:
@@ -59,7 +53,7 @@ def _enrol_and_identify(run: Path) -> dict[str, Any]:
     new_photos = files[_PHOTOS - 1 :: _PHOTOS]
     enrolled = sorted(set(files) - set(new_photos))
 
-    gallery = Gallery.open(folder) if FOLDER.is_at(folder) else Gallery.create(folder, run)
+    gallery = Gallery.open(folder) if is_gallery(folder) else Gallery.create(folder, run)
     gallery.add(enrolled, labels=[file.parent.name for file in enrolled])
     info = gallery.calibrate(false_accept_rate=_RATE)
     known = gallery.identify(new_photos, k=1)

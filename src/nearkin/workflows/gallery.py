@@ -1,16 +1,19 @@
 """The `gallery` command's actions, each of which is a method of `Gallery`."""
 
+from collections import Counter
 from pathlib import Path
 from typing import Any
 
+from nearkin.data.csv_files import write_csv
 from nearkin.data.images.resizing import Size
 from nearkin.data.readers import Data
 from nearkin.data.readers.options import ReadOptions
 from nearkin.data.skipped import SKIPPED_FILE, list_skipped
+from nearkin.embedding.model import load
 from nearkin.errors import require
-from nearkin.galleries.adding import check_labelled, read_batches
+from nearkin.galleries.adding import check_labelled, read_incoming
 from nearkin.galleries.gallery import Gallery
-from nearkin.galleries.manifest import MANIFEST_FILE
+from nearkin.galleries.local.folder import LOST_FILE, is_gallery
 from nearkin.progress import log
 
 
@@ -20,7 +23,13 @@ def manage_gallery(action: str, gallery: str, device: str = "auto", **given: Any
     if action == "add":
         done = _add(Path(gallery), device, **given)
     opened = Gallery.open(gallery, device=device)
-    if action == "remove":
+    if action == "check":
+        return opened.check()
+    if action == "copy":
+        return _copy(opened, **given)
+    if action == "export":
+        done = {"exported": opened.export(**given)["count"]}
+    elif action == "remove":
         done = {"removed": opened.remove(**given)}
     elif action == "relabel":
         done = {"relabelled": opened.relabel(**given)}
@@ -47,22 +56,35 @@ def _add(
     **reading: Any,
 ) -> dict[str, Any]:
     require(model or size is None, "--size is for the --model that creates a gallery.")
-    batches = read_batches(data, labels, ReadOptions.parse(**reading))
-    check_labelled(batches)  # before a folder is made
-    if model and not (folder / MANIFEST_FILE).exists():
+    incoming = read_incoming(data, labels, ReadOptions.parse(**reading))
+    check_labelled(incoming)  # before a folder is made
+    if model and not is_gallery(folder):
         gallery = Gallery.create(folder, model, size=size, device=device)
     else:
         gallery = Gallery.open(folder, device=device)
         if model:
             _check_same_space(gallery, model, size)
-    added = gallery.add(batches, force=force)
+    added = gallery.add(incoming, force=force)
     list_skipped(folder / SKIPPED_FILE, list(added["skipped_images"].items()))
     return {name: value for name, value in added.items() if not name.endswith("ids")}
 
 
-def _check_same_space(gallery: Gallery, model: str, size: int | str | Size | None) -> None:
-    from nearkin.embedding.model import load  # needs PyTorch
+def _copy(gallery: Gallery, to: str, salvage: bool = False) -> dict[str, Any]:
+    done = gallery.copy(to, salvage=salvage)
+    if lost := done["lost"]:
+        header = ("id", "path", "label", "part")
+        rows = (["" if each[name] is None else each[name] for name in header] for each in lost)
+        write_csv(Path(to, LOST_FILE), header, rows)
+        parts = Counter(each["part"] for each in lost)
+        listed = ", ".join(f"{part} ({count:,})" for part, count in parts.items())
+        log.warning(
+            f"The copy lacks what was damaged: {listed}. {Path(to, LOST_FILE)} lists it. Keep "
+            f"{gallery.folder} until you have those images again."
+        )
+    return {"copied": done["images"], **done}
 
+
+def _check_same_space(gallery: Gallery, model: str, size: int | str | Size | None) -> None:
     require(
         load(model, size=size, device="cpu").space_id == gallery.info()["space_id"],
         f"{gallery.folder} has another model. Leave out --model, or move it to this one with "

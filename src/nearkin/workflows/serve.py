@@ -8,7 +8,7 @@ from nearkin.files import PathLike
 from nearkin.galleries.gallery import Gallery
 from nearkin.server.settings import ServerSettings
 
-_NEEDED = ("fastapi", "uvicorn", "python_multipart", "lancedb")
+_NEEDED = ("fastapi", "uvicorn", "python_multipart")
 
 
 def serve(

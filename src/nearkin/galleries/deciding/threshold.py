@@ -6,18 +6,15 @@ from statistics import NormalDist
 from typing import NamedTuple
 
 import numpy as np
-import pyarrow as pa
 from numpy.typing import NDArray
 
 from nearkin.errors import require
-from nearkin.galleries.calibration import Basis, Calibration
-from nearkin.galleries.index import Index
-from nearkin.galleries.rows import Integers, Vectors, as_array, numbers_of, vectors_of
-from nearkin.galleries.scoring import best_identities
-from nearkin.galleries.segment import Scanned
+from nearkin.galleries.backend import Integers, Vectors, View
+from nearkin.galleries.deciding.calibration import Basis, Calibration
+from nearkin.galleries.deciding.pools import Pool, Scanned, scans
+from nearkin.galleries.deciding.scoring import best_identities
 from nearkin.models.metadata import ModelMetadata
 from nearkin.progress import progress
-from nearkin.seeds import generator
 
 MOST_PHOTOS = 20_000  # that play the stranger
 
@@ -47,21 +44,19 @@ def check_rate(rate: object) -> None:
     require(is_rate, f"--false-accept-rate must be between 0 and 1, such as 0.01; got {rate!r}.")
 
 
-def calibrate(
-    index: Index, metadata: ModelMetadata, rate: float, strangers: pa.Table | None
-) -> Calibration:
-    """From the `strangers`, if any. Otherwise each enrolled identity in turn plays one."""
-    labels = len(np.unique(index.identities[index.live_rows]))
+def calibrate(view: View, metadata: ModelMetadata, rate: float) -> Calibration:
+    """From the strangers, if any. Otherwise each enrolled identity in turn plays one."""
+    labels = view.state.labels
     if not labels:
         return Calibration(rate)
-    rows, are_new = _choose_photos(index, metadata, rate)
-    outcomes = _try_enrolled(index, rows)
+    ids, are_new = _choose_photos(view, metadata, rate)
+    outcomes = _try_enrolled(view, ids)
     basis: Basis = "strangers"
-    scores, identities = _try_strangers(index, strangers)
+    scores, identities = _try_strangers(view)
     if not len(scores):
         basis = "identities" if are_new else "guess"
         has_others = np.isfinite(outcomes.as_stranger)
-        scores, identities = outcomes.as_stranger[has_others], index.identities[rows[has_others]]
+        scores, identities = outcomes.as_stranger[has_others], view.identities(ids[has_others])
     distinct = len(np.unique(identities))
     threshold = _threshold_for(rate, scores, distinct) if len(scores) else None
     if basis == "guess":
@@ -69,7 +64,7 @@ def calibrate(
     if threshold is None:
         return Calibration(rate, enrolled_labels=labels)
     is_named = outcomes.as_itself[outcomes.has_match] >= threshold
-    has_groups = any(index.cell("group", row) for row in rows[:100].tolist())
+    has_groups = view.groups(ids[:100]).any()
     return Calibration(
         false_accept_rate=rate,
         threshold=threshold,
@@ -82,60 +77,48 @@ def calibrate(
     )
 
 
-def _choose_photos(index: Index, metadata: ModelMetadata, rate: float) -> tuple[Integers, bool]:
+def _choose_photos(view: View, metadata: ModelMetadata, rate: float) -> tuple[Integers, bool]:
     """Of identities that the model never trained on, if there are enough; and whether they are."""
     count = min(MOST_PHOTOS, max(_USUAL_PHOTOS, round(_ACCEPTED_PHOTOS / rate)))
-    rows = generator("threshold").permutation(index.live_rows)[: 10 * MOST_PHOTOS]
-    _, firsts, owners = np.unique(index.identities[rows], return_index=True, return_inverse=True)
-    labels = index.records["label"].take(rows[firsts]).to_pylist()
-    is_trained = metadata.trained_classes.among(labels)
+    ids = view.sample(10 * MOST_PHOTOS, "threshold")
+    distinct, owners = np.unique(view.identities(ids), return_inverse=True)
+    named = view.labels(distinct)
+    is_trained = metadata.trained_classes.among([named[each].label for each in distinct.tolist()])
     if (~is_trained).sum() < _FEWEST_IDENTITIES:
-        return rows[:count], False
-    return rows[~is_trained[owners]][:count], True
+        return ids[:count], False
+    return ids[~is_trained[owners]][:count], True
 
 
-def _try_enrolled(index: Index, rows: Integers) -> _Outcomes:
-    as_stranger, as_itself = np.full((2, len(rows)), -np.inf, np.float32)
-    groups = _group_numbers(index)
-    for place, scanned in enumerate(_scans(index, index.vectors_at(rows))):
-        own, group = index.identities[rows[place]], groups[rows[place]]
-        is_own = index.identities[scanned.rows] == own
-        is_seen = ~is_own | (groups[scanned.rows] != group)
-        found = best_identities(index, Scanned(*(part[is_seen] for part in scanned)), 2)
+def _try_enrolled(view: View, ids: Integers) -> _Outcomes:
+    as_stranger, as_itself = np.full((2, len(ids)), -np.inf, np.float32)
+    has_match = np.zeros(len(ids), bool)
+    identities, groups = view.identities(ids), view.groups(ids)
+    for place, (pool, scanned) in enumerate(_scans(view, ids)):
+        own, group = identities[place], groups[place]
+        is_own = pool.identities == own
+        is_seen = ~is_own | ((pool.groups != group) if group else (pool.ids != ids[place]))
+        found = best_identities(pool, Scanned(*(part[is_seen] for part in scanned)), 2)
         as_stranger[place] = found.scores[found.identities != own].max(initial=-np.inf)
         if own in found.identities[:1]:
             as_itself[place] = found.scores[0]
-    related = np.isin(index.identities, index.identities[rows])
-    occasions = np.unique(np.stack([index.identities[related], groups[related]]), axis=1)
-    identities, counts = np.unique(occasions[0], return_counts=True)
-    return _Outcomes(
-        as_stranger, as_itself, np.isin(index.identities[rows], identities[counts > 1])
-    )
+        has_match[place] = (is_own & is_seen).any()
+    return _Outcomes(as_stranger, as_itself, has_match)
 
 
-def _group_numbers(index: Index) -> Integers:
-    """An image without a group is in one of its own."""
-    column = index.records["group"].combine_chunks().dictionary_encode()
-    codes = as_array(column.indices)
-    is_blank = np.array([not name for name in column.dictionary.to_pylist()])[codes]
-    return np.where(is_blank, -1 - np.arange(len(codes)), codes)
-
-
-def _try_strangers(index: Index, strangers: pa.Table | None) -> tuple[Vectors, Integers]:
+def _try_strangers(view: View) -> tuple[Vectors, Integers]:
     """The best score and the identity of each one that has not been enrolled since."""
-    if strangers is None:
-        return np.empty(0, np.float32), np.empty(0, np.int64)
-    identities = numbers_of(strangers, "identity")
-    is_stranger = ~np.isin(identities, index.identities[index.live_rows])
-    scans = _scans(index, vectors_of(strangers)[is_stranger])
-    scores = [best_identities(index, scanned, 1).scores.max(initial=-1) for scanned in scans]
+    ids = view.strangers()
+    identities = view.identities(ids)
+    is_stranger = ~np.isin(identities, np.array(list(view.labels(identities)), np.int64))
+    tried = _scans(view, ids[is_stranger])
+    scores = [best_identities(pool, scanned, 1).scores.max(initial=-1) for pool, scanned in tried]
     return np.array(scores, np.float32), identities[is_stranger]
 
 
-def _scans(index: Index, queries: Vectors) -> Iterator[Scanned]:
-    with progress("Setting the threshold", len(queries)) as advance:
-        for scanned in index.scan(queries):
-            yield scanned
+def _scans(view: View, ids: Integers) -> Iterator[tuple[Pool, Scanned]]:
+    with progress("Setting the threshold", len(ids)) as advance:
+        for each in scans(view, view.vectors(ids), 2):
+            yield each
             advance()
 
 

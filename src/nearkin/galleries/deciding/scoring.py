@@ -9,14 +9,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from nearkin.galleries.index import Index, highest
-from nearkin.galleries.rows import Integers, Vectors
-from nearkin.galleries.segment import Scanned
+from nearkin.galleries.backend import Integers, Vectors
+from nearkin.galleries.deciding.pools import IMAGES_PER_IDENTITY, SPARE_IDENTITIES, Pool, Scanned
+from nearkin.galleries.nearest import highest
 
 IMAGES_AVERAGED = 5
-
-_SPARE_IDENTITIES = 5  # beyond those asked for, as averaging changes the order
-_IMAGES_PER_IDENTITY = 16  # a first guess, when looking for so many identities
 
 
 class Candidates(NamedTuple):
@@ -27,21 +24,21 @@ class Candidates(NamedTuple):
     rows: Integers
 
 
-def shortlist(index: Index, scanned: Scanned, count: int) -> Integers:
+def shortlist(pool: Pool, scanned: Scanned, count: int) -> Integers:
     """The identities that could be among the best `count`."""
-    count += _SPARE_IDENTITIES
-    images = count * _IMAGES_PER_IDENTITY
+    count += SPARE_IDENTITIES
+    images = count * IMAGES_PER_IDENTITY
     while True:
-        nearest = index.identities[scanned.rows[highest(scanned.cosines, images)]]
+        nearest = pool.identities[scanned.rows[highest(scanned.cosines, images)]]
         distinct = list(dict.fromkeys(nearest.tolist()))
         if len(distinct) >= count or images >= len(scanned.rows):
             return np.array(distinct[:count], np.int64)
         images *= 8
 
 
-def score_identities(index: Index, scanned: Scanned, wanted: Integers) -> Candidates:
+def score_identities(pool: Pool, scanned: Scanned, wanted: Integers) -> Candidates:
     """Those of the wanted identities that have a scanned row."""
-    identities = index.identities[scanned.rows]
+    identities = pool.identities[scanned.rows]
     places = np.flatnonzero(np.isin(identities, wanted))
     places = places[np.lexsort((-scanned.cosines[places], identities[places]))]
     distinct, firsts, owners = np.unique(identities[places], return_index=True, return_inverse=True)
@@ -50,9 +47,9 @@ def score_identities(index: Index, scanned: Scanned, wanted: Integers) -> Candid
     near, slots = places[is_near], (owners[is_near], ranks[is_near])
 
     cosines = np.zeros((len(distinct), IMAGES_AVERAGED), np.float32)
-    vectors = np.zeros((*cosines.shape, index.dim), np.float32)
+    vectors = np.zeros((*cosines.shape, pool.vectors.shape[1]), np.float32)
     cosines[slots] = scanned.cosines[near]
-    vectors[slots] = index.vectors_at(scanned.rows[near])
+    vectors[slots] = pool.vectors[scanned.rows[near]]
     products = vectors @ vectors.transpose(0, 2, 1)  # (identities, images, images)
     squared_lengths = products.cumsum(1).cumsum(2).diagonal(axis1=1, axis2=2)
     scores = (cosines.cumsum(1) / np.sqrt(squared_lengths.clip(1e-6))).max(1).clip(-1, 1)
@@ -60,6 +57,6 @@ def score_identities(index: Index, scanned: Scanned, wanted: Integers) -> Candid
     return Candidates(distinct[order], scores[order], scanned.rows[places[firsts]][order])
 
 
-def best_identities(index: Index, scanned: Scanned, count: int) -> Candidates:
+def best_identities(pool: Pool, scanned: Scanned, count: int) -> Candidates:
     """At least `count` of them, if the gallery has so many."""
-    return score_identities(index, scanned, shortlist(index, scanned, count))
+    return score_identities(pool, scanned, shortlist(pool, scanned, count))

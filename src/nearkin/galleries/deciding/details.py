@@ -13,17 +13,13 @@ from nearkin.data.catalog import Catalog
 from nearkin.distributed.ranks import alone
 from nearkin.errors import InputError
 from nearkin.evaluation.weight_fitting import prepare_gallery
-from nearkin.files import replacing
-from nearkin.galleries.index import Index
-from nearkin.galleries.manifest import DETAILS_FILE
-from nearkin.galleries.originals import catalog_of
-from nearkin.galleries.rows import REMOVED, Integers
-from nearkin.galleries.segment import Filter
-from nearkin.galleries.snapshot import Snapshot
+from nearkin.galleries.backend import Filter, Integers, View
+from nearkin.galleries.originals import Originals
 from nearkin.matching.filters import Floats
 from nearkin.matching.fusion import evidence_of
 from nearkin.matching.index import DetailIndex
 from nearkin.matching.index_file import load_index, read_notes, save_index
+from nearkin.models.metadata import ModelMetadata
 from nearkin.progress import log, progress
 from nearkin.retrieval.details import features_of
 from nearkin.retrieval.weights import Weight
@@ -32,7 +28,7 @@ from nearkin.retrieval.weights import Weight
 class Matched(NamedTuple):
     """The image of an identity whose details agree best with a query's."""
 
-    row: int
+    id: int
     evidence: float
     pairs: Floats
 
@@ -55,58 +51,56 @@ class EnrolledDetails:
     space_id: str
 
     def match(
-        self, gallery: Index, photos: Catalog, asked: Sequence[int], where: Filter
+        self, view: View, photos: Catalog, asked: Sequence[int], where: Filter
     ) -> Iterator[Shared]:
         """For a gallery that has just these images."""
-        rows = gallery.live_rows
-        hidden = np.flatnonzero(~gallery.passes(where)[rows])
+        identities = view.identities(self.ids).tolist()
+        hidden = np.flatnonzero(~np.isin(self.ids, view.ids(where)))
         for matches in self.index.search(features_of(photos, asked), [hidden] * len(asked)):
             shared: Shared = {}
             for match, amount in zip(matches, evidence_of(matches).amounts.tolist(), strict=True):
-                row = int(rows[match.row])
-                shared.setdefault(int(gallery.identities[row]), Matched(row, amount, match.pairs))
+                matched = Matched(int(self.ids[match.row]), amount, match.pairs)
+                shared.setdefault(identities[match.row], matched)
             yield shared
 
-    def within(self, gallery: Index) -> "EnrolledDetails":
+    def within(self, view: View) -> "EnrolledDetails":
         """Without the images that have been removed."""
-        is_kept = np.isin(self.ids, gallery.ids[gallery.ids != REMOVED])
+        is_kept = view.are_enrolled(self.ids)
         if is_kept.all():
             return self
         kept = self.index.keeping(is_kept)
         return replace(self, index=kept, ids=self.ids[is_kept])
 
 
-def brought_up_to_date(details: EnrolledDetails | None, snapshot: Snapshot) -> EnrolledDetails:
+def brought_up_to_date(
+    details: EnrolledDetails | None, view: View, metadata: ModelMetadata
+) -> EnrolledDetails:
     """The same object if nothing has changed. All is fitted again when the gallery has doubled."""
-    rows = snapshot.index.live_rows
-    ids = snapshot.index.ids[rows]
-    if details and details.space_id == snapshot.manifest.space_id:
-        details = details.within(snapshot.index)
+    ids, space_id = view.ids(), view.state.model.space_id
+    if details and details.space_id == space_id:
+        details = details.within(view)
         known = len(details.ids)
         if np.array_equal(details.ids, ids):
             return details
         if len(ids) <= 2 * details.fitted_on and np.array_equal(details.ids, ids[:known]):
-            return replace(details, index=_extended(details.index, snapshot, rows[known:]), ids=ids)
-    vectors = torch.from_numpy(snapshot.index.vectors_at(rows))
+            return replace(details, index=_extended(details.index, view, ids[known:]), ids=ids)
+    catalog, vectors = Originals.of(view, ids).as_catalog(), torch.from_numpy(view.vectors(ids))
     with alone():
-        fitted = prepare_gallery(snapshot.encoder().metadata, catalog_of(snapshot, rows), vectors)
+        fitted = prepare_gallery(metadata, catalog, vectors)
     fitted.weight.announce()
-    return EnrolledDetails(fitted.index, ids, fitted.weight, len(ids), snapshot.manifest.space_id)
+    return EnrolledDetails(fitted.index, ids, fitted.weight, len(ids), space_id)
 
 
-def _extended(index: DetailIndex, snapshot: Snapshot, rows: Integers) -> DetailIndex:
+def _extended(index: DetailIndex, view: View, ids: Integers) -> DetailIndex:
     features = []
-    with progress("Finding details", len(rows)) as advance:
-        for found in features_of(catalog_of(snapshot, rows), range(len(rows))):
+    with progress("Finding details", len(ids)) as advance:
+        for found in features_of(Originals.of(view, ids).as_catalog(), range(len(ids))):
             features.append(found)
             advance()
     return index.extended(features)
 
 
-def read_details(folder: Path) -> EnrolledDetails | None:
-    path = folder / DETAILS_FILE
-    if not path.exists():
-        return None
+def read_details(path: Path) -> EnrolledDetails | None:
     try:
         index = load_index(path)
         notes = json.loads(read_notes(path))
@@ -120,22 +114,11 @@ def read_details(folder: Path) -> EnrolledDetails | None:
         return None
 
 
-def save_details(folder: Path, details: EnrolledDetails) -> None:
-    """For the holder of the gallery's lock."""
+def save_details(path: Path, details: EnrolledDetails) -> None:
     notes = {
         "ids": details.ids.tolist(),
         "weight": details.weight,
         "fitted_on": details.fitted_on,
         "space_id": details.space_id,
     }
-    with replacing(folder / DETAILS_FILE) as partial:
-        save_index(partial, details.index, json.dumps(notes))
-
-
-def erase_removed_details(snapshot: Snapshot) -> None:
-    """For the holder of the gallery's lock."""
-    details = read_details(snapshot.folder)
-    if details is None or not snapshot.manifest.images:
-        (snapshot.folder / DETAILS_FILE).unlink()
-    else:
-        save_details(snapshot.folder, details.within(snapshot.index))
+    save_index(path, details.index, json.dumps(notes))

@@ -1,0 +1,48 @@
+"""What a gallery says of itself and of its images."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from nearkin.galleries.backend import Integers, View
+from nearkin.galleries.deciding.decider import calibration_of
+
+
+@dataclass(frozen=True)
+class GalleryInfo:
+    """`model` is the name of its file in the gallery's folder."""
+
+    images: int
+    labels: int
+    space_id: str
+    dim: int
+    model: str
+    threshold: float | None
+    false_accept_rate: float
+    threshold_basis: str
+    named_right: float | None
+    description: str
+    warning: str | None
+
+
+def info_of(view: View) -> GalleryInfo:
+    state, calibration = view.state, calibration_of(view)
+    return GalleryInfo(
+        images=state.images,
+        labels=state.labels,
+        space_id=state.model.space_id,
+        dim=state.model.dim,
+        model=state.model.name,
+        threshold=calibration.threshold,
+        false_accept_rate=calibration.false_accept_rate,
+        threshold_basis=calibration.basis,
+        named_right=calibration.named_right,
+        description=calibration.describe(),
+        warning=calibration.doubt(),
+    )
+
+
+def items_of(view: View, ids: Integers) -> list[dict[str, Any]]:
+    return [
+        {"id": number, **entry.record._asdict(), "columns": entry.other_cells}
+        for number, entry in zip(ids.tolist(), view.entries(ids), strict=True)
+    ]

@@ -1,0 +1,216 @@
+"""Transactions on a gallery's database, on whichever kind of file system holds it.
+
+On a local disk, SQLite's write-ahead log lets readers go on during a change. That log needs memory
+that all users share, so on a network the rollback journal takes its place. A reader that cannot
+take locks at all reads without them, and reads again if the file has changed meanwhile.
+"""
+
+import os
+import time
+import weakref
+from collections.abc import Callable, Iterator
+from contextlib import closing, contextmanager, suppress
+from functools import cached_property
+from pathlib import Path
+
+from nearkin.errors import NearkinError
+from nearkin.files import partial_path, publish
+from nearkin.galleries.backend import Damaged, Result
+from nearkin.galleries.local.connection import Connection, DiskFailure
+from nearkin.galleries.local.folder import DATABASE_FILE, writers_lock
+from nearkin.galleries.local.pool import POOL
+from nearkin.locks import has_system_locks
+
+SECONDS_FOR_READERS = 5  # that a change waits, before it leaves itself in the journal
+
+_PAGE_BYTES = 1 << 14
+_CACHE_KILOBYTES = 1 << 14
+_NETWORK_FILE_SYSTEMS = (
+    *("9p", "afpfs", "afs", "beegfs", "ceph", "cifs", "davfs", "gfs2", "glusterfs", "gpfs"),
+    *("lustre", "nfs", "ocfs2", "panfs", "smb", "vboxsf", "virtiofs", "webdav", "wekafs"),
+    *("fuse.", "macfuse"),  # such as sshfs, and buckets
+)
+
+
+class Database:
+    def __init__(self, folder: Path) -> None:
+        self.path = folder.resolve() / DATABASE_FILE
+        self._shared_memory = f"{self.path}-shm"
+        weakref.finalize(self, POOL.close_idle, self.path)
+
+    def read(self, use: Callable[[Connection], Result]) -> Result:
+        while True:
+            try:
+                return self._read_once(use)
+            except _ChangedMeanwhile:
+                continue
+
+    def read_despite_damage(self, use: Callable[[Connection], Result]) -> Result:
+        """A file that was cut short is refused altogether, unless SQLite is told to try."""
+        self._signature()
+        options = "mode=ro" if self._has_journal() else "mode=ro&immutable=1"
+        with closing(Connection(self.path, options)) as connection:
+            connection.set(writable_schema="ON")
+            connection.run("BEGIN")
+            return use(connection)
+
+    @contextmanager
+    def writing(self) -> Iterator[Connection]:
+        """For the holder of the gallery's lock. The block begins and commits its transaction."""
+        POOL.enter(self.path)
+        try:
+            POOL.close_idle(self.path)  # so that the journal's files go when the writer closes
+            with closing(self._open_to_write()) as connection:
+                yield connection
+        finally:
+            POOL.leave(self.path)
+
+    @contextmanager
+    def building(self) -> Iterator[Connection]:
+        """A new database, which is nobody's until `publish`. Leaving the block drops the rest."""
+        partial = partial_path(self.path)
+        partial.unlink(missing_ok=True)
+        try:
+            with closing(Connection(partial, "mode=rwc&nolock=1")) as connection:
+                connection.set(page_size=_PAGE_BYTES, journal_mode="OFF", synchronous="OFF")
+                connection.set(secure_delete="ON", cache_size=-_CACHE_KILOBYTES)
+                yield connection
+        finally:
+            partial.unlink(missing_ok=True)
+
+    def publish(self, built: Connection) -> None:
+        built.set(locking_mode="EXCLUSIVE", journal_mode="DELETE")
+        built.close()
+        if self._is_local:
+            with closing(Connection(built.path)) as connection:
+                connection.set(journal_mode="WAL")
+        publish(self.path)
+
+    def close(self) -> None:
+        POOL.close_idle(self.path)
+
+    def _read_once(self, use: Callable[[Connection], Result]) -> Result:
+        POOL.enter(self.path)
+        connection, is_reusable, started = None, False, time.monotonic()
+        try:
+            connection = self._connection_to_read()
+            connection.run("BEGIN")
+            try:
+                result = use(connection)
+            except NearkinError:
+                self._check_unchanged(connection)
+                raise
+            self._check_unchanged(connection)
+            connection.roll_back()
+            if time.monotonic() - started > SECONDS_FOR_READERS:  # a writer may have given up
+                with suppress(DiskFailure):
+                    connection.empty_journal(0)
+            is_reusable = self._is_local
+            return result
+        finally:
+            if connection is not None and not is_reusable:
+                connection.close()
+            POOL.leave(self.path, connection if is_reusable else None)
+
+    def _check_unchanged(self, connection: Connection) -> None:
+        if connection.is_immutable and connection.signature != self._signature():
+            raise _ChangedMeanwhile
+
+    def _connection_to_read(self) -> Connection:
+        signature = self._signature()
+        if (idle := POOL.take_idle(self.path)) is not None:
+            if idle.signature == signature:
+                return idle
+            idle.close()  # SQLite would not notice that a backup had taken its file's place
+            POOL.close_idle(self.path)
+        if not self._has_locks:
+            if self._has_journal():
+                with writers_lock(self.path.parent):
+                    self._open_to_write().close()
+        elif (connection := self._open_with_locks()) is not None:
+            connection.signature = self._signature()
+            return connection
+        connection = Connection(self.path, "mode=ro&immutable=1")
+        connection.signature = signature
+        return connection
+
+    def _open_with_locks(self) -> Connection | None:
+        """None if the files that SQLite needs for that cannot be made, as on a full disk."""
+        is_writable = os.access(self.path, os.W_OK) and os.access(self.path.parent, os.W_OK)
+        if not (is_writable or self._has_journal() or Path(self._shared_memory).exists()):
+            return None
+        connection = Connection(self.path, "mode=rw" if is_writable else "mode=ro")
+        try:
+            connection.set(cache_size=-_CACHE_KILOBYTES)
+            if is_writable:
+                self._leave_shared_memory(connection)
+        except NearkinError as error:
+            connection.close()
+            if isinstance(error, Damaged) or self._has_journal():
+                raise
+            return None
+        return connection
+
+    def _open_to_write(self) -> Connection:
+        self._signature()
+        connection = Connection(
+            self.path, "mode=rw" if self._has_locks else "mode=rw&vfs=unix-none"
+        )
+        try:
+            if not self._has_locks:
+                connection.set(locking_mode="EXCLUSIVE", journal_mode="DELETE")
+            connection.set(synchronous="EXTRA", fullfsync="ON", secure_delete="ON")
+            connection.set(cache_size=-_CACHE_KILOBYTES, wal_autocheckpoint=0)
+            self._leave_shared_memory(connection)
+        except NearkinError:
+            connection.close()
+            raise
+        return connection
+
+    def _leave_shared_memory(self, connection: Connection) -> None:
+        """For good, as the machine that shares the folder out takes it for a local one."""
+        if not self._is_local and connection.writes_ahead:
+            connection.set(journal_mode="DELETE")
+
+    def _signature(self) -> tuple[int, ...]:
+        try:
+            file = self.path.stat()
+        except (FileNotFoundError, NotADirectoryError) as error:
+            raise Damaged(
+                f"{self.path} is missing, and no other file holds the gallery's images.",
+                "Put it back, or restore a backup.",
+            ) from error
+        try:
+            shared = os.stat(self._shared_memory).st_ino  # noqa: PTH116 (on every query's path)
+        except FileNotFoundError:
+            shared = 0
+        return file.st_ino, file.st_size, file.st_mtime_ns, file.st_ctime_ns, shared
+
+    def _has_journal(self) -> bool:
+        for suffix in ("-wal", "-journal"):
+            with suppress(FileNotFoundError):
+                if Path(f"{self.path}{suffix}").stat().st_size:
+                    return True
+        return False
+
+    @cached_property
+    def _has_locks(self) -> bool:
+        return has_system_locks(self.path.parent)
+
+    @cached_property
+    def _is_local(self) -> bool:
+        return self._has_locks and not is_on_network(self.path)
+
+
+class _ChangedMeanwhile(Exception):
+    pass
+
+
+def is_on_network(path: Path) -> bool:
+    import psutil  # slow to import
+
+    mounts = [m for m in psutil.disk_partitions(all=True) if path.is_relative_to(m.mountpoint)]
+    if not mounts:
+        return path.drive.startswith("\\\\")
+    mount = max(reversed(mounts), key=lambda each: len(each.mountpoint))
+    return mount.fstype.startswith(_NETWORK_FILE_SYSTEMS) or "remote" in mount.opts.split(",")

@@ -1,0 +1,158 @@
+"""The database's tables. SQLite has no checksums, so each row that an answer rests on has its own.
+
+A lost row fails no checksum. So whatever lists rows is compared with a count kept elsewhere.
+"""
+
+from collections.abc import Iterator
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from nearkin.galleries.backend import LOOKUPS, Entry, Integers, Mask
+from nearkin.galleries.labels import number_of, spelled
+from nearkin.galleries.local.connection import Connection
+
+Rows = NDArray[np.void]  # with a field for each column
+
+APPLICATION_ID = int.from_bytes(b"nkin")
+
+SCHEMA = """
+CREATE TABLE state (checksum INTEGER, content BLOB);
+CREATE TABLE heap (id INTEGER PRIMARY KEY, checksum INTEGER, content BLOB);
+
+-- Strangers too. `occasion` stands for the group. The four after it point into the heap.
+CREATE TABLE images (
+    id INTEGER PRIMARY KEY, identity INTEGER, occasion INTEGER,
+    entry INTEGER, thumbnail INTEGER, upload INTEGER, details INTEGER, seal INTEGER
+);
+CREATE INDEX images_by_identity ON images (identity);
+
+CREATE TABLE identities (
+    id INTEGER PRIMARY KEY, label INTEGER, images INTEGER, strangers INTEGER, is_odd INTEGER,
+    seal INTEGER
+);
+CREATE INDEX odd_identities ON identities (id) WHERE is_odd;
+
+-- Models that can search each other's vectors share a `space`.
+CREATE TABLE vectors (
+    space INTEGER, image INTEGER, vector INTEGER, PRIMARY KEY (space, image)
+) WITHOUT ROWID;
+
+-- A mark is the hash of something that images are looked up by, such as farm=north.
+CREATE TABLE marks (mark INTEGER, image INTEGER, PRIMARY KEY (mark, image)) WITHOUT ROWID;
+CREATE TABLE tallies (id INTEGER PRIMARY KEY, images INTEGER, sum_of_ids INTEGER, seal INTEGER);
+
+-- `next_id` and `model` are as the change left them.
+CREATE TABLE history (
+    change INTEGER PRIMARY KEY, token TEXT, time REAL, kind TEXT, next_id INTEGER, model TEXT
+);
+CREATE TABLE erased (image INTEGER PRIMARY KEY, change INTEGER);
+CREATE INDEX erased_by_change ON erased (change);
+CREATE TABLE former_labels (
+    image INTEGER, change INTEGER, label INTEGER, PRIMARY KEY (image, change)
+) WITHOUT ROWID;
+CREATE INDEX former_labels_by_label ON former_labels (label)
+"""
+
+_ROWS_AT_A_TIME = 1 << 14
+_MULTIPLIER = np.uint64(0x9E3779B97F4A7C15)
+
+
+class SealedTable:
+    """A table of whole numbers, whose first column is its key and whose last is their checksum."""
+
+    def __init__(self, name: str, *columns: str) -> None:
+        self.name = name
+        self.columns = columns
+        self._dtype = np.dtype([(column, np.int64) for column in columns])
+        self._select = ", ".join(f"{name}.{column}" for column in (*columns, "seal"))
+
+    def blank(self, keys: Integers) -> Rows:
+        rows = np.zeros(len(keys), self._dtype)
+        rows["id"] = keys
+        return rows
+
+    def get(self, connection: Connection, keys: Integers) -> tuple[Rows, Mask]:
+        """In order, with which were found. The others are blank."""
+        rows, is_found = self.blank(keys), np.zeros(len(keys), bool)
+        for start in range(0, len(keys), _ROWS_AT_A_TIME):
+            found = connection.run(
+                f"SELECT asked.key, {self._select} FROM json_each(?) AS asked "
+                f"CROSS JOIN {self.name} ON {self.name}.id = asked.value",
+                str(keys[start : start + _ROWS_AT_A_TIME].tolist()),
+            )
+            cells = self._as_array(connection, found, 1)
+            places = start + cells[:, 0]
+            rows[places], is_found[places] = self._checked(connection, cells[:, 1:]), True
+        return rows, is_found
+
+    def where(self, connection: Connection, condition: str = "true") -> Rows:
+        found = connection.run(f"SELECT {self._select} FROM {self.name} WHERE {condition}")
+        return self._checked(connection, self._as_array(connection, found, 0))
+
+    def put(self, connection: Connection, rows: Rows) -> None:
+        cells = np.ascontiguousarray(rows).view(np.int64).reshape(len(rows), len(self.columns))
+        sealed = np.column_stack([cells, self._seals(cells)])
+        slots = ", ".join("?" * sealed.shape[1])
+        connection.run_for_each(f"REPLACE INTO {self.name} VALUES ({slots})", sealed.tolist())
+
+    def delete(self, connection: Connection, keys: Integers) -> None:
+        connection.run(f"DELETE FROM {self.name} WHERE id IN {LISTED}", str(keys.tolist()))
+
+    def _as_array(self, connection: Connection, found: list[Any], extra: int) -> Integers:
+        return as_integers(connection, found).reshape(len(found), len(self.columns) + 1 + extra)
+
+    def _checked(self, connection: Connection, sealed: Integers) -> Rows:
+        cells = np.ascontiguousarray(sealed[:, :-1])
+        if (self._seals(cells) != sealed[:, -1]).any():
+            raise connection.damaged(f"a row of its {self.name} fails its checksum")
+        return cells.view(self._dtype)[:, 0]
+
+    def _seals(self, cells: Integers) -> Integers:
+        mixed = (cells.view(np.uint64) + np.uint64(1)) @ self._weights  # wraps around
+        seals: Integers = ((mixed ^ mixed >> np.uint64(32)) & np.uint64(0x7FFFFFFF)).view(np.int64)
+        return seals
+
+    @cached_property
+    def _weights(self) -> NDArray[np.uint64]:
+        return np.full(len(self.columns), _MULTIPLIER).cumprod()
+
+
+LISTED = "(SELECT value FROM json_each(?))"  # takes a list of numbers, as text
+
+IMAGES = SealedTable(
+    "images", "id", "identity", "occasion", "entry", "thumbnail", "upload", "details"
+)
+IDENTITIES = SealedTable("identities", "id", "label", "images", "strangers", "is_odd")
+TALLIES = SealedTable("tallies", "id", "images", "sum_of_ids")
+
+
+def as_integers(connection: Connection, rows: list[Any]) -> Integers:
+    """All cells, row after row."""
+    try:
+        return np.array(rows, np.int64).ravel()
+    except (OverflowError, TypeError, ValueError) as error:
+        raise connection.damaged("a table holds something other than a number") from error
+
+
+def cell_mark(column: str, value: str | None = None) -> int:
+    """Without a value, that of all images that have one."""
+    return number_of(f"any\0{column}" if value is None else f"cell\0{column}\0{value}")
+
+
+def lookup_mark(lookup: str, value: str) -> int:
+    return number_of(f"{lookup}\0{value}")
+
+
+def marks_of(entry: Entry) -> Iterator[int]:
+    path, _, camera, domain, group, _, split, _ = entry.record
+    own = {"path": path, "camera": camera, "domain": domain, "group": group, "split": split}
+    for column, cell in (entry.other_cells | own).items():
+        if value := spelled(cell):
+            yield cell_mark(column)
+            yield cell_mark(column, value)
+    for lookup in LOOKUPS:
+        if value := getattr(entry, lookup):
+            yield lookup_mark(lookup, value)

@@ -1,0 +1,332 @@
+"""Reading a gallery's database."""
+
+import json
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import dataclass, field
+from functools import partial, reduce
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from nearkin.data.catalog import Record
+from nearkin.galleries.backend import (
+    Attachment,
+    Entry,
+    Filter,
+    Identity,
+    Integers,
+    Json,
+    Lookup,
+    Mask,
+    Neighbours,
+    NotEnrolled,
+    Result,
+    StoredModel,
+    Vectors,
+    View,
+)
+from nearkin.galleries.labels import identity_of
+from nearkin.galleries.local.caches import Caches
+from nearkin.galleries.local.connection import Connection
+from nearkin.galleries.local.database import Database
+from nearkin.galleries.local.header import OWNER, Header, HeldModel, read_header
+from nearkin.galleries.local.heap import NO_BLOB, Heap, is_intact
+from nearkin.galleries.local.index import Allowed, CellIndex, Version
+from nearkin.galleries.local.tables import (
+    IDENTITIES,
+    IMAGES,
+    LISTED,
+    TALLIES,
+    Rows,
+    as_integers,
+    cell_mark,
+    lookup_mark,
+)
+from nearkin.galleries.nearest import in_chunks
+
+_RESULTS_KEPT = 16
+
+
+@dataclass
+class Surroundings:
+    """What all views of one open gallery share.
+
+    Attributes:
+        remembered: the token of a state, and slow results that hold for it.
+    """
+
+    database: Database
+    index: CellIndex
+    caches: Caches
+    remembered: tuple[str, dict[object, Any]] = field(default_factory=lambda: ("", {}))
+
+
+class SqliteView(View):
+    def __init__(self, connection: Connection, header: Header, around: Surroundings) -> None:
+        self.connection = connection
+        self.header = header
+        self.state = header.state
+        self.heap = Heap(connection)
+        self._around = around
+
+    def model_file(self) -> Path:
+        held = self.header.current
+        read = partial(self.model_chunks, held)
+        return self._around.caches.model_file(held.model.name, held.checksum, read)
+
+    def model_chunks(self, held: HeldModel) -> Iterator[bytes]:
+        for chunk in held.chunks:
+            yield from self.heap.get("its copy of a model", [OWNER], [chunk])
+
+    def calibration(self) -> Json | None:
+        if (blob := self.header.current.calibration) == NO_BLOB:
+            return None
+        return dict(json.loads(self.heap.get("its calibration", [OWNER], [blob])[0]))
+
+    def ids(self, where: Filter = ()) -> Integers:
+        return self._remembering(("ids", where), lambda: self._passing(where))
+
+    def ids_between(self, start: int, stop: int) -> Integers:
+        stop = max(start, min(stop, self.state.next_id))
+        erased = self._numbers(
+            "SELECT image FROM erased WHERE image >= ? AND image < ?", start, stop
+        )
+        return np.setdiff1d(np.arange(start, stop), erased, assume_unique=True)
+
+    def strangers(self) -> Integers:
+        ids = IMAGES.where(self.connection, "id < 0")["id"][::-1]
+        self._check_count("strangers", len(ids), self.state.strangers)
+        return ids
+
+    def are_enrolled(self, ids: Integers) -> Mask:
+        erased = self._numbers(
+            f"SELECT image FROM erased WHERE image IN {LISTED}", str(ids.tolist())
+        )
+        return (ids >= 0) & (ids < self.state.next_id) & ~np.isin(ids, erased)
+
+    def nearest(self, queries: Vectors, k: int, where: Filter = ()) -> Neighbours:
+        among = self._remembering(where, lambda: Allowed(self.ids(where))) if where else None
+        return Neighbours(*self._around.index.nearest(self.source(), queries, k, among))
+
+    def source(self) -> "IndexSource":
+        return IndexSource(self, self._around.database)
+
+    def vectors(self, ids: Integers) -> Vectors:
+        return self.held_vectors(self.header.current, ids)
+
+    def held_vectors(self, held: HeldModel, ids: Integers) -> Vectors:
+        vectors = np.empty((len(ids), held.model.dim), np.float32)
+        for own, chunk in zip(in_chunks(vectors), in_chunks(ids), strict=True):
+            numbers = chunk.tolist()
+            rows = self.connection.run(
+                "SELECT checksum, content FROM json_each(?) AS asked "
+                "LEFT JOIN vectors ON space = ? AND image = asked.value "
+                "LEFT JOIN heap ON heap.id = vector",
+                str(numbers),
+                held.space,
+            )
+            for number, row in zip(numbers, rows, strict=True):
+                if not is_intact(number, *row):
+                    self.rows(np.array([number]))
+                    raise self.connection.damaged(
+                        f"the vector of image {number} fails its checksum"
+                    )
+            own.ravel()[:] = np.frombuffer(b"".join([content for _, content in rows]), "<f4")
+        return vectors
+
+    def identities(self, ids: Integers) -> Integers:
+        return self.rows(ids)["identity"]
+
+    def groups(self, ids: Integers) -> Integers:
+        return self.rows(ids)["occasion"]
+
+    def entries(self, ids: Integers) -> list[Entry]:
+        rows = self.rows(ids)
+        named = self._named(self.identity_rows(np.unique(rows["identity"]), must_exist=True))
+        stored = self._blobs("the record of image {}", rows, "entry")
+        return [
+            parse_entry(content, named[identity].label)
+            for content, identity in zip(stored, rows["identity"].tolist(), strict=True)
+        ]
+
+    def members(self, identities: Integers) -> Integers:
+        ids = self.all_members(identities)
+        return ids[ids >= 0]
+
+    def all_members(self, identities: Integers) -> Integers:
+        """With the strangers."""
+        listed = str(identities.tolist())
+        ids = np.unique(self._numbers(f"SELECT id FROM images WHERE identity IN {LISTED}", listed))
+        rows = IDENTITIES.get(self.connection, np.unique(identities))[0]
+        self._check_count("images of a label", len(ids), (rows["images"] + rows["strangers"]).sum())
+        return ids
+
+    def labels(self, identities: Integers | None = None) -> Mapping[int, Identity]:
+        if identities is None:
+            return self._remembering("labels", self._all_labels)
+        rows = self.identity_rows(np.unique(identities))
+        return self._named(rows[rows["images"] > 0])
+
+    def odd_labels(self) -> list[str]:
+        rows = IDENTITIES.where(self.connection, "is_odd AND images")
+        return sorted(identity.label for identity in self._named(rows).values())
+
+    def columns(self) -> set[str]:
+        names = self.header.columns
+        marks = np.array([cell_mark(name) for name in names], np.int64)
+        is_used = TALLIES.get(self.connection, marks)[1]
+        return {name for name, used in zip(names, is_used, strict=True) if used}
+
+    def find(self, lookup: Lookup, values: Iterable[str]) -> Integers:
+        return self._marked(lookup_mark(lookup, value) for value in values)
+
+    def attachments(self, kind: Attachment, ids: Integers) -> list[bytes | None]:
+        return self._blobs(f"the {kind} of image {{}}", self.rows(ids), kind)
+
+    def has(self, kind: Attachment, ids: Integers) -> Mask:
+        return np.asarray(self.rows(ids)[kind] != NO_BLOB)
+
+    def staged(self, fingerprint: str) -> StoredModel | None:
+        used = (self.state.model.name, self.header.previous)
+        waiting = (held.model for name, held in self.header.models.items() if name not in used)
+        return next((model for model in waiting if model.fingerprint == fingerprint), None)
+
+    def staged_ids(self, model: StoredModel) -> Integers:
+        space = self.header.models[model.name].space
+        return self._numbers("SELECT image FROM vectors WHERE space = ? ORDER BY image", space)
+
+    def staged_vectors(self, model: StoredModel, ids: Integers) -> Vectors:
+        return self.held_vectors(self.header.models[model.name], ids)
+
+    def cached(self, name: str) -> Path | None:
+        return self._around.caches.find(name, self.has_passed)
+
+    def has_passed(self, change: int, token: str) -> bool:
+        """Whether this state came by way of that change."""
+        found = self.connection.run("SELECT token FROM history WHERE change = ?", change)
+        return found == [(token.encode(),)]
+
+    def rows(self, ids: Integers) -> Rows:
+        rows, is_found = IMAGES.get(self.connection, ids)
+        if is_found.all():
+            return rows
+        absent = ids[~is_found]
+        if len(lost := absent[self.are_enrolled(absent)]):
+            raise self.connection.damaged(f"image {lost[0]} is missing from it")
+        self.strangers()  # raises if one is lost
+        raise NotEnrolled(f"The gallery has no image with the id {absent.min()}.")
+
+    def identity_rows(self, identities: Integers, must_exist: bool = False) -> Rows:
+        """Those of identities that the gallery does not know are blank."""
+        rows, is_found = IDENTITIES.get(self.connection, identities)
+        if not is_found.all():
+            self.all_members(identities[~is_found])  # raises if they have images
+            if must_exist:
+                raise self.connection.damaged("a label is missing from it")
+        return rows
+
+    def _remembering(self, key: object, compute: Callable[[], Result]) -> Result:
+        token, results = self._around.remembered
+        if token != self.state.token or len(results) > _RESULTS_KEPT:
+            self._around.remembered = token, results = self.state.token, {}
+        if key not in results:
+            results[key] = compute()
+        return results[key]  # type: ignore[no-any-return]
+
+    def _passing(self, where: Filter) -> Integers:
+        if where:
+            each = (self._having(column, values) for column, values in where)
+            return reduce(partial(np.intersect1d, assume_unique=True), each)
+        ids = self.ids_between(0, self.state.next_id)
+        self._check_count("images", len(ids), self.state.images)
+        return ids
+
+    def _having(self, column: str, values: frozenset[str]) -> Integers:
+        if column == "label":
+            return self.members(np.array([identity_of(label) for label in values], np.int64))
+        ids = self._marked(cell_mark(column, value) for value in values)
+        if "" not in values:
+            return ids
+        return np.union1d(ids, np.setdiff1d(self.ids(), self._marked([cell_mark(column)])))
+
+    def _marked(self, marks: Iterable[int]) -> Integers:
+        distinct = np.array(list(set(marks)), np.int64)
+        ids = self._numbers(
+            f"SELECT image FROM marks WHERE mark IN {LISTED}", str(distinct.tolist())
+        )
+        tallies = TALLIES.get(self.connection, distinct)[0]
+        if (len(ids), ids.sum()) != (tallies["images"].sum(), tallies["sum_of_ids"].sum()):
+            raise self.connection.damaged("its lists of images by their columns do not add up")
+        return np.unique(ids)
+
+    def _all_labels(self) -> dict[int, Identity]:
+        rows = IDENTITIES.where(self.connection, "images")
+        self._check_count("labels", len(rows), self.state.labels)
+        return self._named(rows)
+
+    def _named(self, rows: Rows) -> dict[int, Identity]:
+        identities = rows["id"].tolist()
+        labels = self.heap.get("a label", identities, rows["label"].tolist())
+        counts = rows["images"].tolist()
+        named = (Identity(label.decode(), n) for label, n in zip(labels, counts, strict=True))
+        return dict(zip(identities, named, strict=True))
+
+    def _blobs(self, what: str, rows: Rows, column: str) -> list[bytes | None]:
+        has_one = rows[column] != NO_BLOB
+        found = iter(
+            self.heap.get(what, rows["id"][has_one].tolist(), rows[column][has_one].tolist())
+        )
+        return [next(found) if has else None for has in has_one.tolist()]
+
+    def _numbers(self, statement: str, *values: object) -> Integers:
+        return as_integers(self.connection, self.connection.run(statement, *values))
+
+    def _check_count(self, what: str, found: int, expected: int) -> None:
+        if found != expected:
+            raise self.connection.damaged(f"it lists {found:,} {what}, but counts {expected:,}")
+
+
+class IndexSource:
+    """A committed state, as the cell index reads it."""
+
+    def __init__(self, view: SqliteView, database: Database) -> None:
+        state = view.state
+        self.dim = state.model.dim
+        self.next_id = state.next_id
+        self.version = Version(str(view.header.current.space), state.change, state.token)
+        self.vectors_of = view.vectors
+        self._view = view
+        self._database = database
+
+    def descends_from(self, version: Version) -> bool:
+        is_same_space = version.model == self.version.model
+        return is_same_space and self._view.has_passed(version.change, version.token)
+
+    def is_latest(self) -> bool:
+        if not self._view.connection.writes_ahead:  # then no writer can commit while this reads
+            return True
+        return self._database.read(read_header).state.token == self.version.token
+
+    def removed_since(self, change: int) -> Integers:
+        connection = self._view.connection
+        rows = connection.run("SELECT image FROM erased WHERE change > ?", change)
+        return np.sort(as_integers(connection, rows))
+
+    def vectors_between(self, start: int, stop: int) -> Iterator[tuple[Integers, Vectors]]:
+        for ids in in_chunks(self._view.ids_between(start, stop)):
+            yield ids, self._view.vectors(ids)
+
+
+def entry_bytes(entry: Entry) -> bytes | None:
+    """All but the label. None for an image that came as a vector, and so has nothing else."""
+    path, _, *others = entry.record
+    cells = [path, *others, entry.root, entry.digest]
+    return json.dumps(cells, separators=(",", ":")).encode() if any(cells) else None
+
+
+def parse_entry(content: bytes | None, label: str) -> Entry:
+    if content is None:
+        return Entry(Record("", label))
+    path, *others, root, digest = json.loads(content)
+    return Entry(Record(path, label, *others), root, digest)
