@@ -38,7 +38,8 @@ class Photos(NamedTuple):
 def embed(model: Path, table: Path, folder: Path) -> Photos:
     if not folder.exists():
         nearkin.embed(model, table, folder)
-    vectors, catalog, *_ = read_embed_folder(folder)
+    stored = read_embed_folder(folder)
+    vectors, catalog = stored.vectors, stored.catalog
     records = list(catalog)
     cows, days = [each.label for each in records], [each.group for each in records]
     return Photos(np.array(vectors), np.array(cows), np.array(days))

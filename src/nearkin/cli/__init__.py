@@ -1,5 +1,6 @@
-"""The command line. Each command's file adds its arguments, calls one function and prints.
+"""The command line. Each command's file adds its arguments, and describes its result in words.
 
+The arguments go to the public function of the file's name, unless the file has a `run` of its own.
 Nothing here imports PyTorch until a command runs.
 """
 
@@ -11,6 +12,7 @@ from collections.abc import Sequence
 from contextlib import redirect_stdout
 from importlib import import_module
 
+import nearkin
 from nearkin.cli import (
     audit,
     cluster,
@@ -77,9 +79,11 @@ def main(argv: Sequence[str] | None = None) -> int:
     as_json = arguments.pop("json", False)
     try:
         with owning_console(), redirect_stdout(sys.stderr):  # chatter must not break the JSON
-            with importing_torch():  # a command's file has the name of its workflow's
-                import_module(command.__name__.replace(".cli.", ".workflows."))
-            result = command.run(**arguments)
+            name = command.__name__.removeprefix("nearkin.cli.")
+            with importing_torch():
+                import_module(f"nearkin.workflows.{name}")
+            run = command.run if hasattr(command, "run") else getattr(nearkin, name)
+            result = run(**arguments)
     except KeyboardInterrupt:
         return _fail("Interrupted.", 128 + signal.SIGINT)
     except Stopped as stop:

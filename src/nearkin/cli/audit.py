@@ -3,7 +3,6 @@
 from pathlib import Path
 from typing import Any
 
-import nearkin
 from nearkin.cli.common import DATA_HELP, add_embedding_options, add_model
 from nearkin.cli.parser import Parser
 
@@ -15,10 +14,6 @@ def add_arguments(parser: Parser) -> None:
     parser.add_argument("--against", metavar="DATA", help="Another set, to look for leaks into.")
     parser.add_argument("--out", metavar="DIR", required=True, help="The folder to write.")
     add_embedding_options(parser)
-
-
-def run(**arguments: Any) -> dict[str, Any]:
-    return nearkin.audit(**arguments)
 
 
 def describe(summary: dict[str, Any]) -> str:

@@ -2,7 +2,6 @@
 
 from typing import Any
 
-import nearkin
 from nearkin.cli.common import add_device, add_processes
 from nearkin.cli.parser import Parser
 
@@ -45,10 +44,6 @@ def add_arguments(parser: Parser) -> None:
     add("--seed", type=int, metavar="N", help="Decides every random choice. Default: 0.")
     add_device(parser)
     add_processes(parser)
-
-
-def run(**arguments: Any) -> dict[str, Any]:
-    return nearkin.cluster(**arguments)
 
 
 def describe(summary: dict[str, Any]) -> str:

@@ -3,7 +3,6 @@
 from pathlib import Path
 from typing import Any
 
-import nearkin
 from nearkin.cli.common import MODEL_HELP
 from nearkin.cli.parser import Parser
 from nearkin.cli.settings import add_run_arguments, describe_run
@@ -19,10 +18,6 @@ def add_arguments(parser: Parser) -> None:
     )
     parser.add_argument("model", metavar="MODEL", help=MODEL_HELP)
     add_run_arguments(parser, COMPRESS_OPTIONS)
-
-
-def run(**arguments: Any) -> dict[str, Any]:
-    return nearkin.compress(**arguments)
 
 
 def describe(summary: dict[str, Any]) -> str:

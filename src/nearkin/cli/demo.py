@@ -2,7 +2,6 @@
 
 from typing import Any
 
-import nearkin
 from nearkin.cli import identify, train
 from nearkin.cli.parser import Parser
 
@@ -10,10 +9,6 @@ from nearkin.cli.parser import Parser
 def add_arguments(parser: Parser) -> None:
     parser.introduce("nearkin demo --out runs/demo")
     parser.add_argument("--out", metavar="RUN", help="The run folder. Default: runs/demo.")
-
-
-def run(**arguments: Any) -> dict[str, Any]:
-    return nearkin.demo(**arguments)
 
 
 def describe(summary: dict[str, Any]) -> str:

@@ -2,7 +2,6 @@
 
 from typing import Any
 
-import nearkin
 from nearkin.cli.common import add_embedding_options, add_processes, add_workers
 from nearkin.cli.parser import Parser
 
@@ -13,10 +12,6 @@ def add_arguments(parser: Parser) -> None:
     add_embedding_options(parser)
     add_processes(parser)
     add_workers(parser)
-
-
-def run(**arguments: Any) -> dict[str, Any]:
-    return nearkin.doctor(**arguments)
 
 
 def describe(result: dict[str, Any]) -> str:

@@ -2,7 +2,6 @@
 
 from typing import Any
 
-import nearkin
 from nearkin.cli.common import (
     DATA_HELP,
     add_details,
@@ -53,10 +52,6 @@ def add_arguments(parser: Parser) -> None:
     add_embedding_options(parser)
     add_processes(parser)
     add_workers(parser)
-
-
-def run(**arguments: Any) -> dict[str, Any]:
-    return nearkin.evaluate(**arguments)
 
 
 def describe(metrics: dict[str, Any]) -> str:

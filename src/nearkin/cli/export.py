@@ -2,7 +2,6 @@
 
 from typing import Any
 
-import nearkin
 from nearkin.cli.common import add_model
 from nearkin.cli.parser import Parser
 
@@ -11,10 +10,6 @@ def add_arguments(parser: Parser) -> None:
     parser.introduce("nearkin export run/ --out model.onnx")
     add_model(parser)
     parser.add_argument("--out", metavar="FILE.onnx", required=True, help="The file to write.")
-
-
-def run(**arguments: Any) -> dict[str, Any]:
-    return nearkin.export(**arguments)
 
 
 def describe(result: dict[str, Any]) -> str:

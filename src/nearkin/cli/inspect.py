@@ -2,7 +2,6 @@
 
 from typing import Any
 
-import nearkin
 from nearkin.cli.common import DATA_HELP, add_reading_options
 from nearkin.cli.parser import Parser
 
@@ -11,10 +10,6 @@ def add_arguments(parser: Parser) -> None:
     parser.introduce("nearkin inspect photos/", "nearkin inspect products.csv --columns label=sku")
     parser.add_argument("data", metavar="DATA", nargs="+", help=DATA_HELP)
     add_reading_options(parser)
-
-
-def run(**arguments: Any) -> dict[str, Any]:
-    return nearkin.inspect(**arguments)
 
 
 def describe(result: dict[str, Any]) -> str:

@@ -2,7 +2,6 @@
 
 from typing import Any
 
-import nearkin
 from nearkin.cli.common import add_details, add_embedding_options, add_model
 from nearkin.cli.parser import Parser
 
@@ -29,10 +28,6 @@ def add_arguments(parser: Parser) -> None:
     )
     add_details(parser)
     add_embedding_options(parser)
-
-
-def run(**arguments: Any) -> dict[str, Any]:
-    return nearkin.search(**arguments)
 
 
 def describe(found: dict[str, Any]) -> str:

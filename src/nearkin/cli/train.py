@@ -2,7 +2,6 @@
 
 from typing import Any
 
-import nearkin
 from nearkin.cli.parser import Parser
 from nearkin.cli.settings import add_run_arguments, describe_run
 from nearkin.settings.config import recipe_names
@@ -23,10 +22,6 @@ def add_arguments(parser: Parser) -> None:
         metavar="NAME",
         help=f"A preset, which --config and flags override: {', '.join(recipe_names())}.",
     )
-
-
-def run(**arguments: Any) -> dict[str, Any]:
-    return nearkin.train(**arguments)
 
 
 def describe(summary: dict[str, Any]) -> str:

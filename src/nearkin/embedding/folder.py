@@ -3,8 +3,9 @@
 from collections.abc import Callable, Iterable
 from contextlib import ExitStack
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
-from typing import IO, Any, NamedTuple
+from typing import IO, Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -54,11 +55,40 @@ class EmbedManifest:
     details: object = optional()
 
 
-class EmbedFolder(NamedTuple):
-    vectors: Vectors  # a memory map
-    catalog: Catalog
-    space_id: str
-    agreement: Agreement | None  # of the model that embedded it
+@dataclass(frozen=True)
+class EmbedFolder:
+    """One that is open. `vectors` is a memory map."""
+
+    path: Path
+    vectors: Vectors
+    manifest: dict[str, Any]
+
+    @property
+    def space_id(self) -> str:
+        require(
+            isinstance(self.manifest.get("space_id"), str),
+            f"{self.path / MANIFEST_FILE} has no space_id, so its model is unknown. {_AGAIN}",
+        )
+        return str(self.manifest["space_id"])
+
+    @property
+    def agreement(self) -> Agreement | None:
+        return self.manifest.get("agreement")
+
+    @cached_property
+    def catalog(self) -> Catalog:
+        catalog = read_items(self.path / _ITEMS_FILE, self.manifest.get("root"))
+        require(
+            len(catalog) == len(self.vectors),
+            f"{self.path} has {len(self.vectors)} vectors but {len(catalog)} items. {_AGAIN}",
+        )
+        return catalog
+
+    def records_of(self, rows: Indices) -> Catalog:
+        """Without reading the others, where that is possible."""
+        root, total = self.manifest.get("root"), len(self.vectors)
+        some = read_some_items(self.path / _ITEMS_FILE, root, rows, total)
+        return some or self.catalog.take(rows)
 
 
 def is_embed_folder(folder: Path) -> bool:
@@ -143,8 +173,8 @@ def _keep_rows(path: Path, rows: NDArray[np.int64]) -> None:
         del every  # Windows cannot replace a file that is mapped
 
 
-def read_vectors(folder: Path) -> tuple[Vectors, dict[str, Any]]:
-    """The vectors, checked, as a memory map; and the manifest."""
+def read_embed_folder(folder: Path) -> EmbedFolder:
+    """It checks the vectors. Their records are read when they are asked for."""
     require(is_embed_folder(folder), f"{folder} is not a folder that `nearkin embed` wrote.")
     manifest = read_json(folder / _FOLDER.marker)
     require(not manifest.get("incomplete"), f"{folder} was not finished. {_AGAIN}")
@@ -160,7 +190,7 @@ def read_vectors(folder: Path) -> tuple[Vectors, dict[str, Any]]:
     )
     vectors = vectors.astype(np.float32, copy=False)
     _check_unit_rows(path, vectors)
-    return vectors, manifest
+    return EmbedFolder(folder, vectors, manifest)
 
 
 def _check_unit_rows(path: Path, vectors: Vectors) -> None:
@@ -172,33 +202,3 @@ def _check_unit_rows(path: Path, vectors: Vectors) -> None:
             raise InputError(
                 f"{path} is damaged: row {span.start + wrong[0]:,} is not a unit vector. {_AGAIN}"
             )
-
-
-def read_embed_folder(folder: Path) -> EmbedFolder:
-    """The vectors with their records."""
-    vectors, manifest = read_vectors(folder)
-    space_id = stored_space_id(folder, manifest)
-    catalog = read_records(folder, manifest, len(vectors))
-    return EmbedFolder(vectors, catalog, space_id, manifest.get("agreement"))
-
-
-def stored_space_id(folder: Path, manifest: dict[str, Any]) -> str:
-    require(
-        isinstance(manifest.get("space_id"), str),
-        f"{folder / _FOLDER.marker} has no space_id, so its model is unknown. {_AGAIN}",
-    )
-    return str(manifest["space_id"])
-
-
-def read_records(
-    folder: Path, manifest: dict[str, Any], total: int, rows: Indices | None = None
-) -> Catalog:
-    """The records of the `total` vectors, or of some `rows` of them."""
-    path, root = folder / _ITEMS_FILE, manifest.get("root")
-    if rows is not None and (some := read_some_items(path, root, rows, total)):
-        return some
-    catalog = read_items(path, root)
-    require(
-        len(catalog) == total, f"{folder} has {total} vectors but {len(catalog)} items. {_AGAIN}"
-    )
-    return catalog if rows is None else catalog.take(rows)

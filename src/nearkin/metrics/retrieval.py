@@ -67,14 +67,8 @@ def retrieval_metrics(
         resampling identities; `chance_recall_at_1`; the number of `queries` that were scored; and
         the `skipped_queries`, which have no possible match.
     """
-    comparison = Comparison.of(
-        queries,
-        query_labels,
-        gallery,
-        gallery_labels,
-        (query_cameras, gallery_cameras),
-        (query_groups, gallery_groups),
-    )
+    cameras, groups = (query_cameras, gallery_cameras), (query_groups, gallery_groups)
+    comparison = Comparison.of(queries, query_labels, gallery, gallery_labels, cameras, groups)
     score = Reranker(comparison.queries, comparison.gallery).similarities if rerank else None
     rankings = rank_queries(comparison, range(len(comparison.queries)), score)
     return as_dict(summarise(comparison, rankings))

@@ -113,14 +113,8 @@ def verification_metrics(
 
     It counts every pair of labelled vectors that `retrieval_metrics` would rank, once.
     """
-    comparison = Comparison.of(
-        queries,
-        query_labels,
-        gallery,
-        gallery_labels,
-        (query_cameras, gallery_cameras),
-        (query_groups, gallery_groups),
-    )
+    cameras, groups = (query_cameras, gallery_cameras), (query_groups, gallery_groups)
+    comparison = Comparison.of(queries, query_labels, gallery, gallery_labels, cameras, groups)
     histograms = pair_histograms(comparison, range(len(comparison.queries)))
     return as_dict(PairCounts(histograms).summarise(false_accept_rates))
 

@@ -7,13 +7,7 @@ from nearkin.data.catalog import Catalog
 from nearkin.data.columns import Indices
 from nearkin.distributed.messages import on_leader
 from nearkin.embedding.encoder import Vectors
-from nearkin.embedding.folder import (
-    DETAILS_FILE,
-    MANIFEST_FILE,
-    read_records,
-    read_vectors,
-    stored_space_id,
-)
+from nearkin.embedding.folder import DETAILS_FILE, MANIFEST_FILE, read_embed_folder
 from nearkin.embedding.model import Model
 from nearkin.errors import InputError, require
 from nearkin.matching.index_file import load_index, save_index
@@ -59,30 +53,29 @@ class VectorsInFolder(StoredVectors):
     how_to_embed_again = "Run `nearkin embed` again with this model."
 
     def __init__(self, folder: Path) -> None:
-        self._folder = folder
-        self._vectors, self._manifest = read_vectors(folder)
+        self._folder = read_embed_folder(folder)
         self.name = str(folder)
-        self.space_id = stored_space_id(folder, self._manifest)
-        self.agreement = self._manifest.get("agreement")
+        self.space_id = self._folder.space_id
+        self.agreement = self._folder.agreement
 
     def vectors(self) -> Vectors:
-        return self._vectors
+        return self._folder.vectors
 
     def records(self, rows: Indices | None = None) -> Catalog:
-        return read_records(self._folder, self._manifest, len(self._vectors), rows)
+        return self._folder.catalog if rows is None else self._folder.records_of(rows)
 
     def stored_details(self) -> GalleryDetails | None:
-        if "details" not in self._manifest:
+        path, manifest = self._folder.path, self._folder.manifest
+        if "details" not in manifest:
             return None
         again = "Run `nearkin embed --match-details` again."
         try:
-            index = load_index(self._folder / DETAILS_FILE)
+            index = load_index(path / DETAILS_FILE)
         except InputError as error:
             raise InputError(f"{error} {again}") from error
-        weight = Weight.from_json(self._manifest["details"])
-        if weight is None or index.images != self._manifest.get("count"):
-            manifest = self._folder / MANIFEST_FILE
-            raise InputError(f"{manifest} does not describe {DETAILS_FILE}. {again}")
+        weight = Weight.from_json(manifest["details"])
+        if weight is None or index.images != manifest.get("count"):
+            raise InputError(f"{path / MANIFEST_FILE} does not describe {DETAILS_FILE}. {again}")
         return GalleryDetails(index, weight)
 
 

@@ -19,7 +19,7 @@ from nearkin.distributed.group import choose_device, join
 from nearkin.distributed.launch import run_on_processes
 from nearkin.distributed.messages import failing_together, on_leader
 from nearkin.distributed.ranks import own_rows
-from nearkin.embedding.folder import EmbedFolder, read_embed_folder, read_vectors
+from nearkin.embedding.folder import EmbedFolder, read_embed_folder
 from nearkin.errors import InputError, require
 from nearkin.files import PathLike, as_path, write_json
 from nearkin.kernels.spans import spans
@@ -141,7 +141,7 @@ def _open(path: Path) -> NDArray[Any]:
     fix = "Give a .npy file, or a folder that `nearkin embed` wrote."
     require(path.exists(), f"{path} does not exist. {fix}")
     if path.is_dir():
-        return read_vectors(path)[0]
+        return read_embed_folder(path).vectors
     try:
         array = np.lib.format.open_memmap(path, mode="r")
     except (OSError, ValueError, EOFError) as error:
