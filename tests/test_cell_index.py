@@ -172,7 +172,7 @@ def test_rare_features_on_weak_axes_do_not_swamp_the_centres(tmp_path, rows_read
     vectors[:, :6] = random.normal(size=(len(vectors), 6))
     kinds = np.arange(len(vectors)) % 500
     for axis in range(6, DIM):  # each is used by one small clump
-        vectors[kinds == axis, :6] = random.normal(size=6)
+        vectors[kinds == axis, :6] = 0.03 * vectors[kinds == axis, :6] + random.normal(size=6)
         vectors[kinds == axis, axis] = 0.1
     vectors = unit(vectors).astype(np.float32)
     assert recall(CellIndex(tmp_path), Database.of(vectors[60:]), vectors[:60]) >= 0.95
