@@ -1,15 +1,18 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint docs bench
+.PHONY: demo test test-all lint docs bench
 
 demo: .venv/installed-gallery
 	$(BIN)/nearkin demo
 
 # The tests start many processes, which would each compile the source where Python keeps no bytecode.
-test: .venv/installed-dev
-	$(BIN)/python -m compileall -q src
-	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist worksteal
+# `test-all` runs only the tests that `test` leaves out.
+test: SELECTED := not slow
+test-all: SELECTED := slow
+test test-all: .venv/installed-dev
+	$(BIN)/python -m compileall -q src tests
+	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist worksteal -m "$(SELECTED)"
 
 lint: .venv/installed-dev
 	$(BIN)/ruff check .

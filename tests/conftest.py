@@ -7,11 +7,13 @@ from pathlib import Path
 
 import huggingface_hub
 import pytest
+from filelock import FileLock
 from hypothesis import settings
 from playwright.sync_api import sync_playwright
 
 import forking
 import nearkin
+import shortcuts
 from helpers import COMPRESSION, FARMS, TINY
 from nearkin.data.synthetic import write_beetles
 
@@ -30,30 +32,61 @@ os.environ.setdefault("OMP_NUM_THREADS", "1")
 forking.enable()
 
 
+def pytest_addoption(parser):
+    parser.addoption("--pin-outputs", action="store_true", help="See test_public_outputs.py.")
+
+
 def pytest_collection_finish():
     gc.freeze()  # the libraries are loaded, and need not be scanned again
 
 
+@pytest.fixture(autouse=True)
+def _shortcuts(request):
+    with pytest.MonkeyPatch.context() as patch:
+        if "browser" not in request.fixturenames:
+            shortcuts.take(patch)
+        yield
+
+
 @pytest.fixture(scope="session")
-def beetles(tmp_path_factory):
+def made_once(tmp_path_factory):
+    """`made_once(name, make)` is a path that `make(path)` wrote, in any of xdist's workers."""
+    folder = tmp_path_factory.getbasetemp()
+    folder = folder.parent if "PYTEST_XDIST_WORKER" in os.environ else folder
+
+    def make_once(name, make):
+        with FileLock(folder / f"{name}.lock"):
+            if not (done := folder / f"{name}.done").exists():
+                make(folder / name)
+                done.touch()
+        return folder / name
+
+    return make_once
+
+
+@pytest.fixture(scope="session")
+def beetles(made_once):
     """40 class folders of 6 images, with `beetles.csv` adding cameras."""
-    return write_beetles(tmp_path_factory.mktemp("beetles"), range(40), 6, size=32).parent
+    return made_once("beetles", lambda path: write_beetles(path, range(40), 6, size=32))
 
 
 @pytest.fixture(scope="session")
-def trained(beetles, tmp_path_factory):
-    """A finished run, which tests must not change."""
-    run = tmp_path_factory.mktemp("trained") / "run"
-    nearkin.train(beetles, run, **TINY, epochs=12, holdout=0.25, lr=5e-3, log_every=1)
-    return run
+def _shared_run(made_once, beetles):
+    options = {"epochs": 12, "holdout": 0.25, "lr": 5e-3, "log_every": 1}
+    return made_once("trained", lambda run: nearkin.train(beetles, run, **TINY, **options))
 
 
 @pytest.fixture(scope="session")
-def compressed(trained, beetles, tmp_path_factory):
+def trained(_shared_run, tmp_path_factory):
+    """A finished run, which tests must not change. Each worker has a copy, as commands lock it."""
+    return shutil.copytree(_shared_run, tmp_path_factory.mktemp("trained") / "run")
+
+
+@pytest.fixture(scope="session")
+def compressed(made_once, _shared_run, beetles, tmp_path_factory):
     """A finished compression of `trained`, which tests must not change."""
-    run = tmp_path_factory.mktemp("compressed") / "run"
-    nearkin.compress(trained, beetles, run, **COMPRESSION)
-    return run
+    run = made_once("small", lambda run: nearkin.compress(_shared_run, beetles, run, **COMPRESSION))
+    return shutil.copytree(run, tmp_path_factory.mktemp("compressed") / "run")
 
 
 @pytest.fixture
@@ -108,10 +141,8 @@ def strays(tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
-def exported(trained, tmp_path_factory):
-    path = tmp_path_factory.mktemp("exported") / "model.onnx"
-    nearkin.export(trained, path)
-    return path
+def exported(made_once, trained):
+    return made_once("model.onnx", lambda path: nearkin.export(trained, path))
 
 
 @pytest.fixture(scope="session")

@@ -16,6 +16,7 @@ stand_in.install()
 from stand_in import record  # noqa: E402
 
 import nearkin  # noqa: E402
+import shortcuts  # noqa: E402
 from helpers import LABEL_FREE, TINY, flags, losses  # noqa: E402
 from nearkin.cli import main  # noqa: E402
 from nearkin.clustering import neighbor_graph  # noqa: E402
@@ -157,5 +158,6 @@ def planted_faults():
 
 
 if __name__ == "__main__":
+    shortcuts.take(pytest.MonkeyPatch())
     results = {name: globals()[name]() for name in sys.argv[2:]}
     on_leader(lambda: (FOLDER / "results.json").write_text(json.dumps(results)))

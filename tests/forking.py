@@ -33,6 +33,7 @@ PRELOADED = (
     "nearkin.workflows.evaluate",
     "nearkin.workflows.train",
     "pytest",
+    "sklearn.manifold",
 )
 # These are read at start-up or on import, so a process that changes one cannot be a fork.
 READ_ONCE = ("CUDA_", "HF_", "HOME", "LANG", "LC_", "OMP_", "PYTHON", "TRITON_", "XDG_")

@@ -55,6 +55,7 @@ def test_a_transformers_folder_embeds_as_transformers_does(kind, size, files, tm
 @pytest.mark.parametrize(
     "name", ["facebook/dinov2-small", "google/vit-base-patch16-224", "microsoft/resnet-50"]
 )
+@pytest.mark.slow
 def test_a_model_from_the_hub_embeds_as_transformers_does(name, files):
     try:
         huggingface_hub.hf_hub_download(name, "model.safetensors")
@@ -114,6 +115,7 @@ def test_methods_without_labels(method, kind, beetles, tmp_path):
 
 
 @pytest.mark.parametrize("kind", ["dinov2", "clip"])
+@pytest.mark.slow
 def test_export(kind, beetles, files, tmp_path):
     save_transformers_model(kind, tmp_path / "source")
     settings = QUICK | {

@@ -60,6 +60,7 @@ def test_a_mistyped_flag(capsys):
     assert "Did you mean --epochs?" in capsys.readouterr().err
 
 
+@pytest.mark.slow
 def test_the_demo_gains_on_unseen_individuals(tmp_path, capsys):
     assert main(["demo", "--out", str(tmp_path)]) == 0
     assert "synthetic" in capsys.readouterr().out

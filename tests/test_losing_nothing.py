@@ -3,15 +3,13 @@
 import json
 import resource
 import shutil
-import subprocess
-import sys
 from pathlib import Path
 
 import numpy as np
 import pytest
 
 import nearkin
-from helpers import COMPRESSION, TINY, start, wait_for
+from helpers import COMPRESSION, TINY, python, start, wait_for
 from nearkin import InputError, NearkinError, outputs
 from nearkin.cli import main
 
@@ -103,8 +101,7 @@ for allowed in range(100):
     if not status:
         break
 """
-    printed = subprocess.check_output([sys.executable, "-c", program], cwd=tmp_path, text=True)
-    states = printed.splitlines()
+    states = python("-c", program, cwd=tmp_path).stdout.splitlines()
     assert set(states) == {"2 2 2", "5 5 5"}
     assert min(states.count(state) for state in states) >= 2
 

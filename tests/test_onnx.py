@@ -28,11 +28,6 @@ def files(beetles):
     return sorted(beetles.glob("*/*.jpg"))
 
 
-@pytest.fixture(scope="module")
-def exported(trained, tmp_path_factory):
-    return Path(nearkin.export(trained, tmp_path_factory.mktemp("onnx") / "model.onnx")["out"])
-
-
 def cosines(first, second, files):
     return (nearkin.load(first).embed(files) * nearkin.load(second).embed(files)).sum(1)
 
@@ -140,6 +135,7 @@ def test_zero_and_negative_norm_scales_fold(trained, files):
 
 
 @pytest.mark.parametrize("backbone", ["mobilenetv3_small_050", "test_convnext", "test_vit"])
+@pytest.mark.slow
 def test_other_families(backbone, beetles, files, tmp_path):
     nearkin.train(beetles, tmp_path / "run", **TINY | {"backbone": backbone}, steps=12, holdout=0)
     summary = nearkin.compress(tmp_path / "run", beetles, tmp_path / "small", steps=2, holdout=0)

@@ -217,11 +217,10 @@ def test_solving_the_neck_changes_nothing_else(trained, beetles, files, tmp_path
     assert solved > plain + 0.05
 
 
-def test_an_onnx_teacher_has_no_cells(trained, beetles, tmp_path):
-    nearkin.export(trained, teacher := tmp_path / "teacher.onnx")
+def test_an_onnx_teacher_has_no_cells(exported, beetles, tmp_path):
     with pytest.raises(nearkin.InputError, match="needs feature maps"):
-        nearkin.distill(teacher, beetles, tmp_path / "run", **STUDENT, steps=1, cell_weight=1)
-    nearkin.distill(teacher, beetles, tmp_path / "run", **STUDENT, steps=1)
+        nearkin.distill(exported, beetles, tmp_path / "run", **STUDENT, steps=1, cell_weight=1)
+    nearkin.distill(exported, beetles, tmp_path / "run", **STUDENT, steps=1)
     assert tomllib.loads((tmp_path / "run/config.toml").read_text())["cell_weight"] == 0
 
 

@@ -14,6 +14,8 @@ from helpers import TINY, losses
 if reason := stand_in.why_unavailable():
     pytest.skip(reason, allow_module_level=True)
 
+pytestmark = pytest.mark.slow
+
 TWO_RANKS = ("-m", "torch.distributed.run", "--standalone", "--nproc-per-node=2")
 # Apple's GPUs have no float64. These files ask `widest_float`, and no others may use it.
 FLOAT64_ON_CUDA = {

@@ -35,16 +35,19 @@ def mode():
     return {"TRITON_INTERPRET": "1"}
 
 
+@pytest.mark.slow
 def test_triton_kernels_match_float64(mode):
     run(HERE / "triton_cases.py", "interpret", NEARKIN_KERNELS="triton", **mode)
 
 
+@pytest.mark.slow
 def test_triton_kernels_check_themselves_and_fall_back(mode):
     warnings = run(HERE / "triton_cases.py", "self_checks", NEARKIN_KERNELS="auto", **mode)
     assert warnings.count("nearest rows disagrees with PyTorch") == 1
     assert warnings.count("row updates cannot run") == 1
 
 
+@pytest.mark.slow
 def test_triton_kernels_compile_within_shared_memory(tmp_path):
     """The widest rows, on the two chips with the least of it and the one that must not spill."""
     for cases in (("--dims=512", "--chips", 75, 86, 90), ("--dims=128", "--chips=90")):
@@ -58,6 +61,7 @@ def test_the_triton_switch_is_checked(monkeypatch):
         nearkin.MarginSoftmax(5, 4)(torch.ones(2, 4), torch.arange(2))
 
 
+@pytest.mark.slow
 def test_the_triton_benchmark_needs_few_packages(tmp_path):
     absent = ["matplotlib", "onnx", "onnxruntime", "openpyxl", "psutil", "pyarrow", "tomli_w"]
     program = (
@@ -72,6 +76,7 @@ def test_the_triton_benchmark_needs_few_packages(tmp_path):
     assert len(results["methods"]) >= 5
 
 
+@pytest.mark.slow
 def test_the_triton_benchmark_times_whole_runs(tmp_path):
     parts = "--parts", "whole_job", "transformers"
     run(HERE.parent / "benchmarks/gpu.py", "--toy", *parts, "--out", tmp_path / "gpu.json")

@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from nearkin.pages.rendering import data_url
 
@@ -53,18 +54,23 @@ def tradeoff_chart(points: Sequence[tuple[float, float, Sequence[float]]], label
 def map_chart(points: Sequence[Sequence[float]], groups: Sequence[int]) -> str | None:
     """t-SNE of some vectors, with the first groups coloured; None if there is nothing to see."""
     from matplotlib import colormaps
-    from sklearn.manifold import TSNE
 
     if len(np.unique(points, axis=0)) < _FEWEST_TO_MAP:
         return None
-    tsne = TSNE(perplexity=min(20, len(points) / 4), max_iter=400, init="random", random_state=0)
-    places = tsne.fit_transform(np.array(points))
+    places = _on_a_plane(np.array(points))
     palette = [colormaps["tab20"](n) for n in (*range(0, 20, 2), *range(1, 20, 2)) if n // 2 != 7]
     axes = _axes()
     colours = [palette[g] if 0 <= g < _COLOURED_GROUPS else _GREY for g in groups]
     axes.scatter(*places.T, c=colours, s=9, linewidths=0)
     axes.set_axis_off()
     return _as_url(axes)
+
+
+def _on_a_plane(points: NDArray[Any]) -> Any:
+    from sklearn.manifold import TSNE
+
+    tsne = TSNE(perplexity=min(20, len(points) / 4), max_iter=400, init="random", random_state=0)
+    return tsne.fit_transform(points)
 
 
 def _axes() -> Any:
