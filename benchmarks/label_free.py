@@ -17,7 +17,8 @@ from harness import add_keep, plan_run, print_hardware, print_row, runs_folder, 
 from nearkin.data.catalog import Catalog, Record
 from nearkin.data.readers import read_catalog
 from nearkin.data.readers.tables import write_table
-from nearkin.embedding.catalogs import embed_on_all_ranks, inference_images
+from nearkin.embedding.catalogs import embed_on_all_ranks
+from nearkin.embedding.loop import inference_images
 from nearkin.methods.label_free import blend_weights
 from nearkin.models.embedder import Embedder
 from nearkin.models.whitening import fit_neck

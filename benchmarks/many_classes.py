@@ -20,8 +20,9 @@ from harness import (
     print_row,
     timed,
 )
-from nearkin.distributed.collectives import all_objects, all_sum
+from nearkin.distributed.collectives import all_sum
 from nearkin.distributed.group import join
+from nearkin.distributed.messages import all_objects
 from nearkin.distributed.ranks import own_rows, world_size
 from nearkin.training.checkpoints import Checkpoint, list_checkpoints, save_checkpoint
 from nearkin.training.memory_plan import HeadPlan

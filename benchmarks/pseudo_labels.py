@@ -13,8 +13,8 @@ import nearkin
 from harness import median_seconds, on_processes, peak_gb, print_hardware, print_row, timed
 from kmeans_data import fill_with_identities
 from nearkin.clustering.pseudo_labels import as_classes, class_means, kmeans_labels
-from nearkin.distributed.collectives import all_objects
 from nearkin.distributed.group import join
+from nearkin.distributed.messages import all_objects
 from nearkin.distributed.ranks import own_rows
 from nearkin.training.heads import start_centers
 

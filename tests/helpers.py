@@ -8,9 +8,9 @@ from contextlib import contextmanager
 import torch
 
 from forking import Forked
-from nearkin.distributed.collectives import all_objects
 from nearkin.distributed.group import join
 from nearkin.distributed.launch import run_on_processes
+from nearkin.distributed.messages import all_objects
 from nearkin.planning.requests import read_request
 from nearkin.planning.train import plan_training, training_options
 from nearkin.training.checkpoints import list_checkpoints

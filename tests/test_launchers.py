@@ -22,8 +22,8 @@ from nearkin.cli import main
 from nearkin.data.images.loading import default_workers
 from nearkin.diagnosing import feeding
 from nearkin.distributed import cores, group, signals
-from nearkin.distributed.collectives import on_leader
 from nearkin.distributed.launch import run_on_processes
+from nearkin.distributed.messages import on_leader
 from nearkin.errors import Stopped
 from nearkin.kernels import dispatch
 from nearkin.methods.cluster import Cluster

@@ -7,7 +7,7 @@ from torch import Tensor
 
 from nearkin.clustering.partition import Partition
 from nearkin.clustering.points import Points
-from nearkin.distributed.collectives import from_leader
+from nearkin.distributed.messages import from_leader
 from nearkin.kernels.nearest import (
     NearestCenter,
     NearestCenterBf16,

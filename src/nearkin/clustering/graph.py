@@ -8,7 +8,7 @@ from torch import Tensor
 
 from nearkin.clustering.neighborhoods import neighborhood_weights
 from nearkin.data.columns import MISSING
-from nearkin.kernels.tiles import spans
+from nearkin.kernels.spans import spans
 from nearkin.progress import progress
 
 _NEIGHBORS, _AVERAGED = 30, 6  # both count the point itself

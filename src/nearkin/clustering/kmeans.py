@@ -18,9 +18,10 @@ from nearkin.clustering.partition import Partition
 from nearkin.clustering.points import Points, Rows, as_matrix
 from nearkin.clustering.seeding import spread_centers
 from nearkin.clustering.two_level import TwoLevelAssignment
-from nearkin.distributed.collectives import all_sum, from_leader
+from nearkin.distributed.collectives import all_sum
 from nearkin.distributed.group import choose_device
 from nearkin.distributed.launch import join_if_launched
+from nearkin.distributed.messages import from_leader
 from nearkin.distributed.ranks import alone
 from nearkin.errors import InputError, did_you_mean, require, require_choice, require_count
 from nearkin.kernels.hardware import if_out_of_memory

@@ -14,7 +14,8 @@ from torch import Tensor
 
 from nearkin.clustering.inverted import Integers, Lists, probes_needed, visits
 from nearkin.kernels.neighbors import top_k
-from nearkin.kernels.tiles import spans, tile_rows, unit_rows
+from nearkin.kernels.spans import spans
+from nearkin.kernels.tiles import tile_rows, unit_rows
 from nearkin.progress import log, quietly
 from nearkin.seeds import generator
 

@@ -7,7 +7,8 @@ from torch import Tensor
 
 from nearkin.clustering.neighbor_graph import nearest_rows
 from nearkin.data.columns import Indices
-from nearkin.kernels.tiles import spans, tile_rows
+from nearkin.kernels.spans import spans
+from nearkin.kernels.tiles import tile_rows
 from nearkin.progress import progress
 
 

@@ -7,7 +7,8 @@ from torch import Tensor
 from nearkin.clustering.points import Points, gathered
 from nearkin.distributed.collectives import Shares, all_sum
 from nearkin.kernels.memory import allocate
-from nearkin.kernels.tiles import spans, tile_rows
+from nearkin.kernels.spans import spans
+from nearkin.kernels.tiles import tile_rows
 
 
 class Partition:

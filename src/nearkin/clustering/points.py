@@ -10,10 +10,12 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from nearkin.distributed.collectives import Shares, all_objects, failing_together
+from nearkin.distributed.collectives import Shares
+from nearkin.distributed.messages import all_objects, failing_together
 from nearkin.errors import InputError, require
 from nearkin.kernels.hardware import CPU
-from nearkin.kernels.tiles import spans, tile_rows
+from nearkin.kernels.spans import spans
+from nearkin.kernels.tiles import tile_rows
 from nearkin.progress import progress
 
 _NAMED_ROWS = 5

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from nearkin.clustering.points import Points
-from nearkin.distributed.collectives import from_leader
+from nearkin.distributed.messages import from_leader
 from nearkin.kernels.nearest import NearestCenter
 
 _SAMPLE_PER_CENTER, _SMALLEST_SAMPLE = 16, 4096

@@ -18,7 +18,7 @@ from nearkin.clustering.assignment import Advance, FullAssignment, Probe
 from nearkin.clustering.cells import Cells, Sketch
 from nearkin.clustering.partition import Partition
 from nearkin.clustering.points import Points, gathered
-from nearkin.distributed.collectives import from_leader
+from nearkin.distributed.messages import from_leader
 from nearkin.kernels.nearest import NearestCenter
 from nearkin.progress import log
 

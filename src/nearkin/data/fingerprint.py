@@ -22,9 +22,10 @@ from nearkin.data.images.sources import Content, version_of
 from nearkin.data.skipped import Skipped
 from nearkin.data.storage.kept import kept
 from nearkin.data.storage.retries import is_passing, retried
-from nearkin.distributed.collectives import Shares, failing_together
+from nearkin.distributed.collectives import Shares
+from nearkin.distributed.messages import failing_together
 from nearkin.distributed.ranks import own_rows
-from nearkin.kernels.tiles import spans
+from nearkin.kernels.spans import spans
 from nearkin.progress import progress
 
 UNREADABLE = 0

@@ -22,7 +22,7 @@ from nearkin.data.readers.listing import Listing
 from nearkin.data.readers.options import ReadOptions
 from nearkin.data.skipped import Skipped
 from nearkin.data.snapshots import DataSnapshot as DataSnapshot
-from nearkin.distributed.collectives import failing_together, on_leader
+from nearkin.distributed.messages import failing_together, on_leader
 from nearkin.errors import InputError, require
 from nearkin.progress import log
 

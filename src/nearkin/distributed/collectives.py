@@ -11,10 +11,6 @@ import torch.distributed as dist
 from torch import Tensor
 
 from nearkin.distributed.host import host_group
-from nearkin.distributed.messages import all_objects as all_objects
-from nearkin.distributed.messages import failing_together as failing_together
-from nearkin.distributed.messages import from_leader as from_leader
-from nearkin.distributed.messages import on_leader as on_leader
 from nearkin.distributed.ranks import rank, world_size
 
 

@@ -11,8 +11,7 @@ from nearkin.distributed.collectives import Shares
 from nearkin.distributed.messages import failing_together
 from nearkin.distributed.ranks import own_rows
 from nearkin.embedding.encoder import Encoder
-from nearkin.embedding.loop import embed_rows
-from nearkin.embedding.loop import inference_images as inference_images
+from nearkin.embedding.loop import embed_rows, inference_images
 from nearkin.embedding.torch_encoder import Stage, TorchEncoder
 from nearkin.models.embedder import ImageModel
 

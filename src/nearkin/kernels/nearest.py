@@ -14,7 +14,8 @@ from torch import Tensor
 from nearkin.kernels.dispatch import agree, samples, uses_triton
 from nearkin.kernels.hardware import CPU, FLOAT_TYPES, cpu_has, has_fast_bf16
 from nearkin.kernels.products import row_products
-from nearkin.kernels.tiles import spans, tile_rows
+from nearkin.kernels.spans import spans
+from nearkin.kernels.tiles import tile_rows
 
 _CENTERS_PER_TILE = 2048
 _INT8_LIMIT = 127

@@ -9,7 +9,8 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from nearkin.kernels.products import row_products
-from nearkin.kernels.tiles import spans, tile_rows
+from nearkin.kernels.spans import spans
+from nearkin.kernels.tiles import tile_rows
 
 _TABLE_ROWS_PER_TILE = 16384
 _GROUP = 32

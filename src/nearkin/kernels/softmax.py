@@ -18,7 +18,8 @@ from torch import Tensor
 from nearkin.kernels.copying import upload
 from nearkin.kernels.memory import Recycler
 from nearkin.kernels.products import row_products
-from nearkin.kernels.tiles import inverse_norms, read_rows, spans, tile_rows
+from nearkin.kernels.spans import spans
+from nearkin.kernels.tiles import inverse_norms, read_rows, tile_rows
 
 # Half-precision products up to this size wait for the backward pass, which saves one in four.
 KEPT_PRODUCT_BYTES = 1 << 28

@@ -3,7 +3,8 @@
 import torch
 from torch import Tensor
 
-from nearkin.distributed.collectives import Shares, all_max, all_objects
+from nearkin.distributed.collectives import Shares, all_max
+from nearkin.distributed.messages import all_objects
 from nearkin.errors import InputError
 
 IGNORED_LABEL = -100

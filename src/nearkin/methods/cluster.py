@@ -16,7 +16,7 @@ from nearkin.clustering.pseudo_labels import as_classes, class_means, describe_l
 from nearkin.data.catalog import Catalog
 from nearkin.data.columns import MISSING
 from nearkin.data.transforms.augment import View
-from nearkin.distributed.collectives import on_leader
+from nearkin.distributed.messages import on_leader
 from nearkin.distributed.ranks import own_rows
 from nearkin.errors import require
 from nearkin.methods.label_free import (

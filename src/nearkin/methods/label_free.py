@@ -17,7 +17,8 @@ from nearkin.data.images.resizing import Size
 from nearkin.data.transforms.augment import STRONG_PRESETS, View
 from nearkin.distributed.collectives import Shares
 from nearkin.distributed.ranks import own_rows
-from nearkin.embedding.catalogs import embed_on_all_ranks, embed_own_rows, inference_images
+from nearkin.embedding.catalogs import embed_on_all_ranks, embed_own_rows
+from nearkin.embedding.loop import inference_images
 from nearkin.errors import require
 from nearkin.kernels.tiles import unit_rows
 from nearkin.losses.batches import IGNORED_LABEL

@@ -6,7 +6,8 @@ import torch
 from torch import Tensor, nn
 
 from nearkin.data.catalog import Catalog
-from nearkin.embedding.catalogs import embed_on_all_ranks, inference_images
+from nearkin.embedding.catalogs import embed_on_all_ranks
+from nearkin.embedding.loop import inference_images
 from nearkin.errors import require
 from nearkin.models.feature_cache import FeatureCache
 from nearkin.models.whitening import fit_neck, reset_norms

@@ -9,7 +9,8 @@ from torch import Tensor, nn
 from torch.optim import Optimizer
 
 from nearkin.data.catalog import Catalog
-from nearkin.embedding.catalogs import embed_on_all_ranks, inference_images
+from nearkin.embedding.catalogs import embed_on_all_ranks
+from nearkin.embedding.loop import inference_images
 from nearkin.kernels.tiles import sums_by_label, unit_rows
 from nearkin.models.embedder import Embedder
 from nearkin.models.whitening import fit_neck, reset_norms

@@ -12,7 +12,8 @@ from nearkin.kernels.dispatch import agree, samples, uses_c, uses_triton
 from nearkin.kernels.hardware import widest_float
 from nearkin.kernels.memory import allocate
 from nearkin.kernels.native import rows as native_rows
-from nearkin.kernels.tiles import read_rows, spans, tile_rows
+from nearkin.kernels.spans import spans
+from nearkin.kernels.tiles import read_rows, tile_rows
 
 Parameters = Iterable[Tensor] | Iterable[dict[str, Any]]
 State = dict[str, Tensor]

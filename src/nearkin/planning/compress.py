@@ -7,7 +7,7 @@ import torch
 from nearkin.compression.budget import Choice
 from nearkin.compression.codebooks import MOST_CLUSTERS
 from nearkin.compression.layers import choose_layers
-from nearkin.distributed.collectives import failing_together
+from nearkin.distributed.messages import failing_together
 from nearkin.embedding.model import ModelLike, load_embedder
 from nearkin.errors import require
 from nearkin.methods.compress.method import Compress

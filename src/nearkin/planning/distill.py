@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import torch
 
 from nearkin.data.transforms.augment import PRESETS
-from nearkin.distributed.collectives import failing_together
+from nearkin.distributed.messages import failing_together
 from nearkin.embedding.model import Model, ModelLike, is_onnx, load
 from nearkin.errors import require
 from nearkin.methods.distill import Distill, Settings

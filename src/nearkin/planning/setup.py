@@ -9,7 +9,7 @@ from typing import Any
 from nearkin.data.catalog import Catalog
 from nearkin.data.images.statistics import ImageStatistics, image_statistics
 from nearkin.data.transforms.augment import Augmentation
-from nearkin.distributed.collectives import on_leader
+from nearkin.distributed.messages import on_leader
 from nearkin.kernels.hardware import choose_precision
 from nearkin.models.tuning import add_lora, freeze_all_but_last
 from nearkin.planning.sampling import resolve_sampler

@@ -9,7 +9,7 @@ import torch
 
 from nearkin.data.images.resizing import Size
 from nearkin.data.transforms.augment import PRESETS
-from nearkin.distributed.collectives import failing_together
+from nearkin.distributed.messages import failing_together
 from nearkin.embedding.model import Model, load_embedder
 from nearkin.embedding.opening import open_saved, read_trained_classes
 from nearkin.errors import InputError, require

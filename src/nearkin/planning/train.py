@@ -5,7 +5,7 @@ from typing import Any
 import torch
 
 from nearkin.data.catalog import Catalog
-from nearkin.distributed.collectives import failing_together
+from nearkin.distributed.messages import failing_together
 from nearkin.errors import InputError, require_choice
 from nearkin.methods import METHODS
 from nearkin.methods.neck_only import NeckOnly

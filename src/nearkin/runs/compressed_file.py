@@ -4,7 +4,7 @@ import dataclasses
 
 import onnx
 
-from nearkin.distributed.collectives import on_leader
+from nearkin.distributed.messages import on_leader
 from nearkin.embedding.onnx_module import OnnxModel
 from nearkin.evaluation.validating import Measurement
 from nearkin.exporting.inspection import float_operators, measure, read_layers

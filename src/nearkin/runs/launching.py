@@ -1,7 +1,7 @@
 """All that a command which trains does: any trials, the run itself, and any refit."""
 
-from nearkin.distributed.collectives import on_leader
 from nearkin.distributed.launch import run_on_processes
+from nearkin.distributed.messages import on_leader
 from nearkin.runs.outcomes import Summary
 from nearkin.runs.refit import refit_if_asked
 from nearkin.runs.session import Session

@@ -3,7 +3,7 @@
 import dataclasses
 import math
 
-from nearkin.distributed.collectives import on_leader
+from nearkin.distributed.messages import on_leader
 from nearkin.files import copy_file
 from nearkin.models.model_file import copy_model
 from nearkin.progress import log

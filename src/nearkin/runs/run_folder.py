@@ -12,7 +12,7 @@ from pathlib import Path
 
 import torch
 
-from nearkin.distributed.collectives import on_leader
+from nearkin.distributed.messages import on_leader
 from nearkin.distributed.ranks import rank, world_size
 from nearkin.errors import NearkinError, require
 from nearkin.files import make_folder, remove_partial_files

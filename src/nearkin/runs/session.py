@@ -12,8 +12,8 @@ import torch
 from nearkin.data.images.loading import loading_with
 from nearkin.data.skipped import agree_and_write, write_skipped
 from nearkin.data.training_sets import DataSnapshot
-from nearkin.distributed.collectives import on_leader
 from nearkin.distributed.group import join
+from nearkin.distributed.messages import on_leader
 from nearkin.distributed.signals import STOP_SIGNALS, StopRequest, handling
 from nearkin.errors import Diverged, require
 from nearkin.kernels.determinism import algorithms

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from nearkin.distributed.collectives import on_leader
+from nearkin.distributed.messages import on_leader
 from nearkin.exporting.timing import time_modules
 from nearkin.methods.distill import Distill, Settings
 from nearkin.models.embedder import ImageModel

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from nearkin.distributed.collectives import on_leader
+from nearkin.distributed.messages import on_leader
 from nearkin.errors import require
 from nearkin.files import check_format_version, read_json, write_json
 from nearkin.metrics.intervals import Floats, mean_of_queries

@@ -13,8 +13,8 @@ from functools import partial
 import numpy as np
 import torch
 
-from nearkin.distributed.collectives import on_leader
 from nearkin.distributed.group import join
+from nearkin.distributed.messages import on_leader
 from nearkin.errors import Diverged, InputError, require
 from nearkin.files import read_json
 from nearkin.metrics.picking import leads

@@ -17,11 +17,11 @@ from typing import Any, NamedTuple
 import safetensors.torch
 from torch import Tensor
 
-from nearkin.distributed.collectives import all_objects, failing_together, on_leader
+from nearkin.distributed.messages import all_objects, failing_together, on_leader
 from nearkin.distributed.ranks import is_leader, overlap, within
 from nearkin.errors import NearkinError
 from nearkin.files import check_format_version, partial_path, publish, sync, write_json
-from nearkin.kernels.tiles import spans
+from nearkin.kernels.spans import spans
 from nearkin.models.model_file import packed
 from nearkin.records import JsonObject
 

@@ -9,8 +9,9 @@ from contextlib import closing, contextmanager
 import torch
 
 from nearkin.data.skipped import Skipped
-from nearkin.distributed.collectives import all_max, from_leader, on_leader
+from nearkin.distributed.collectives import all_max
 from nearkin.distributed.failures import leave_without_waiting
+from nearkin.distributed.messages import from_leader, on_leader
 from nearkin.distributed.ranks import is_leader
 from nearkin.distributed.signals import Overdue, StopRequest, requeue_if_asked
 from nearkin.errors import Stopped

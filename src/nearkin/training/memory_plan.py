@@ -6,7 +6,7 @@ from pathlib import Path
 
 import torch
 
-from nearkin.distributed.collectives import all_objects
+from nearkin.distributed.messages import all_objects
 from nearkin.distributed.ranks import local_world_size, world_size
 from nearkin.errors import InputError
 from nearkin.progress import log

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from nearkin.data.samplers.base import SAMPLING_VERSION
-from nearkin.distributed.collectives import failing_together, on_leader
+from nearkin.distributed.messages import failing_together, on_leader
 from nearkin.errors import InputError, require
 from nearkin.progress import log
 from nearkin.records import JsonObject

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, nn
 from torch.optim import Optimizer
 
-from nearkin.distributed.collectives import from_leader
+from nearkin.distributed.messages import from_leader
 from nearkin.distributed.ranks import world_size
 from nearkin.optim.rows import RowOptimizer
 from nearkin.training.checkpoints import Checkpoint, Shard

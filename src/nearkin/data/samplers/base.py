@@ -16,7 +16,7 @@ from torch.utils.data import Sampler
 
 from nearkin.data.columns import Indices, sorted_distinct
 from nearkin.distributed import ranks
-from nearkin.distributed.collectives import from_leader
+from nearkin.distributed.messages import from_leader
 from nearkin.errors import require
 from nearkin.seeds import generator
 

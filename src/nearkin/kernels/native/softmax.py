@@ -15,7 +15,8 @@ from torch import Tensor
 from nearkin.kernels.native.compiling import library
 from nearkin.kernels.products import row_products
 from nearkin.kernels.softmax import KEPT_PRODUCT_BYTES, NegativeSummary, TiledSoftmax
-from nearkin.kernels.tiles import spans, tile_rows
+from nearkin.kernels.spans import spans
+from nearkin.kernels.tiles import tile_rows
 
 _RUN = 32  # classes that a thread takes at a time
 _LEAST_SUM = 1e-30  # below exp(−64), so it only stands in where an image has no negative

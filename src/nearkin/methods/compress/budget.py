@@ -20,7 +20,7 @@ from nearkin.compression.moments import input_moments
 from nearkin.compression.norms import recalibrating_norms
 from nearkin.compression.pruning import prune_at_once
 from nearkin.compression.sensitivity import output_sensitivities
-from nearkin.distributed.collectives import from_leader
+from nearkin.distributed.messages import from_leader
 from nearkin.errors import require
 from nearkin.evaluation.validating import ValidationImages
 from nearkin.exporting.int8_graph import bytes_beside_weights

@@ -19,7 +19,8 @@ from nearkin.compression.norms import recalibrating_norms
 from nearkin.compression.pruning import cubic_sparsity, prune, prune_at_once
 from nearkin.compression.quantization import add_input_range, calibrate_activations, round_weights
 from nearkin.compression.sensitivity import output_sensitivities
-from nearkin.embedding.catalogs import embed_on_all_ranks, inference_images
+from nearkin.embedding.catalogs import embed_on_all_ranks
+from nearkin.embedding.loop import inference_images
 from nearkin.losses.imitation import imitation_loss
 from nearkin.methods.compress.budget import choose_within_budget
 from nearkin.methods.compress.preparing import narrow_and_smooth

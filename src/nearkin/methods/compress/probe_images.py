@@ -9,7 +9,7 @@ from torch import Tensor
 from nearkin.data.catalog import Catalog
 from nearkin.data.images.resizing import Pixels
 from nearkin.data.transforms.augment import as_float
-from nearkin.embedding.catalogs import inference_images
+from nearkin.embedding.loop import inference_images
 from nearkin.models.embedder import ImageModel
 from nearkin.progress import progress
 from nearkin.seeds import generator

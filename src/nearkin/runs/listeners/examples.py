@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from nearkin.data.catalog import Catalog
-from nearkin.distributed.collectives import on_leader
+from nearkin.distributed.messages import on_leader
 from nearkin.embedding.catalogs import embed_catalog
 from nearkin.evaluation.scoring import EmbeddedCatalog, compare
 from nearkin.evaluation.validating import Measurement

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from nearkin.distributed.collectives import on_leader
+from nearkin.distributed.messages import on_leader
 from nearkin.distributed.ranks import is_leader
 from nearkin.files import sync
 from nearkin.records import JsonObject

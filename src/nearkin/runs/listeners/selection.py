@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from nearkin.distributed.collectives import failing_together, on_leader
+from nearkin.distributed.messages import failing_together, on_leader
 from nearkin.evaluation.validating import Measurement
 from nearkin.files import copy_file
 from nearkin.metrics.intervals import is_clearly_better

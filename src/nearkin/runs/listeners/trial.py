@@ -5,7 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
-from nearkin.distributed.collectives import on_leader
+from nearkin.distributed.messages import on_leader
 from nearkin.files import write_json
 from nearkin.metrics.intervals import is_clearly_better
 from nearkin.runs.listeners.selection import compared_sums

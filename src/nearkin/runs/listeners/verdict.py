@@ -3,7 +3,7 @@
 from dataclasses import dataclass, replace
 from typing import Any
 
-from nearkin.distributed.collectives import on_leader
+from nearkin.distributed.messages import on_leader
 from nearkin.evaluation.estimating import estimate
 from nearkin.evaluation.grouping import warn_of_bursts
 from nearkin.evaluation.validating import ValidationImages
