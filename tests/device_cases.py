@@ -21,7 +21,7 @@ from helpers import LABEL_FREE, TINY, flags, losses  # noqa: E402
 from nearkin.cli import main  # noqa: E402
 from nearkin.clustering import neighbor_graph  # noqa: E402
 from nearkin.diagnosing import feeding  # noqa: E402
-from nearkin.distributed.collectives import on_leader  # noqa: E402
+from nearkin.distributed.messages import on_leader  # noqa: E402
 from nearkin.embedding import encoder, torch_encoder  # noqa: E402
 
 FOLDER = Path(sys.argv[1])
