@@ -37,7 +37,7 @@ class Model:
     def __init__(self, module: "ImageModel | OnnxEncoder", facts: ModelMetadata) -> None:
         self._onnx: OnnxEncoder | None = None
         if isinstance(module, Encoder):
-            self._onnx = cast("OnnxEncoder", module)
+            self._onnx = module
         else:
             self.module = module
         self.metadata = facts
