@@ -3,8 +3,9 @@
 import shutil
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
-from functools import partial
+from functools import cached_property, partial
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from nearkin.data.csv_files import drop_rows
 from nearkin.data.skipped import SKIPPED_FILE
@@ -23,7 +24,6 @@ from nearkin.galleries.backend import (
     View,
 )
 from nearkin.galleries.contents import Contents
-from nearkin.galleries.local import version_1
 from nearkin.galleries.local.caches import Caches
 from nearkin.galleries.local.change import SqliteChange
 from nearkin.galleries.local.checking import cache_damage, database_damage, folder_damage
@@ -45,8 +45,17 @@ from nearkin.galleries.local.header import read_header
 from nearkin.galleries.local.index import CellIndex
 from nearkin.galleries.local.packing import pack_if_wasteful
 from nearkin.galleries.local.salvaging import intact_contents
+from nearkin.galleries.local.version_1 import files as version_1
 from nearkin.galleries.local.view import SqliteView, Surroundings
 from nearkin.progress import log
+
+if TYPE_CHECKING:
+    from nearkin.galleries.local.version_1.gallery import OldGallery
+
+_BEYOND_SALVAGE = (
+    "Nothing can be read without that part. Only a backup, or SQLite's own `.recover`, can help. "
+    "Keep this folder as it is."
+)
 
 
 class LocalBackend(Backend):
@@ -58,7 +67,6 @@ class LocalBackend(Backend):
         self._caches = Caches(self.folder)
         self._index = CellIndex(self.folder / INDEX_FOLDER)
         self._around = Surroundings(self._database, self._index, self._caches)
-        self._version_1 = version_1.Reader(self.folder)
 
     @classmethod
     def open(cls, folder: Path) -> "LocalBackend":
@@ -76,7 +84,7 @@ class LocalBackend(Backend):
     def read(self, use: Callable[[View], Result]) -> Result:
         while version_1.is_unconverted(self.folder):
             with suppress(version_1.Replaced):
-                return self._version_1.read(use)
+                return self._old.read(use)
         return self._read(use)
 
     @contextmanager
@@ -97,7 +105,7 @@ class LocalBackend(Backend):
 
         with suppress(OSError), writers_lock(self.folder, wait=False):
             if version_1.is_unconverted(self.folder):
-                self._version_1.cache(name, state, write)
+                self._old.cache(name, state, write)
             elif self._read(is_still_true):
                 self._caches.store(name, state, write)
 
@@ -108,9 +116,7 @@ class LocalBackend(Backend):
 
     def check(self) -> list[Damage]:
         if version_1.is_unconverted(self.folder):
-            with suppress(OSError), writers_lock(self.folder):  # a change of version 1 has steps
-                return version_1.damage_of(self.folder)
-            return version_1.damage_of(self.folder)
+            return self._old.damage()
 
         def examine(view: SqliteView) -> list[Damage]:
             return database_damage(view) or cache_damage(view, self._around)
@@ -149,16 +155,25 @@ class LocalBackend(Backend):
                 copy._filled(connection, contents)
 
         if version_1.is_unconverted(self.folder):
-            fill(version_1.contents_of(self.folder, losses.append))
+            fill(self._old.contents(losses.append))
         else:
-            self._database.read_despite_damage(
-                lambda connection: fill(intact_contents(self._view(connection), losses.append))
-            )
+            try:
+                self._database.read_despite_damage(
+                    lambda connection: fill(intact_contents(self._view(connection), losses.append))
+                )
+            except Damaged as error:
+                raise Damaged(error.problem, _BEYOND_SALVAGE) from error
         return losses
 
     def close(self) -> None:
         self._database.close()
         self._index.close()
+
+    @cached_property
+    def _old(self) -> "OldGallery":
+        from nearkin.galleries.local.version_1.gallery import OldGallery  # slow to import
+
+        return OldGallery(self.folder)
 
     def _read(self, use: Callable[[SqliteView], Result]) -> Result:
         return self._database.read(lambda connection: use(self._view(connection)))
@@ -175,8 +190,8 @@ class LocalBackend(Backend):
                 check_is_free(self.folder)
                 yield connection
                 self._database.publish(connection)
-                write_marker(self.folder)
                 sync(self.folder.resolve().parent)
+                write_marker(self.folder)
                 self._read(SqliteView.model_file)
         except (OSError, DiskFailure) as error:
             raise NearkinError(f"Cannot make a gallery in {self.folder}. {error}") from error
@@ -212,7 +227,7 @@ class LocalBackend(Backend):
     def _converting(self, kind: ChangeKind) -> Iterator[Change]:
         """The change goes into the new database before that counts, so both happen or neither."""
         with self._database.building() as connection:
-            converted = self._filled(connection, version_1.contents_of(self.folder))
+            converted = self._filled(connection, self._old.contents())
             change = converted.following()
             yield change
             if change.is_empty and kind != "convert":

@@ -8,7 +8,6 @@ import numpy as np
 
 from nearkin.galleries.backend import ATTACHMENTS, Damage, Damaged, Integers
 from nearkin.galleries.contents import parts_that_fit_memory
-from nearkin.galleries.local import version_1
 from nearkin.galleries.local.caches import checksum_of
 from nearkin.galleries.local.connection import salvage_advice
 from nearkin.galleries.local.folder import (
@@ -21,6 +20,7 @@ from nearkin.galleries.local.folder import (
 )
 from nearkin.galleries.local.header import OWNER
 from nearkin.galleries.local.tables import IDENTITIES, TALLIES
+from nearkin.galleries.local.version_1 import files as version_1
 from nearkin.galleries.local.view import SqliteView, Surroundings
 from nearkin.progress import progress
 from nearkin.wording import counted, some_of

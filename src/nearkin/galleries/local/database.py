@@ -71,19 +71,17 @@ class Database:
         partial = partial_path(self.path)
         partial.unlink(missing_ok=True)
         try:
-            with closing(Connection(partial, "mode=rwc&nolock=1")) as connection:
-                connection.set(page_size=_PAGE_BYTES, journal_mode="OFF", synchronous="OFF")
+            with closing(Connection(partial, self._options("rwc"))) as connection:
+                connection.set(locking_mode="EXCLUSIVE", page_size=_PAGE_BYTES)
+                connection.set(journal_mode="OFF", synchronous="OFF")
                 connection.set(secure_delete="ON", cache_size=-_CACHE_KILOBYTES)
                 yield connection
         finally:
             partial.unlink(missing_ok=True)
 
     def publish(self, built: Connection) -> None:
-        built.set(locking_mode="EXCLUSIVE", journal_mode="DELETE")
+        built.set(journal_mode="WAL" if self._is_local else "DELETE")
         built.close()
-        if self._is_local:
-            with closing(Connection(built.path)) as connection:
-                connection.set(journal_mode="WAL")
         publish(self.path)
 
     def close(self) -> None:
@@ -153,9 +151,7 @@ class Database:
 
     def _open_to_write(self) -> Connection:
         self._signature()
-        connection = Connection(
-            self.path, "mode=rw" if self._has_locks else "mode=rw&vfs=unix-none"
-        )
+        connection = Connection(self.path, self._options("rw"))
         try:
             if not self._has_locks:
                 connection.set(locking_mode="EXCLUSIVE", journal_mode="DELETE")
@@ -166,6 +162,9 @@ class Database:
             connection.close()
             raise
         return connection
+
+    def _options(self, mode: str) -> str:
+        return f"mode={mode}" if self._has_locks else f"mode={mode}&vfs=unix-none"
 
     def _leave_shared_memory(self, connection: Connection) -> None:
         """For good, as the machine that shares the folder out takes it for a local one."""

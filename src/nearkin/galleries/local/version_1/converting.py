@@ -5,11 +5,9 @@ other. Only the table has the pictures, and only the index the strangers. The ma
 or older than the rest.
 """
 
-from collections import deque
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from functools import cached_property
-from itertools import chain
 from pathlib import Path
 from typing import NoReturn
 
@@ -56,7 +54,7 @@ from nearkin.galleries.local.version_1.rows import (
 from nearkin.galleries.local.version_1.view import IndexView
 from nearkin.galleries.nearest import in_chunks
 from nearkin.galleries.originals import digest_of
-from nearkin.progress import log, progress
+from nearkin.progress import progress
 from nearkin.wording import counted
 
 Pictures = dict[Attachment, bytes | None]
@@ -65,27 +63,7 @@ Row = tuple[Entry, Vectors, Pictures]
 _NO_PICTURES: Pictures = dict.fromkeys(PICTURE_COLUMNS)
 
 
-def contents_of(folder: Path, lose: Callable[[Loss], None] | None = None) -> Contents:
-    """`lose` is told of each part that is beyond recovery. Without it, that raises `Damaged`."""
-
-    def warn(damage: Damage) -> None:
-        is_mended_now = damage.advice == rebuild_advice(folder)
-        log.warning(damage.problem if is_mended_now else f"{damage.problem} {damage.advice}")
-
-    return _Remains(folder, lose, warn).contents()
-
-
-def damage_of(folder: Path) -> list[Damage]:
-    found: list[Damage] = []
-    try:
-        contents = _Remains(folder, None, found.append).contents()
-        deque(chain(contents.images, contents.strangers), maxlen=0)
-    except Damaged as error:
-        found.append(Damage(TABLES_FOLDER, error.problem, error.advice))
-    return found
-
-
-class _Remains:
+class Remains:
     """`note` is told of what is amiss but can be recovered, or is gone without a trace."""
 
     def __init__(

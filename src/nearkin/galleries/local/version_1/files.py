@@ -29,6 +29,10 @@ _STAGING_FOLDER = "upgrade"
 _CONVERTING = "is_being_converted"
 
 
+class Replaced(Exception):
+    """A writer has cleared away what was being read."""
+
+
 @dataclass(frozen=True)
 class Manifest:
     """What `gallery.json` held.
@@ -126,12 +130,19 @@ def remove_converted_files(folder: Path) -> None:
     write_marker(folder)
 
 
-def copy_files(folder: Path, target: Path) -> bool:
-    """Copy it as it is, while writers wait. False if it has been converted meanwhile."""
-    check_is_free(target)
+@contextmanager
+def keeping_writers_out(folder: Path) -> Iterator[None]:
+    """Between the steps of a change, the files of version 1 do not agree."""
     with ExitStack() as held:
         with suppress(OSError):  # nobody writes to a read-only folder
             held.enter_context(writers_lock(folder))
+        yield
+
+
+def copy_files(folder: Path, target: Path) -> bool:
+    """Copy it as it is, while writers wait. False if it has been converted meanwhile."""
+    check_is_free(target)
+    with keeping_writers_out(folder):
         if not is_unconverted(folder):
             return False
         make_folder(target)

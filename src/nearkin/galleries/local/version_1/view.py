@@ -1,16 +1,13 @@
 """A gallery of version 1 behind the reading half of the seam."""
 
 import json
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Iterable, Mapping
 from functools import cached_property, lru_cache
 from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
 
-from nearkin.errors import NearkinError
-from nearkin.files import replacing
-from nearkin.forks import ThreadLock
 from nearkin.galleries.backend import (
     NO_ID,
     OWN_COLUMNS,
@@ -25,7 +22,6 @@ from nearkin.galleries.backend import (
     Mask,
     Neighbours,
     NotEnrolled,
-    Result,
     State,
     StoredModel,
     Vectors,
@@ -37,8 +33,6 @@ from nearkin.galleries.local.version_1.files import (
     DETAILS_FILE,
     INDEX_FOLDER,
     Manifest,
-    is_unconverted,
-    read_manifest,
     rebuild_advice,
 )
 from nearkin.galleries.local.version_1.rows import (
@@ -57,41 +51,7 @@ _FILTERS_KEPT = 16
 _FIRST_STRANGER = -2
 
 
-class Replaced(Exception):
-    """A writer has cleared away what was being read."""
-
-
-class Reader:
-    """Keeps the index open for as long as the manifest stays the same."""
-
-    def __init__(self, folder: Path) -> None:
-        self._folder = folder
-        self._view: IndexView | None = None
-        self._opening = ThreadLock()
-
-    def read(self, use: Callable[[View], Result]) -> Result:
-        manifest = None
-        try:
-            manifest = read_manifest(self._folder)
-            with self._opening:
-                if (view := self._view) is None or view.manifest != manifest:
-                    view = self._view = IndexView(self._folder, manifest)
-            return use(view)
-        except (NearkinError, OSError):
-            if not is_unconverted(self._folder) or (
-                manifest and manifest != read_manifest(self._folder)
-            ):
-                raise Replaced from None
-            raise
-
-    def cache(self, name: str, state: State, write: Callable[[Path], object]) -> None:
-        """For the holder of the lock. An old release would erase no other cache."""
-        if name == DETAILS_FILE and _state_of(read_manifest(self._folder)).token == state.token:
-            with replacing(self._folder / name) as partial:
-                write(partial)
-
-
-def _state_of(manifest: Manifest, strangers: int = 0) -> State:
+def state_of(manifest: Manifest, strangers: int = 0) -> State:
     return State(
         StoredModel(manifest.model, manifest.space_id, manifest.dim),
         change=0,
@@ -113,7 +73,7 @@ class IndexView(View):
         self._segments = [Segment(folder, names, manifest.dim) for names in manifest.segments]
         self._strangers = self._read_strangers()
         strangers = 0 if self._strangers is None else len(self._strangers)
-        self.state = _state_of(manifest, strangers)
+        self.state = state_of(manifest, strangers)
 
         self._starts = np.cumsum([0, *(len(segment.ids) for segment in self._segments)])
         ids = [*(segment.ids for segment in self._segments), self.strangers()]
