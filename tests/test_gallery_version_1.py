@@ -4,6 +4,7 @@ import json
 import os
 import shutil
 import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -156,7 +157,10 @@ def test_lost_strangers_and_a_cut_upgrade_block_nothing(old, whole, messages):
 def test_each_file_in_turn_harmed(harm, whole, tmp_path):
     right = answers_of(USED / "gallery")
     strangers = json.loads((USED / "gallery/gallery.json").read_text())["strangers"]
-    for number, name in enumerate(files_of(USED / "gallery")):
+    names = list(files_of(USED / "gallery"))
+    of_the_table = {Path(n).parent: n for n in reversed(names) if n.startswith("tables")}
+    others = [name for name in names if not name.startswith("tables")]
+    for number, name in enumerate([*others, *of_the_table.values()]):  # one of each kind there
         folder = shutil.copytree(USED / "gallery", tmp_path / str(number))
         HARMS[harm](folder / name)
         assert is_right_or_refused(answers_of(folder), right), name

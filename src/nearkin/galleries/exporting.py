@@ -1,6 +1,5 @@
 """A gallery's vectors and records as an `embed` folder, which other programs can read."""
 
-import os
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -34,7 +33,7 @@ def export_gallery(view: View, model: Model, folder: Path) -> EmbedManifest:
     with alone():
         return write_embed_folder(
             folder,
-            _catalog_of(entries),
+            _catalog_of(entries, folder),
             map(view.vectors, in_chunks(ids)),
             model.dim,
             model.space_id,
@@ -43,14 +42,14 @@ def export_gallery(view: View, model: Model, folder: Path) -> EmbedManifest:
         )
 
 
-def _catalog_of(entries: Sequence[Entry]) -> Catalog:
+def _catalog_of(entries: Sequence[Entry], folder: Path) -> Catalog:
     """An `embed` folder has one root. Where the images have several, their paths become whole."""
     roots = {entry.root for entry in entries} - {""}
     root, records = None, [entry.record for entry in entries]
     if len(roots) == 1:
         root = locate(roots.pop())
     elif roots:
-        root, records = Path(os.sep), list(map(_with_whole_path, entries))
+        root, records = folder, list(map(_with_whole_path, entries))
     return replace(Catalog.of_source(ListSource([], "images"), records), root=root)
 
 

@@ -41,10 +41,10 @@ from nearkin.galleries.local.folder import (
     write_marker,
     writers_lock,
 )
-from nearkin.galleries.local.header import read_header
+from nearkin.galleries.local.header import read_either_header, read_header
 from nearkin.galleries.local.index import CellIndex
 from nearkin.galleries.local.packing import pack_if_wasteful
-from nearkin.galleries.local.salvaging import intact_contents
+from nearkin.galleries.local.salvaging import Salvage
 from nearkin.galleries.local.version_1 import files as version_1
 from nearkin.galleries.local.view import SqliteView, Surroundings
 from nearkin.progress import log
@@ -154,13 +154,15 @@ class LocalBackend(Backend):
             with copy._creating() as connection:
                 copy._filled(connection, contents)
 
+        def salvage(connection: Connection) -> None:
+            view = SqliteView(connection, read_either_header(connection), self._around)
+            fill(Salvage(view, losses.append).contents())
+
         if version_1.is_unconverted(self.folder):
             fill(self._old.contents(losses.append))
         else:
             try:
-                self._database.read_despite_damage(
-                    lambda connection: fill(intact_contents(self._view(connection), losses.append))
-                )
+                self._database.read_despite_damage(salvage)
             except Damaged as error:
                 raise Damaged(error.problem, _BEYOND_SALVAGE) from error
         return losses

@@ -31,7 +31,7 @@ from nearkin.galleries.labels import group_of, identity_of, spelled
 from nearkin.galleries.local.caches import chunks_of
 from nearkin.galleries.local.connection import Connection
 from nearkin.galleries.local.header import OWNER, Header, HeldModel, write_header
-from nearkin.galleries.local.heap import NO_BLOB
+from nearkin.galleries.local.heap import NO_BLOB, vector_kind
 from nearkin.galleries.local.tables import (
     APPLICATION_ID,
     IDENTITIES,
@@ -91,7 +91,8 @@ class SqliteChange(SqliteView, Change):
         """With the new state, and its line of history."""
         erasures = self.state.erasures + bool(self.erased)
         self._update(change=self._number, token=secrets.token_hex(8), erasures=erasures)
-        self.header = replace(self.header, wasted=self.header.wasted + self.heap.wasted)
+        wasted = self.header.wasted + self.heap.wasted
+        self.header = replace(self.header, last_blob=self.heap.last, wasted=wasted)
         write_header(self.connection, self.header)
         state = self.state
         self.connection.run(
@@ -154,7 +155,7 @@ class SqliteChange(SqliteView, Change):
         ids = self.all_members(np.array([identity_of(old)]))
         if old == new or not len(ids):
             return
-        (former,) = self.heap.put([self._number], [old.encode()])
+        (former,) = self.heap.put("former label", [self._number], [old.encode()])
         self.connection.run_for_each(
             "INSERT OR IGNORE INTO former_labels VALUES (?, ?, ?)",
             ((number, self._number, former) for number in ids.tolist()),
@@ -181,7 +182,7 @@ class SqliteChange(SqliteView, Change):
     def set_calibration(self, calibration: Json, uncalibrated: int = 0) -> None:
         held = self.header.current
         self.heap.erase([held.calibration])
-        (blob,) = self.heap.put([OWNER], [json.dumps(calibration).encode()])
+        (blob,) = self.heap.put("calibration", [OWNER], [json.dumps(calibration).encode()])
         self._hold(replace(held, calibration=blob))
         self._update(uncalibrated=uncalibrated)
 
@@ -189,7 +190,7 @@ class SqliteChange(SqliteView, Change):
         checksum, chunks = 0, []
         for chunk in chunks_of(file):
             checksum = zlib.crc32(chunk, checksum)
-            chunks += self.heap.put([OWNER], [chunk])
+            chunks += self.heap.put("model", [OWNER], [chunk])
         self._hold(HeldModel(model, self.header.next_space, checksum, chunks))
         self.header = replace(self.header, next_space=self.header.next_space + 1)
 
@@ -239,9 +240,9 @@ class SqliteChange(SqliteView, Change):
         rows = IMAGES.blank(ids)
         rows["identity"] = [identities[entry.record.label] for entry in entries]
         rows["occasion"] = [group_of(entry.record.group) for entry in entries]
-        rows["entry"] = self.heap.put(owners, list(map(entry_bytes, entries)))
+        rows["entry"] = self.heap.put("entry", owners, list(map(entry_bytes, entries)))
         for kind, contents in images.attachments.items():
-            rows[kind] = self.heap.put(owners, contents)
+            rows[kind] = self.heap.put(kind, owners, contents)
         self._count_in(rows, {number: label for label, number in identities.items()}, 1)
         IMAGES.put(self.connection, rows)
         described = np.flatnonzero(rows["entry"] != NO_BLOB)
@@ -249,7 +250,8 @@ class SqliteChange(SqliteView, Change):
 
     def _put_vectors(self, space: int, ids: Integers, vectors: Vectors) -> None:
         owners = ids.tolist()
-        blobs = self.heap.put(owners, [row.tobytes() for row in vectors.astype("<f4", copy=False)])
+        contents = [row.tobytes() for row in vectors.astype("<f4", copy=False)]
+        blobs = self.heap.put(vector_kind(space), owners, contents)
         self.connection.run_for_each(
             f"INSERT INTO vectors VALUES ({space:d}, ?, ?)", zip(owners, blobs, strict=True)
         )
@@ -263,7 +265,7 @@ class SqliteChange(SqliteView, Change):
     def _replace_blobs(self, column: str, ids: Integers, contents: Sequence[bytes | None]) -> None:
         rows = self.rows(ids)
         self.heap.erase(rows[column].tolist())
-        rows[column] = self.heap.put(ids.tolist(), contents)
+        rows[column] = self.heap.put(column, ids.tolist(), contents)
         IMAGES.put(self.connection, rows)
 
     def _count_in(self, images: Rows, labels: dict[int, str], sign: int) -> None:
@@ -277,8 +279,9 @@ class SqliteChange(SqliteView, Change):
 
         is_new = rows["label"] == NO_BLOB
         new = identities[is_new].tolist()
-        rows["label"][is_new] = self.heap.put(new, [labels[number].encode() for number in new])
-        rows["is_odd"][is_new] = [spelled(labels[number]) != labels[number] for number in new]
+        names = [labels[number] for number in new]
+        rows["label"][is_new] = self.heap.put("label", new, [name.encode() for name in names])
+        rows["is_odd"][is_new] = [spelled(name) != name for name in names]
         is_gone = rows["images"] + rows["strangers"] == 0
         self.heap.erase(rows["label"][is_gone].tolist())
         IDENTITIES.delete(self.connection, identities[is_gone])

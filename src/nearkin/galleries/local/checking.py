@@ -18,7 +18,7 @@ from nearkin.galleries.local.folder import (
     MARKER_FILE,
     read_marker,
 )
-from nearkin.galleries.local.header import OWNER
+from nearkin.galleries.local.header import OWNER, read_header
 from nearkin.galleries.local.tables import IDENTITIES, TALLIES
 from nearkin.galleries.local.version_1 import files as version_1
 from nearkin.galleries.local.view import SqliteView, Surroundings
@@ -80,6 +80,7 @@ def _model_problems(view: SqliteView) -> Iterator[str]:
 
 
 def _list_problems(view: SqliteView) -> Iterator[str]:
+    read_header(view.connection, "spare_state")
     view.labels()
     IDENTITIES.where(view.connection)
     tallies = TALLIES.where(view.connection)

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from functools import lru_cache
 
 from nearkin.files import check_format_version
-from nearkin.galleries.backend import State, StoredModel
+from nearkin.galleries.backend import Damaged, State, StoredModel
 from nearkin.galleries.local.connection import Connection
 from nearkin.galleries.local.folder import FORMAT_VERSION
 from nearkin.galleries.local.heap import NO_BLOB, checksum, is_intact
@@ -34,7 +34,7 @@ class Header:
     """Attributes:
     models: by name. The current one, the `previous` one, and any that are staged.
     columns: the user's own that any image has had.
-    wasted: see `Heap`.
+    last_blob, wasted: see `Heap`.
     """
 
     state: State
@@ -43,6 +43,7 @@ class Header:
     previous: str | None = None
     next_stranger: int = -2
     next_space: int = 0
+    last_blob: int = 0
     wasted: int = 0
 
     @property
@@ -50,8 +51,8 @@ class Header:
         return self.models[self.state.model.name]
 
 
-def read_header(connection: Connection) -> Header:
-    rows = connection.run("SELECT checksum, content FROM state")
+def read_header(connection: Connection, table: str = "state") -> Header:
+    rows = connection.run(f"SELECT checksum, content FROM {table}")
     if len(rows) != 1 or not is_intact(OWNER, *rows[0]):
         raise connection.damaged("the record of its state fails its checksum")
     version, header = _parsed(rows[0][1])
@@ -61,10 +62,18 @@ def read_header(connection: Connection) -> Header:
     return header
 
 
+def read_either_header(connection: Connection) -> Header:
+    try:
+        return read_header(connection)
+    except Damaged:
+        return read_header(connection, "spare_state")
+
+
 def write_header(connection: Connection, header: Header) -> None:
     content = json.dumps({"format_version": FORMAT_VERSION, **as_dict(header)}).encode()
-    connection.run("DELETE FROM state")
-    connection.run("INSERT INTO state VALUES (?, ?)", checksum(OWNER, content), content)
+    for table in ("state", "spare_state"):
+        connection.run(f"DELETE FROM {table}")
+        connection.run(f"INSERT INTO {table} VALUES (?, ?)", checksum(OWNER, content), content)
 
 
 @lru_cache(8)

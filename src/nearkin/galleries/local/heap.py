@@ -3,6 +3,7 @@
 When SQLite moves a row between pages it can leave a copy behind, even with `secure_delete`. Rows
 move when others are inserted among them, deleted, or grown. Here rows are only appended, and are
 erased by emptying them, so none ever moves. The other tables hold numbers, which point here.
+A row's `kind` and `owner` are only read to salvage it.
 """
 
 import zlib
@@ -13,6 +14,10 @@ from nearkin.galleries.local.connection import Connection
 NO_BLOB = 0
 
 Bytes = bytes | memoryview
+
+
+def vector_kind(space: int) -> str:
+    return f"vector {space}"
 
 
 def checksum(owner: int, content: Bytes) -> int:
@@ -26,10 +31,12 @@ def is_intact(owner: int, stored_checksum: object, content: object) -> bool:
 
 class Heap:
     """Attributes:
+    last: the number of its last row.
     wasted: the bytes that erasing has left unusable, until the database is packed again.
     """
 
-    def __init__(self, connection: Connection) -> None:
+    def __init__(self, connection: Connection, last: int) -> None:
+        self.last = last
         self.wasted = 0
         self._connection = connection
 
@@ -45,17 +52,17 @@ class Heap:
                 raise self._connection.damaged(f"{what.format(owner)} fails its checksum")
         return [content for _, content in rows]
 
-    def put(self, owners: Sequence[int], contents: Sequence[Bytes | None]) -> list[int]:
+    def put(self, kind: str, owners: Sequence[int], contents: Sequence[Bytes | None]) -> list[int]:
         """Returns their numbers, with `NO_BLOB` for None."""
-        ((last,),) = self._connection.run("SELECT coalesce(max(id), 0) FROM heap")
         blobs, rows = [], []
         for owner, content in zip(owners, contents, strict=True):
             if content is None:
                 blobs.append(NO_BLOB)
             else:
-                blobs.append(last := last + 1)
-                rows.append((last, checksum(owner, content), content))
-        self._connection.run_for_each("INSERT INTO heap VALUES (?, ?, ?)", rows)
+                self.last += 1
+                blobs.append(self.last)
+                rows.append((self.last, kind, owner, checksum(owner, content), content))
+        self._connection.run_for_each("INSERT INTO heap VALUES (?, ?, ?, ?, ?)", rows)
         return blobs
 
     def erase(self, blobs: Sequence[int]) -> None:
@@ -67,4 +74,5 @@ class Heap:
             listed,
         )
         self.wasted += int(wasted)
-        self._connection.run(f"UPDATE heap SET checksum = 0, content = NULL WHERE {chosen}", listed)
+        emptied = "(kind, owner, checksum, content) = (NULL, NULL, NULL, NULL)"
+        self._connection.run(f"UPDATE heap SET {emptied} WHERE {chosen}", listed)

@@ -1,134 +1,159 @@
-"""All that is still intact in a damaged database."""
+"""All that is still intact in a damaged database.
 
-from collections.abc import Callable, Iterator, Sequence
-from functools import cache, partial
+Each row of the heap says what it is and whose. So where a table that points into the heap is lost,
+the heap is read instead.
+"""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 
-from nearkin.data.catalog import Record
 from nearkin.data.images.decoding import Unreadable
-from nearkin.embedding.model import load
+from nearkin.embedding.model import Model, load
 from nearkin.galleries.backend import (
     ATTACHMENTS,
+    Attachment,
     Damaged,
     Entry,
     Integers,
     Loss,
     NewImages,
-    NotEnrolled,
     Vectors,
 )
 from nearkin.galleries.contents import Contents, parts_that_fit_memory
+from nearkin.galleries.local.heap import NO_BLOB, vector_kind
+from nearkin.galleries.local.tables import IMAGES
 from nearkin.galleries.local.view import SqliteView, parse_entry
 from nearkin.galleries.originals import Originals
 from nearkin.progress import progress
 
-_LOST: Any = object()
+Attached = dict[Attachment, bytes | None]
+
+_ROWS_AT_A_TIME = 256
 
 
-def intact_contents(view: SqliteView, lose: Callable[[Loss], None]) -> Contents:
+class Salvage:
     """A damaged vector is made again if there is a picture. Without one, the image is lost."""
-    state, salvage = view.state, _Salvage(view, lose)
-    try:
-        calibration = view.calibration()
-    except Damaged:
-        calibration = None
-        lose(Loss("calibration"))
-    strangers = np.arange(-2, view.header.next_stranger, -1)
-    return Contents(
-        model=state.model,
-        model_file=view.model_file(),
-        calibration=calibration,
-        uncalibrated=state.uncalibrated,
-        next_id=state.next_id,
-        images=salvage.parts(np.arange(state.next_id)),
-        strangers=(images for _, images in salvage.parts(strangers)),
-    )
 
-
-class _Salvage:
     def __init__(self, view: SqliteView, lose: Callable[[Loss], None]) -> None:
         self._view = view
         self._lose = lose
-        self._model = cache(lambda: load(view.model_file()))
+        self._vector = vector_kind(view.header.current.space)
+        self._blobs: dict[str, dict[int, int]] = defaultdict(dict)  # by kind and owner
+        listed = "SELECT kind, owner, id FROM heap WHERE id BETWEEN ? AND ?"
+        for kind, owner, blob in self._readable(listed, 1, view.header.last_blob):
+            if isinstance(kind, bytes) and isinstance(owner, int):
+                self._blobs[kind.decode(errors="replace")][owner] = blob
 
-    def parts(self, candidates: Integers) -> Iterator[tuple[Integers, NewImages]]:
-        """Of those ids that were never erased."""
-        view = self._view
-        stands = np.array([is_in is not False for is_in in _each(view.are_enrolled, candidates)])
-        candidates = candidates[stands.astype(bool) | (candidates < 0)]
-        has_upload = _each(partial(view.has, "upload"), candidates)
-        for number, found in zip(candidates.tolist(), has_upload, strict=True):
-            if found is _LOST and number >= 0:
-                self._lose(Loss("image", number))
-        ids = candidates[[found is not _LOST for found in has_upload]]
-        if len(candidates) and candidates[0] < 0 and len(ids) < view.state.strangers:
+    def contents(self) -> Contents:
+        state = self._view.state
+        try:
+            calibration = self._view.calibration()
+        except Damaged:
+            calibration = None
+            self._lose(Loss("calibration"))
+        kinds = (self._vector, "entry", *ATTACHMENTS)
+        owners = np.array(list({owner for kind in kinds for owner in self._blobs[kind]}), np.int64)
+        images = np.sort(owners[(owners >= 0) & (owners < state.next_id)])
+        strangers = np.sort(owners[owners < 0])[::-1]
+        if len(images) < state.images:
+            self._lose_all_but(images)
+        if len(strangers) < state.strangers:
             self._lose(Loss("strangers"))
-        is_upload = np.array([found for found in has_upload if found is not _LOST], bool)
-        with progress("Salvaging", len(ids)) as advance:
-            for span in parts_that_fit_memory(is_upload):
-                yield self._part(ids[span])
-                advance(span.stop - span.start)
-
-    def _part(self, ids: Integers) -> tuple[Integers, NewImages]:
-        entries = [
-            self._what_is_left(number) if entry is _LOST else entry
-            for number, entry in zip(ids.tolist(), _each(self._view.entries, ids), strict=True)
-        ]
-        attached = {kind: _each(partial(self._view.attachments, kind), ids) for kind in ATTACHMENTS}
-        vectors = _each(self._view.vectors, ids)
-        for place, (number, entry) in enumerate(zip(ids.tolist(), entries, strict=True)):
-            for kind, contents in attached.items():
-                if contents[place] is _LOST:
-                    contents[place] = None
-                    self._lose(Loss(kind, number, entry.record.path, entry.record.label))
-            if vectors[place] is _LOST:
-                own = {kind: contents[place] for kind, contents in attached.items()}
-                vectors[place] = self._embedded_again(number, entry, own)
-        kept = [place for place, vector in enumerate(vectors) if vector is not None]
-        return ids[kept], NewImages(
-            [entries[place] for place in kept],
-            np.array([vectors[place] for place in kept], np.float32),
-            {kind: [contents[place] for place in kept] for kind, contents in attached.items()},
+        return Contents(
+            model=state.model,
+            model_file=self._view.model_file(),
+            calibration=calibration,
+            uncalibrated=state.uncalibrated,
+            next_id=state.next_id,
+            images=self._parts(images),
+            strangers=(part for _, part in self._parts(strangers)),
         )
 
-    def _what_is_left(self, number: int) -> Entry:
-        """Of an image whose label or record is damaged."""
-        view = self._view
-        (row,) = view.rows(np.array([number]))
-        identity, blob = int(row["identity"]), int(row["entry"])
-        try:
-            (stored,) = view.identity_rows(np.array([identity]), must_exist=True)["label"].tolist()
-            label = view.heap.get("a label", [identity], [stored])[0].decode()
-        except Damaged:
-            label = f"unnamed-{identity & 0xFFFFFFFF:08x}"
-            self._lose(Loss("label", number, label=label))
-        try:
-            return parse_entry(view.heap.get("", [number], [blob])[0] if blob else None, label)
-        except Damaged:
-            self._lose(Loss("record", number, label=label))
-            return Entry(Record("", label))
+    def _lose_all_but(self, found: Integers) -> None:
+        next_id = self._view.state.next_id
+        listed = "SELECT image FROM erased WHERE image BETWEEN ? AND ? AND change NOT NULL"
+        erased = [number for (number,) in self._readable(listed, 0, next_id)]
+        for number in np.setdiff1d(np.arange(next_id), [*found, *erased]).tolist():
+            self._lose(Loss("image", number))
 
-    def _embedded_again(self, number: int, entry: Entry, own: dict[Any, Any]) -> Vectors | None:
-        originals = Originals(np.array([number]), [entry], lambda kind, _: [own[kind]])
+    def _parts(self, ids: Integers) -> Iterator[tuple[Integers, NewImages]]:
+        with progress("Salvaging", len(ids)) as advance:
+            for span in parts_that_fit_memory(np.isin(ids, list(self._blobs["upload"]))):
+                found = {n: image for n in ids[span].tolist() if (image := self._image(n))}
+                if found:
+                    entries, vectors, attached = zip(*found.values(), strict=True)
+                    attachments = {kind: [each[kind] for each in attached] for kind in ATTACHMENTS}
+                    yield np.array(list(found)), NewImages(entries, np.stack(vectors), attachments)
+                advance(span.stop - span.start)
+
+    def _image(self, number: int) -> tuple[Entry, Vectors, Attached] | None:
+        row = None
+        with suppress(Damaged):
+            rows, is_found = IMAGES.get(self._view.connection, np.array([number]))
+            row = rows[0] if is_found[0] else None
+        identity = self._identities.get(number) if row is None else int(row["identity"])
+        label = self._content("label", identity)
+        parts = {kind: self._content(kind, number) for kind in ("entry", *ATTACHMENTS)}
+        name = label.decode() if label else f"unnamed {abs(identity or number) % 10**8}"
+        entry = parse_entry(parts["entry"], name)
+
+        def lose(part: str) -> None:
+            self._lose(Loss(part, number, entry.record.path, name))
+
+        if label is None:
+            lose("label")
+        for kind, content in parts.items():
+            had_one = number in self._blobs[kind] or (row is not None and row[kind] != NO_BLOB)
+            if had_one and content is None:
+                lose("record" if kind == "entry" else kind)
+        attached = {kind: parts[kind] for kind in ATTACHMENTS}
+        if (vector := self._content(self._vector, number)) is not None:
+            return entry, np.frombuffer(vector, "<f4"), attached
         try:
-            image, source = originals.best(0)
-            vector: Vectors = self._model().embed([image])[0]
+            originals = Originals(np.array([number]), [entry], lambda kind, _: [attached[kind]])
+            image, origin = originals.best(0)
+            if origin == "thumbnail":
+                lose("exact vector")
+            return entry, self._model.embed([image])[0], attached
         except Unreadable:
-            self._lose(Loss("image", number, entry.record.path, entry.record.label))
+            lose("image")
             return None
-        if source == "thumbnail":
-            self._lose(Loss("exact vector", number, entry.record.path, entry.record.label))
-        return vector
 
+    def _content(self, kind: str, owner: int | None) -> bytes | None:
+        if owner is not None and owner in self._blobs[kind]:
+            with suppress(Damaged):
+                return self._view.heap.get(kind, [owner], [self._blobs[kind][owner]])[0]
+        return None
 
-def _each(read: Callable[[Integers], Sequence[Any] | Any], ids: Integers) -> list[Any]:
-    """What it reads for each id, or `_LOST`."""
-    try:
-        found = read(ids)
-        return found.tolist() if getattr(found, "ndim", 0) == 1 else list(found)
-    except (Damaged, NotEnrolled):
-        if len(ids) <= 1:
-            return [_LOST] * len(ids)
-        return _each(read, ids[: len(ids) // 2]) + _each(read, ids[len(ids) // 2 :])
+    def _readable(self, statement: str, first: int, last: int) -> list[Any]:
+        """The rows of a query for a range of keys, apart from those on damaged pages."""
+        if last - first < _ROWS_AT_A_TIME:
+            with suppress(Damaged):
+                rows = self._view.connection.run(statement, first, last)
+                if len(rows) > last - first or first == last:  # a zeroed row can end a scan early
+                    return rows
+            if first >= last:
+                return []
+        middle = (first + last) // 2
+        return self._readable(statement, first, middle) + self._readable(
+            statement, middle + 1, last
+        )
+
+    @cached_property
+    def _identities(self) -> dict[int, int]:
+        """By image, from the index of the table of images."""
+        listed = "SELECT id FROM images INDEXED BY images_by_identity WHERE identity = ?"
+        identities = {}
+        for identity in self._blobs["label"]:
+            with suppress(Damaged):
+                identities |= {n: identity for (n,) in self._view.connection.run(listed, identity)}
+        return identities
+
+    @cached_property
+    def _model(self) -> Model:
+        return load(self._view.model_file())

@@ -20,7 +20,9 @@ APPLICATION_ID = int.from_bytes(b"nkin")
 
 SCHEMA = """
 CREATE TABLE state (checksum INTEGER, content BLOB);
-CREATE TABLE heap (id INTEGER PRIMARY KEY, checksum INTEGER, content BLOB);
+CREATE TABLE heap (
+    id INTEGER PRIMARY KEY, kind TEXT, owner INTEGER, checksum INTEGER, content BLOB
+);
 
 -- Strangers too. `occasion` stands for the group. The four after it point into the heap.
 CREATE TABLE images (
@@ -53,7 +55,10 @@ CREATE INDEX erased_by_change ON erased (change);
 CREATE TABLE former_labels (
     image INTEGER, change INTEGER, label INTEGER, PRIMARY KEY (image, change)
 ) WITHOUT ROWID;
-CREATE INDEX former_labels_by_label ON former_labels (label)
+CREATE INDEX former_labels_by_label ON former_labels (label);
+
+-- Nothing can be salvaged without the state, so it is also kept on a page far from the first.
+CREATE TABLE spare_state (checksum INTEGER, content BLOB)
 """
 
 _ROWS_AT_A_TIME = 1 << 14

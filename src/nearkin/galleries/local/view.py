@@ -67,7 +67,7 @@ class SqliteView(View):
         self.connection = connection
         self.header = header
         self.state = header.state
-        self.heap = Heap(connection)
+        self.heap = Heap(connection, header.last_blob)
         self._around = around
 
     def model_file(self) -> Path:
@@ -89,10 +89,12 @@ class SqliteView(View):
 
     def ids_between(self, start: int, stop: int) -> Integers:
         stop = max(start, min(stop, self.state.next_id))
-        erased = self._numbers(
-            "SELECT image FROM erased WHERE image >= ? AND image < ?", start, stop
-        )
+        erased = self.erased_ids("image >= ? AND image < ?", start, stop)
         return np.setdiff1d(np.arange(start, stop), erased, assume_unique=True)
+
+    def erased_ids(self, condition: str, *values: object) -> Integers:
+        """A zeroed row would pass for image 0, if its change were not read too."""
+        return self._numbers(f"SELECT image, change FROM erased WHERE {condition}", *values)[::2]
 
     def strangers(self) -> Integers:
         ids = IMAGES.where(self.connection, "id < 0")["id"][::-1]
@@ -100,9 +102,7 @@ class SqliteView(View):
         return ids
 
     def are_enrolled(self, ids: Integers) -> Mask:
-        erased = self._numbers(
-            f"SELECT image FROM erased WHERE image IN {LISTED}", str(ids.tolist())
-        )
+        erased = self.erased_ids(f"image IN {LISTED}", str(ids.tolist()))
         return (ids >= 0) & (ids < self.state.next_id) & ~np.isin(ids, erased)
 
     def nearest(self, queries: Vectors, k: int, where: Filter = ()) -> Neighbours:
@@ -309,9 +309,7 @@ class IndexSource:
         return self._database.read(read_header).state.token == self.version.token
 
     def removed_since(self, change: int) -> Integers:
-        connection = self._view.connection
-        rows = connection.run("SELECT image FROM erased WHERE change > ?", change)
-        return np.sort(as_integers(connection, rows))
+        return np.sort(self._view.erased_ids("change > ?", change))
 
     def vectors_between(self, start: int, stop: int) -> Iterator[tuple[Integers, Vectors]]:
         for ids in in_chunks(self._view.ids_between(start, stop)):
