@@ -18,6 +18,7 @@ from nearkin.cli import main
 SMALL = "--batch-size 32 --augment drawings --precision fp32 --device cpu --log-every 1"
 NEW_MODEL = f"--backbone test_resnet --weights none --size 32 --dim 16 {SMALL}"
 
+_PINNED = Path(__file__).with_name("public_outputs.json")
 _KEYED_BY_DATA = ("float_operators", "parts")
 
 
@@ -161,6 +162,18 @@ def _ask(address, requests):
             kind = answer.headers["content-type"].split(";")[0]
             body = answer.json() if kind == "application/json" else None
             yield name, {f"{answer.status_code} {kind}": body}
+
+
+def check(group, outputs, *, pin):
+    everything = json.loads(_PINNED.read_text("utf-8"))
+    pinned = everything.setdefault(group, {})
+    found = {name: kinds_in(output) for name, output in outputs}
+    broken = list(broken_promises(pinned, found))
+    assert not broken, f"Programs may rely on these: {broken}"
+    if pin:
+        pinned |= {name: kinds | pinned.get(name, {}) for name, kinds in found.items()}
+        _PINNED.write_text(json.dumps(everything, indent=1, ensure_ascii=False) + "\n", "utf-8")
+    assert found.keys() == pinned.keys(), "Pin the new outputs with --pin-outputs."
 
 
 def kinds_in(output):

@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 
 import nearkin
+import public_outputs
 from helpers import TINY, flat
 from nearkin import InputError
 from nearkin.cli import build_parser, main
@@ -61,7 +62,7 @@ def test_a_mistyped_flag(capsys):
 
 
 @pytest.mark.slow
-def test_the_demo_gains_on_unseen_individuals(tmp_path, capsys):
+def test_the_demo_gains_on_unseen_individuals(tmp_path, capsys, run_json, pytestconfig):
     assert main(["demo", "--out", str(tmp_path)]) == 0
     assert "synthetic" in capsys.readouterr().out
     summary = nearkin.demo(tmp_path)
@@ -70,6 +71,8 @@ def test_the_demo_gains_on_unseen_individuals(tmp_path, capsys):
     assert "synthetic" in (tmp_path / "report.html").read_text()
     assert summary["gallery"]["named"] > summary["gallery"]["known_photos"] / 2
     assert summary["gallery"]["turned_away"] > summary["gallery"]["strangers"] * 0.7
+    printed = [("demo", run_json("demo", "--out", tmp_path))]
+    public_outputs.check("demo", printed, pin=pytestconfig.getoption("pin_outputs"))
 
 
 def test_embed_and_eval_agree(trained, beetles, tmp_path, run_json):

@@ -52,6 +52,7 @@ def test_a_signal_saves_and_exits(number, processes, target, beetles, tmp_path):
     assert (tmp_path / "calls").read_text() == ("requeue 77\n" if number == signal.SIGUSR1 else "")
 
 
+@pytest.mark.slow
 def test_killed_runs_end_with_identical_weights(beetles, tmp_path):
     options, run = (
         {"processes": 3, "checkpoint_every": 2, "steps": 24, "holdout": 0},

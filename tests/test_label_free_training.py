@@ -77,6 +77,7 @@ def first_gradients(data, folder):
     return results
 
 
+@pytest.mark.slow
 def test_gradients_agree_on_any_number_of_processes(beetles, tmp_path):
     alone = first_gradients(beetles, tmp_path)
     for processes in (2, 3):

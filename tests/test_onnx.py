@@ -84,6 +84,7 @@ def test_the_compressed_file(compressed, trained, beetles, files, tmp_path):
     assert nearkin.evaluate(compressed, beetles)["map"] == pytest.approx(in_float, abs=0.02)
 
 
+@pytest.mark.slow
 def test_compression_resumes_in_any_stage(compressed, trained, beetles, tmp_path):
     for stop_after in (5, 15, 22, 37, None):
         nearkin.compress(trained, beetles, tmp_path, **COMPRESSION, stop_after=stop_after)
@@ -92,6 +93,7 @@ def test_compression_resumes_in_any_stage(compressed, trained, beetles, tmp_path
     assert (tmp_path / "model.onnx").read_bytes() == (compressed / "model.onnx").read_bytes()
 
 
+@pytest.mark.slow
 def test_on_two_processes_without_labels_and_with_a_layer_left_out(trained, beetles, tmp_path):
     options = {
         "sparsity": 0.1,

@@ -1,11 +1,10 @@
 """Every key that a command's `--json` or the server has given stays, with its kind of value.
 
-`pytest tests/test_public_outputs.py --pin-outputs` adds the new keys to public_outputs.json.
+With `--pin-outputs`, pytest adds the new keys to public_outputs.json. The demo's are checked in
+test_commands.py, which runs it anyway.
 """
 
-import json
 from functools import partial
-from pathlib import Path
 
 import pytest
 
@@ -13,7 +12,6 @@ import public_outputs
 from helpers import serving
 from public_outputs import broken_promises, kinds_in
 
-PINNED = Path(__file__).with_name("public_outputs.json")
 GROUPS = {
     "answering": public_outputs.answering,
     "doctor": public_outputs.doctor,
@@ -24,29 +22,14 @@ GROUPS = {
 }
 
 
-@pytest.fixture
-def check(pytestconfig):
-    def check_group(group, outputs):
-        everything = json.loads(PINNED.read_text("utf-8"))
-        pinned = everything.setdefault(group, {})
-        found = {name: kinds_in(output) for name, output in outputs}
-        assert list(broken_promises(pinned, found)) == []
-        if pytestconfig.getoption("pin_outputs"):
-            pinned |= {name: kinds | pinned.get(name, {}) for name, kinds in found.items()}
-            PINNED.write_text(json.dumps(everything, indent=1, ensure_ascii=False) + "\n", "utf-8")
-        assert found.keys() == pinned.keys(), "Pin the new outputs."
-
-    return check_group
-
-
 @pytest.mark.parametrize("group", GROUPS)
 def test_outputs_keep_their_keys(
-    group, check, beetles, strays, trained, exported, tmp_path, monkeypatch
+    group, beetles, strays, trained, exported, tmp_path, monkeypatch, pytestconfig
 ):
     inputs = {"beetles": beetles, "strays": strays, "trained": trained, "exported": exported}
     public_outputs.prepare(tmp_path, **inputs)
     monkeypatch.chdir(tmp_path)
-    check(group, GROUPS[group]())
+    public_outputs.check(group, GROUPS[group](), pin=pytestconfig.getoption("pin_outputs"))
 
 
 EARLIER = {"count": 1, "found": [{"label": "a", "score": 0.5}, {"label": None, "score": 0.1}]}

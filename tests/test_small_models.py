@@ -235,6 +235,7 @@ def test_the_label_loss_against_a_loop():
     assert gallery_loss(embeddings, targets, labels) == pytest.approx(float(expected), abs=1e-4)
 
 
+@pytest.mark.slow
 def test_a_size_budget_with_removed_channels_resumes(compressed, trained, beetles, tmp_path):
     megabytes = 0.13
     options = {"max_mb": megabytes, "remove_channels": 0.25, "steps": 4, "batch_size": 16}

@@ -63,6 +63,7 @@ def alone(data, trained):
 
 
 @pytest.mark.parametrize("processes", [2, 3])
+@pytest.mark.slow
 def test_the_process_count_changes_nothing(processes, alone, data, trained):
     ranks = on_ranks(processes, run_cases, data, trained)
     for name, (loss, backbone, head, curve) in alone.items():

@@ -33,6 +33,7 @@ def known_moves(monkeypatch):
 
 
 @pytest.mark.usefixtures("known_moves")
+@pytest.mark.slow
 def test_trials_choose_resume_and_are_allowed_for(beetles, tmp_path, monkeypatch, messages):
     score = TrialScores.__call__
 
