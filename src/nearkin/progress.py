@@ -5,7 +5,7 @@ import os
 import re
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from contextvars import ContextVar
 from datetime import timedelta
 from functools import cache
@@ -73,6 +73,16 @@ def quietly() -> Iterator[None]:
         yield
     finally:
         _is_quiet.reset(token)
+
+
+@contextmanager
+def errors_only(*libraries: str) -> Iterator[None]:
+    """Within the block these libraries' loggers pass on nothing less."""
+    with ExitStack() as stack:
+        for logger in map(logging.getLogger, libraries):
+            stack.callback(logger.setLevel, logger.level)
+            logger.setLevel(logging.ERROR)
+        yield
 
 
 class _UsersHandler(logging.Handler):

@@ -3,7 +3,6 @@
 import itertools
 from collections import Counter
 from collections.abc import Iterable, Mapping
-from contextlib import ExitStack
 from typing import Any, NamedTuple
 
 import torch
@@ -11,7 +10,7 @@ from torch import Tensor, nn
 from torch.nn.modules.batchnorm import _BatchNorm
 
 from nearkin.compression.compensation import Compensation
-from nearkin.compression.norms import evaluating
+from nearkin.compression.observing import evaluating
 
 _MULTIPLE = 8  # integer kernels work on blocks of channels
 
@@ -57,11 +56,12 @@ def find_links(model: nn.Module, layers: Mapping[str, Any], batch: Tensor) -> li
 
 def _running_order(model: nn.Module, layers: Mapping[str, Any], batch: Tensor) -> list[str]:
     order: list[str] = []
-    with ExitStack() as hooks, evaluating(model):
-        for name, module in model.named_modules():
-            if name in layers or isinstance(module, _BatchNorm):
-                hook = module.register_forward_hook(lambda *_, name=name: order.append(name))
-                hooks.enter_context(hook)
+    hooks = [
+        (module, lambda *_, name=name: order.append(name))
+        for name, module in model.named_modules()
+        if name in layers or isinstance(module, _BatchNorm)
+    ]
+    with evaluating(model, after=hooks):
         model(batch)
     return order
 

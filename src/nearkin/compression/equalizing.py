@@ -1,14 +1,13 @@
 """Giving a layer's output channels one size, so that one codebook suits them all."""
 
-from contextlib import ExitStack
 from typing import Any
 
 import torch
 from torch import Tensor, nn
-from torch.nn.modules.batchnorm import _BatchNorm
 
 from nearkin.compression.layers import Layer, compressed_layers
-from nearkin.compression.norms import evaluating
+from nearkin.compression.norms import running_norms
+from nearkin.compression.observing import evaluating
 
 _SMALLEST = 0.1  # of the median channel; a smaller one is nearly dead, and need not grow
 
@@ -51,10 +50,6 @@ def _run_and_find_pairs(model: nn.Module, batch: Any) -> tuple[Tensor, list[tupl
         if inputs[0] is latest[1] and len(latest[0].latent) == norm.num_features:
             pairs[norm] = latest[0]
 
-    with ExitStack() as hooks:
-        for module in model.modules():
-            if module in layers:
-                hooks.enter_context(module.register_forward_hook(after_layer))
-            elif isinstance(module, _BatchNorm) and module.running_var is not None:
-                hooks.enter_context(module.register_forward_pre_hook(before_norm))
+    norms = [(norm, before_norm) for norm in running_norms(model)]
+    with evaluating(model, before=norms, after=[(module, after_layer) for module in layers]):
         return model(batch), [(layer, norm) for norm, layer in pairs.items()]

@@ -4,14 +4,13 @@ Shapes: a layer's inputs are cut into B blocks of d. Each group of a convolution
 """
 
 from collections.abc import Iterable, Mapping
-from contextlib import ExitStack
 from typing import Any
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from nearkin.compression.norms import evaluating
+from nearkin.compression.observing import evaluating
 
 _WIDEST_BLOCK = 1536  # the work grows with the square, and wider blocks gain little
 _ROWS_PER_BATCH = 2048
@@ -41,9 +40,7 @@ def input_moments(
             sums[name] = blocks.mT @ blocks
         counts[name] += len(rows)
 
-    with ExitStack() as hooks, evaluating(model):
-        for module in names:
-            hooks.enter_context(module.register_forward_pre_hook(add))
+    with evaluating(model, before=[(module, add) for module in names]):
         for batch in batches:
             model(batch)
     return {name: _damped(total, counts[name]) for name, total in sums.items()}

@@ -1,24 +1,14 @@
 """Recalibrating batch norm after weights have changed."""
 
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 from torch.nn.modules.batchnorm import _BatchNorm
 
-
-@contextmanager
-def evaluating(model: nn.Module) -> Iterator[None]:
-    """Evaluation mode, and afterwards each module's own mode again."""
-    modes = {module: module.training for module in model.modules()}
-    model.eval()
-    try:
-        yield
-    finally:
-        for module, was_training in modes.items():
-            module.training = was_training
+from nearkin.compression.observing import evaluating
 
 
 @contextmanager
@@ -44,6 +34,11 @@ def recalibrating_norms(model: nn.Module, batch: Any) -> Iterator[None]:
     _visit_norms(model, batch, follow)
 
 
+def running_norms(model: nn.Module) -> list[_BatchNorm]:
+    """The batch norms that keep statistics."""
+    return [m for m in model.modules() if isinstance(m, _BatchNorm) and m.running_var is not None]
+
+
 @torch.no_grad()
 def _visit_norms(model: nn.Module, batch: Any, visit: Callable[[Any, Tensor, Tensor], Any]) -> None:
     def measure(norm: nn.Module, inputs: tuple[Tensor, ...]) -> None:
@@ -52,9 +47,6 @@ def _visit_norms(model: nn.Module, batch: Any, visit: Callable[[Any, Tensor, Ten
         mean = x.mean(axes, keepdim=True)  # two passes are quicker than `var_mean` on a CPU
         visit(norm, (x - mean).square_().mean(axes), mean.flatten())
 
-    norms = [m for m in model.modules() if isinstance(m, _BatchNorm) and m.running_var is not None]
-    if norms:
-        with ExitStack() as hooks, evaluating(model):
-            for norm in norms:
-                hooks.enter_context(norm.register_forward_pre_hook(measure))
+    if norms := running_norms(model):
+        with evaluating(model, before=[(norm, measure) for norm in norms]):
             model(batch)

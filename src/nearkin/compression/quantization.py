@@ -8,7 +8,7 @@ from torch import Tensor, nn
 
 from nearkin.compression.codebooks import has_zeros, take_up_clusters
 from nearkin.compression.layers import Layer, Names, prepare_layers
-from nearkin.compression.norms import evaluating
+from nearkin.compression.observing import evaluating
 from nearkin.errors import require
 from nearkin.progress import log
 

@@ -1,14 +1,13 @@
 """How much an error in each layer's output moves the model's embeddings."""
 
 from collections.abc import Iterable, Mapping
-from contextlib import ExitStack
 from functools import partial
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
-from nearkin.compression.norms import evaluating
+from nearkin.compression.observing import evaluating
 
 
 def output_sensitivities(
@@ -31,9 +30,8 @@ def output_sensitivities(
         if output.requires_grad:
             output.register_hook(partial(add, name))
 
-    with ExitStack() as hooks, evaluating(model), torch.enable_grad():
-        for name, module in layers.items():
-            hooks.enter_context(module.register_forward_hook(partial(watch, name)))
+    hooks = [(module, partial(watch, name)) for name, module in layers.items()]
+    with evaluating(model, after=hooks), torch.enable_grad():
         for batch in batches:
             inputs = batch.detach().requires_grad_()
             embeddings = model(inputs)

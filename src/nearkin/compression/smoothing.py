@@ -5,13 +5,12 @@ SmoothQuant (Xiao et al., 2023).
 """
 
 from collections.abc import Mapping
-from contextlib import ExitStack
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
-from nearkin.compression.norms import evaluating
+from nearkin.compression.observing import evaluating
 from nearkin.progress import log
 
 _STRENGTH = 0.5  # how much of the unevenness moves into the weights
@@ -37,14 +36,9 @@ def smooth_activations(model: nn.Module, layers: Mapping[str, nn.Module], batch:
             readers.setdefault(norm, []).append(layer)
             extremes[norm] = output.flatten(0, -2).aminmax(dim=0)
 
-    with ExitStack() as hooks, evaluating(model):
-        for norm in norms:
-            hooks.enter_context(norm.register_forward_hook(after_norm))
-        for layer in layers.values():
-            if isinstance(layer, nn.Linear):
-                hooks.enter_context(layer.register_forward_pre_hook(before_layer))
+    dense = [(layer, before_layer) for layer in layers.values() if isinstance(layer, nn.Linear)]
+    with evaluating(model, before=dense, after=[(norm, after_norm) for norm in norms]):
         before = model(batch)
-        hooks.close()
     saved = {name: values.clone() for name, values in model.state_dict().items()}
     for norm, its_readers in readers.items():
         _smooth(norm, its_readers, *extremes[norm])

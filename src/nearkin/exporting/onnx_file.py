@@ -9,10 +9,7 @@ from nearkin.embedding.onnx_encoder import weights_of
 from nearkin.errors import require
 from nearkin.files import make_folder, replacing
 from nearkin.models.embedder import ImageModel
-from nearkin.models.metadata import (
-    ModelMetadata,
-    describe,
-)
+from nearkin.models.metadata import ModelMetadata, describe
 from nearkin.models.onnx_format import FORMAT, FORMAT_VERSION, MOST_BYTES
 from nearkin.models.spec import ModelSpec
 from nearkin.models.trained_classes import UNKNOWN, TrainedClasses

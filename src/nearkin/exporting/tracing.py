@@ -1,10 +1,8 @@
 """From an embedder to an ONNX graph that takes uint8 images."""
 
 import copy
-import logging
 import warnings
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 
 import torch
 from torch import Tensor, nn
@@ -15,9 +13,10 @@ from nearkin.exporting.graph import Graph
 from nearkin.exporting.onnx_file import check_fits
 from nearkin.models.embedder import Embedder
 from nearkin.models.onnx_format import INPUT, OUTPUT
-from nearkin.progress import log
+from nearkin.progress import errors_only, log
 
 _OPSET = 21  # the first with 4-bit integers
+_EXPORTERS = ("torch.onnx", "onnxscript", "onnx_ir")  # they warn about their own internals
 
 
 class _FromPixels(nn.Module):
@@ -40,7 +39,7 @@ def trace(embedder: Embedder, open_weights: Sequence[str] = ()) -> Graph:
     images = torch.zeros(2, *embedder.spec.size, 3, dtype=torch.uint8)
     weights = [plain.get_parameter(name).detach().clone() for name in open_weights]
     try:
-        with _quiet():
+        with errors_only(*_EXPORTERS), warnings.catch_warnings(action="ignore"):
             program = torch.onnx.export(
                 _FromPixels(plain, open_weights).eval(),
                 (images, weights),
@@ -64,18 +63,3 @@ def float_twin(traced: Graph, embedder: Embedder) -> Graph:
     for name in traced.inputs[1:]:
         twin.add_constant(name, embedder.get_parameter(name).detach().cpu().numpy())
     return twin
-
-
-@contextmanager
-def _quiet() -> Iterator[None]:
-    """The exporter warns about its own internals."""
-    loggers = [logging.getLogger(name) for name in ("torch.onnx", "onnxscript", "onnx_ir")]
-    levels = [logger.level for logger in loggers]
-    try:
-        for logger in loggers:
-            logger.setLevel(logging.ERROR)
-        with warnings.catch_warnings(action="ignore"):
-            yield
-    finally:
-        for logger, level in zip(loggers, levels, strict=True):
-            logger.setLevel(level)

@@ -3,12 +3,11 @@
 import json
 import zlib
 from pathlib import Path
-from typing import Any
 
 import safetensors.torch
 from torch import Tensor, nn
 
-from nearkin.errors import InputError, require
+from nearkin.errors import InputError, NearkinError
 from nearkin.files import has_format, read_json
 from nearkin.models.embedder import Embedder
 from nearkin.models.metadata import ModelMetadata, spec_from_json
@@ -21,11 +20,16 @@ from nearkin.models.model_file import (
     write_model_file,
 )
 from nearkin.models.trained_classes import TrainedClasses
+from nearkin.records import JsonObject
 
 FORMAT = "nearkin-checkpoint"
 
 _VERSION_1_PREFIX = "network.embedder."
 _FINISHED_FILE = "finished.safetensors"
+
+
+class Damaged(NearkinError):
+    """A checkpoint's files are missing or are not what was written."""
 
 
 def is_bare_checkpoint(folder: Path) -> bool:
@@ -40,10 +44,10 @@ def load_checkpoint_model(
     manifest = read_json(folder / "manifest.json")
     try:
         model = manifest.get("model") or read_json(folder.resolve().parent.parent / "run.json")
-        tensors = _read_checked(folder, manifest["shared"])
-        if "frozen" in manifest:
-            tensors |= _read_checked(folder, manifest["frozen"])
+        tensors = read_shared(folder, manifest)
         trained = TrainedClasses.of_checkpoint(folder)
+    except Damaged as error:
+        raise InputError(f"{folder} is damaged: {error}. Use another checkpoint.") from error
     except (OSError, KeyError, json.JSONDecodeError) as error:
         raise InputError(f"Cannot read a model from the checkpoint {folder}: {error}.") from error
     prefix = model.get("prefix", _VERSION_1_PREFIX)
@@ -66,10 +70,17 @@ def save_finished_weights(folder: Path, finished: Embedder) -> None:
     write_model_file(folder / _FINISHED_FILE, packed(weights), finished.spec, ModelMetadata(""))
 
 
-def _read_checked(folder: Path, entry: dict[str, Any]) -> dict[str, Tensor]:
-    content = (folder / entry["file"]).read_bytes()
-    require(
-        zlib.crc32(content) == entry["crc32"],
-        f"{folder} is damaged: it fails its checksum. Use another checkpoint.",
-    )
+def read_shared(folder: Path, manifest: JsonObject) -> dict[str, Tensor]:
+    """The tensors that all ranks hold alike."""
+    entries = [manifest[kind] for kind in ("shared", "frozen") if kind in manifest]
+    return {name: value for entry in entries for name, value in read_piece(folder, entry).items()}
+
+
+def read_piece(folder: Path, entry: JsonObject) -> dict[str, Tensor]:
+    try:
+        content = (folder / entry["file"]).read_bytes()
+    except OSError as error:
+        raise Damaged(f"{entry['file']} cannot be read: {error.strerror}") from error
+    if zlib.crc32(content) != entry["crc32"]:
+        raise Damaged(f"{entry['file']} fails its checksum")
     return safetensors.torch.load(content)

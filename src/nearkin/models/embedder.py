@@ -134,11 +134,6 @@ class Embedder(ImageModel):
             return self.adapter.pooled(self.backbone, self._normalised(images)).float()
         return self.features_and_maps(images)[0]
 
-    def features_and_cells(self, images: Tensor) -> tuple[Tensor, Tensor]:
-        """The pooled features, and the finest of the maps that they pool (batch, c, h, w)."""
-        features, maps = self.features_and_maps(images)
-        return features, maps[0]
-
     def features_and_maps(self, images: Tensor) -> tuple[Tensor, list[Tensor]]:
         """The pooled features, and each stage's map. Pooled tokens have only the last block's."""
         images = self._normalised(images)

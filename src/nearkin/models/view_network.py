@@ -45,7 +45,8 @@ class ViewNetwork(nn.Module):
         with self.embedder.backbone_gradients():
             if self.local_projector is None:
                 return self.embedder.features(images), images[:0]
-            return self.embedder.features_and_cells(images)
+            features, maps = self.embedder.features_and_maps(images)
+        return features, maps[0]  # the finest
 
 
 def _linear_probe(width: int, classes: int) -> nn.Module:

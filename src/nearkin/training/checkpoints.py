@@ -22,10 +22,11 @@ from nearkin.distributed.ranks import is_leader, overlap, within
 from nearkin.errors import NearkinError
 from nearkin.files import check_format_version, partial_path, publish, sync, write_json
 from nearkin.kernels.spans import spans
+from nearkin.models.checkpoint_model import FORMAT, Damaged, read_piece, read_shared
 from nearkin.models.model_file import packed
 from nearkin.records import JsonObject
 
-FORMAT, FORMAT_VERSION = "nearkin-checkpoint", 3
+FORMAT_VERSION = 3
 
 _PIECE_BYTES = 1 << 26  # bounds the memory that saving and loading need
 _RENAMED_IN_VERSION_2 = {"watch": "collapse_monitor", "start": "starting_backbone"}
@@ -37,10 +38,6 @@ class Shard(NamedTuple):
 
     values: Tensor
     rows: range
-
-
-class Damaged(NearkinError):
-    """A checkpoint's files are missing or are not what was written."""
 
 
 @dataclass(frozen=True)
@@ -65,9 +62,7 @@ class Checkpoint:
 
     def read_shared(self) -> dict[str, Tensor]:
         """The tensors that all ranks hold alike."""
-        tensors = self._read(self.manifest["shared"])
-        if "frozen" in self.manifest:
-            tensors |= self._read(self.manifest["frozen"])
+        tensors = read_shared(self.folder, self.manifest)
         if self.manifest["format_version"] == 1:
             return {_name_since_version_2(name): value for name, value in tensors.items()}
         return tensors
@@ -77,17 +72,8 @@ class Checkpoint:
         for piece in self.manifest["pieces"]:
             held = range(piece["start"], piece["stop"])
             if piece["table"] == name and (needed := overlap(held, shard.rows)):
-                values = self._read(piece)["rows"][within(needed, held)]
+                values = read_piece(self.folder, piece)["rows"][within(needed, held)]
                 shard.values.detach()[within(needed, shard.rows)] = values
-
-    def _read(self, entry: JsonObject) -> dict[str, Tensor]:
-        try:
-            content = (self.folder / entry["file"]).read_bytes()
-        except OSError as error:
-            raise Damaged(f"{entry['file']} cannot be read: {error.strerror}") from error
-        if zlib.crc32(content) != entry["crc32"]:
-            raise Damaged(f"{entry['file']} fails its checksum")
-        return safetensors.torch.load(content)
 
 
 def list_checkpoints(root: Path) -> list[Path]:

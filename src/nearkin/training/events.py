@@ -34,12 +34,10 @@ class StepTaken(RunEvent):
     is_logged: bool
 
 
-@dataclass(frozen=True)
 class ImagesSkipped(RunEvent):
     """Some rank has met an unreadable image."""
 
 
-@dataclass(frozen=True)
 class StoppingEarly(RunEvent):
     """A listener asked for this step to be the last for now."""
 
@@ -73,7 +71,6 @@ class ModelKept(RunEvent):
     measured: Measurement | None = None
 
 
-@dataclass(frozen=True)
 class SavingCheckpoint(RunEvent):
     pass
 
@@ -83,7 +80,6 @@ class CheckpointSaved(RunEvent):
     folder: Path
 
 
-@dataclass(frozen=True)
 class Ended(RunEvent):
     """Training has reached its last step, `--stop-after`, or an early stop."""
 

@@ -7,6 +7,7 @@ from torch import Tensor, nn
 from torch.optim import Optimizer
 
 from nearkin.data.catalog import Catalog
+from nearkin.data.images.loading import ImageCache
 from nearkin.data.images.resizing import Size
 from nearkin.data.transforms.augment import PRESETS, Augmentation
 from nearkin.kernels.copying import upload_batch
@@ -88,7 +89,8 @@ class Method(nn.Module, Generic[Settings]):
         self.setup = setup
         self.settings = settings
         self.sampler = setup.sampler
-        self.images = setup.training_images(self.cache_share * setup.cache_bytes, self.view_size)
+        size = setup.augmentation.source_size(self.view_size)
+        self.images = ImageCache.of(setup.catalog, size, None, self.cache_share * setup.cache_bytes)
         self.tables: dict[str, range] = {}
 
     @property

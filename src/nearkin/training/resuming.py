@@ -7,15 +7,10 @@ from typing import Any
 from nearkin.data.samplers.base import SAMPLING_VERSION
 from nearkin.distributed.messages import failing_together, on_leader
 from nearkin.errors import InputError, require
+from nearkin.models.checkpoint_model import Damaged
 from nearkin.progress import log
 from nearkin.records import JsonObject
-from nearkin.training.checkpoints import (
-    Checkpoint,
-    Damaged,
-    list_checkpoints,
-    save_checkpoint,
-    set_aside,
-)
+from nearkin.training.checkpoints import Checkpoint, list_checkpoints, save_checkpoint, set_aside
 from nearkin.training.method import Method
 from nearkin.training.solving import Solver
 from nearkin.training.stepping import Stepper

@@ -4,8 +4,6 @@ from dataclasses import dataclass
 from enum import StrEnum
 
 from nearkin.data.catalog import Catalog
-from nearkin.data.images.loading import ImageCache
-from nearkin.data.images.resizing import Size
 from nearkin.data.samplers.base import PlannedSampler
 from nearkin.data.transforms.augment import Augmentation
 from nearkin.models.embedder import Embedder
@@ -65,8 +63,3 @@ class Setup(Situation):
     updates: Updates
     tuning: Tuning
     cache_bytes: float
-
-    def training_images(self, cache_bytes: float, view_size: Size | None = None) -> ImageCache:
-        """The images at the size that augmentation starts from."""
-        size = self.augmentation.source_size(view_size or self.embedder.spec.size)
-        return ImageCache.of(self.catalog, size, None, cache_bytes)

@@ -2,8 +2,6 @@
 
 import inspect
 import re
-from collections.abc import Iterator
-from contextlib import contextmanager
 from typing import Any
 
 import torch
@@ -13,6 +11,7 @@ from nearkin.errors import InputError, needs_extra, require
 from nearkin.models.backbones.base import Backbone, Tokens, spaced_blocks
 from nearkin.models.backbones.repositories import Repository, explaining_failures
 from nearkin.models.backbones.transformers_configs import architecture_only, read_preprocessing
+from nearkin.progress import errors_only
 
 # Their pooler is a dense layer on the class token, which most checkpoints have no weights for.
 _UNTRAINED_POOLERS = ("vit", "deit", "ijepa")
@@ -45,7 +44,7 @@ class TransformersBackbone(Backbone):
         options = {}
         if self._config.model_type in _UNTRAINED_POOLERS:
             options["add_pooling_layer"] = False
-        with _quiet():
+        with errors_only("transformers"):  # it lists each weight left out, such as a classifier's
             network = self._load(kind, options) if pretrained else kind(self._config, **options)
         return network.float()  # type: ignore[no-any-return]
 
@@ -149,7 +148,7 @@ def _create_config(name: str, values: dict[str, Any]) -> Any:
         f"transformers {transformers.__version__} has no model of the type {kind}, and nearkin "
         f"never runs code from {name}. Upgrade transformers, or choose another backbone.",
     )
-    with _quiet():
+    with errors_only("transformers"):
         config = transformers.AutoConfig.for_model(**architecture_only(values))
     config = getattr(config, "vision_config", config)
     require(
@@ -157,16 +156,3 @@ def _create_config(name: str, values: dict[str, Any]) -> Any:
         f"transformers cannot build the image encoder of {name} alone. Choose another backbone.",
     )
     return config
-
-
-@contextmanager
-def _quiet() -> Iterator[None]:
-    """transformers lists every weight that it leaves out, such as a classifier's."""
-    from transformers.utils import logging
-
-    level = logging.get_verbosity()
-    logging.set_verbosity_error()  # type: ignore[no-untyped-call]
-    try:
-        yield
-    finally:
-        logging.set_verbosity(level)
