@@ -4,7 +4,6 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
@@ -105,8 +104,12 @@ def _tradeoffs(points: list[Point]) -> dict[str, str]:
         return {}
 
     def chart(costs: list[float], label: str) -> str:
-        scores: list[Any] = [(point.recall_at_1, point.recall_at_1_interval) for point in points]
-        return tradeoff_chart([(c, *score) for c, score in zip(costs, scores, strict=True)], label)
+        scored = [
+            (cost, point.recall_at_1, point.recall_at_1_interval)
+            for cost, point in zip(costs, points, strict=True)
+            if point.recall_at_1 is not None and point.recall_at_1_interval is not None
+        ]
+        return tradeoff_chart(scored, label)
 
     megabytes = [point.bytes / 1e6 for point in points]
     milliseconds = [1000 / point.images_per_second for point in points]

@@ -14,7 +14,7 @@ def summarise_run(results: Results) -> Summary:
     """Progress, the kept model's metrics beside the starting model's, and a verdict in words."""
     record, lines, kept = results.record, results.lines, results.kept
     latest = {kind: line[kind] for line in lines for kind in ("health", "round") if kind in line}
-    step = max((line.get("step", line.get("after_step", 0)) for line in lines), default=0)
+    step = max((line.get(key, 0) for line in lines for key in ("step", "after_step")), default=0)
     expected = results.expected
     if expected and not (kept and expected.step == kept.step):  # training has gone on since
         expected = None
