@@ -138,7 +138,16 @@ OUTCOMES = {
 }
 
 
-@pytest.mark.parametrize("page", [ROOT / "README.md", *GUIDE], ids=lambda page: page.name)
+SLOW = dict.fromkeys(["README.md", "shipping.md", "training.md"], pytest.mark.slow)
+
+
+@pytest.mark.parametrize(
+    "page",
+    [
+        pytest.param(page, id=page.name, marks=SLOW.get(page.name, ()))
+        for page in (ROOT / "README.md", *GUIDE)
+    ],
+)
 def test_the_examples_run(page, follow):
     made = follow(page)
     if page.name in OUTCOMES:
