@@ -12,7 +12,7 @@ import numpy as np
 import openpyxl
 import pyarrow
 import pytest
-from PIL import Image
+from PIL import Image, PngImagePlugin
 
 from nearkin import InputError
 from nearkin.data.images.resizing import load_pixels
@@ -135,3 +135,30 @@ def test_a_rotated_jpeg_with_a_mistyped_tag(tmp_path):
 def test_deep_greys_fill_the_range(name, kind, white, tmp_path):
     Image.fromarray(np.array([[0, white // 2, white]], kind)).save(tmp_path / name)
     assert load_pixels(tmp_path / name, (1, 3))[0, :, 0].tolist() == [0, 127, 255]
+
+
+@pytest.mark.parametrize(
+    "values", [(0, 1), (0, 255), (0, 4), (0, 4095), (-1, 1), (280, 310), (-9000, 70_000)]
+)
+def test_float_greys_fill_the_range(values, tmp_path):
+    low, high = values
+    row = [low, (low + high) / 2, high, np.nan, np.finfo(np.float32).min]
+    Image.fromarray(np.array([row], np.float32)).save(tmp_path / "a.tif")
+    assert load_pixels(tmp_path / "a.tif", (1, 5))[0, :, 0] == pytest.approx(
+        [0, 127, 255, 0, 0], abs=1
+    )
+
+
+@pytest.mark.parametrize("compression", [None, "tiff_lzw"])
+def test_pillows_own_pixel_limit_does_not_apply(compression, tmp_path, monkeypatch):
+    Image.new("L", (60, 40), 7).save(tmp_path / "a.tif", compression=compression)
+    write(tmp_path, {"t.csv": "path,box\na.tif,\na.tif,2 2 50 30"})
+    monkeypatch.setattr(Image, "MAX_IMAGE_PIXELS", 100)
+    assert shades(read(tmp_path / "t.csv")) == [7, 7]
+
+
+def test_a_png_with_megabytes_of_metadata(tmp_path):
+    history = PngImagePlugin.PngInfo()
+    history.add_itxt("XML:com.adobe.xmp", "edit " * 10**6, zip=True)
+    Image.new("L", (8, 8), 7).save(tmp_path / "a.png", pnginfo=history, icc_profile=bytes(2 << 20))
+    assert shades(read(tmp_path)) == [7]

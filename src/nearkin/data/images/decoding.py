@@ -7,7 +7,7 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
-from PIL import Image
+from PIL import Image, PngImagePlugin, TiffImagePlugin
 
 from nearkin.data.images.in_memory import ImageLike, box_of, content_of, name_of
 from nearkin.data.images.viewing import cropped, is_costly
@@ -71,7 +71,16 @@ def _opened(source: ImageLike) -> Iterator[Image.Image]:
             if image.width * image.height > limit:
                 size = f"{image.width:,} × {image.height:,}"
                 raise ValueError(f"its {size} pixels exceed the limit of {limit:,}")
+            if isinstance(image, TiffImagePlugin.TiffImageFile):
+                _make_room(image)
             yield image
+
+
+def _make_room(image: TiffImagePlugin.TiffImageFile) -> None:
+    """Pillow applies its own limit to a TIFF as it allocates the pixels, so that is done here."""
+    if image.width * image.height > (Image.MAX_IMAGE_PIXELS or MOST_PIXELS):
+        stored = image.tag_v2[TiffImagePlugin.IMAGEWIDTH], image.tag_v2[TiffImagePlugin.IMAGELENGTH]
+        image.im = Image.new(image.mode, stored, None).im
 
 
 def starts_like_an_image(start: bytes) -> bool:
@@ -101,6 +110,10 @@ def _find_opener(start: bytes) -> Callable[..., Any]:
 @cache
 def _decoders() -> dict[str, tuple[Callable[..., Any], Any]]:
     Image.init()
+    # Editors leave megabytes of history in one chunk. Pillow's limit for all of them still holds.
+    PngImagePlugin.MAX_TEXT_CHUNK = max(
+        PngImagePlugin.MAX_TEXT_CHUNK, PngImagePlugin.MAX_TEXT_MEMORY
+    )
     with suppress(ImportError):
         from pillow_heif import register_heif_opener
 

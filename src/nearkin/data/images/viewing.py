@@ -22,6 +22,9 @@ _TURNS = {
 _ON_ITS_SIDE = (5, 6, 7, 8)
 _DEPTHS = (8, 12, 16)  # bits that cameras put in a wider sample
 _ROWS_PER_STRIP = 512
+_OVERSHOOT = 0.1  # resampling leaves a few values a little outside their range
+_DARKEST_WHITE = 64
+_NO_DATA = 1e30  # maps mark gaps with the extremes of float32
 
 
 def as_viewed(image: Image.Image) -> Image.Image:
@@ -32,8 +35,8 @@ def as_viewed(image: Image.Image) -> Image.Image:
         image = image.transpose(turn)
     if image.mode.startswith("I"):
         image = _eight_bit_grey(image)
-    elif image.mode == "F" and np.nanmax(np.asarray(image)) <= 1:
-        image = image.point(lambda value: value * 255)  # Pillow takes floats as from 0 to 255
+    elif image.mode == "F":
+        image = _float_grey(image)
     elif image.mode == "CMYK" and (profile := image.info.get("icc_profile")):
         with suppress(ImageCms.PyCMSError):  # without a usable profile, the plain formula will do
             screen = ImageCms.createProfile("sRGB")
@@ -56,8 +59,10 @@ def cropped(image: Image.Image, box: Box, side: int | None) -> Image.Image:
         image.draft("RGB", (math.ceil(scale * image.width), math.ceil(scale * image.height)))
     viewed = as_viewed(image)
     shrunk = viewed.width / width
-    crop = viewed.crop((left * shrunk, top * shrunk, right * shrunk, bottom * shrunk))
-    crop.info.clear()  # or its orientation would be applied again
+    left, top, right, bottom = (round(edge * shrunk) for edge in (left, top, right, bottom))
+    # Unlike `crop`, this has no pixel limit, and copies no orientation to be applied again.
+    crop = Image.new("RGB", (right - left, bottom - top))
+    crop.paste(viewed, (-left, -top))
     return crop
 
 
@@ -87,6 +92,21 @@ def _eight_bit_grey(image: Image.Image) -> Image.Image:
     grey = (deep.clip(0) >> (depth - 8)).astype(np.uint8)
     grey[deep == image.info.get("transparency", -1)] = 255
     return Image.fromarray(grey)
+
+
+def _float_grey(image: Image.Image) -> Image.Image:
+    """From 0 to 1 or to 255 if its values fit that, or else from the lowest to the highest."""
+    values = np.asarray(image)
+    known = np.isfinite(values) & (np.abs(values) < _NO_DATA)
+    low, high = values.min(where=known, initial=np.inf), values.max(where=known, initial=-np.inf)
+    white = 1 if high <= 1 + _OVERSHOOT else 255
+    fits = -_OVERSHOOT * white <= low and high <= (1 + _OVERSHOOT) * white
+    if low >= high or (fits and (white == 1 or high > _DARKEST_WHITE)):
+        low, high = np.float32(0), np.float32(white)
+    grey = np.where(known, values, low)
+    grey -= low
+    grey *= np.float32(255 / float(high - low))
+    return Image.fromarray(grey.clip(0, 255, out=grey).astype(np.uint8))
 
 
 def _over_white(image: Image.Image) -> Image.Image:
