@@ -54,6 +54,7 @@ bench: .venv/installed-bench
 	$(BENCH) gallery_scale.py 1000000x128 10000000x128
 	$(BENCH) gallery_faults.py
 	$(BENCH) reading.py $(SETS)/grocery
+	$(BENCH) annotations.py
 	$(BENCH) throughput.py $(SETS)/omniglot/train 64
 	$(BENCH) feeding.py $(SETS)/cattle loader cache shards
 	$(BENCH) kernel_limits.py

@@ -11,11 +11,11 @@ from nearkin.data.readers import read_catalog
 from nearkin.data.readers.options import ReadOptions
 
 
-def png(shade=0):
+def png(shade=0, side=8):
     """A flat grey image, which its shade identifies."""
-    rows = (b"\0" + bytes([shade]) * 8) * 8
+    rows = (b"\0" + bytes([shade]) * side) * side
     chunks = [
-        b"IHDR" + struct.pack(">IIBBBBB", 8, 8, 8, 0, 0, 0, 0),
+        b"IHDR" + struct.pack(">IIBBBBB", side, side, 8, 0, 0, 0, 0),
         b"IDAT" + zlib.compress(rows, level=0),  # so that its bytes are the same everywhere
         b"IEND",
     ]

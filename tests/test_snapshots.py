@@ -7,10 +7,11 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+import exported_data
 from nearkin import InputError
-from nearkin.data.readers.options import DEFAULTS
+from nearkin.data.readers.options import DEFAULTS, ReadOptions
 from nearkin.data.training_sets import DataSnapshot, read_training_sets
-from small_data import column, images, said, shades, tar, write
+from small_data import column, images, png, said, shades, tar, write
 
 TABLE = "path,label,date\na/1.png,a,1\na/2.png,a,2\nb/3.png,b,1\n"
 
@@ -68,9 +69,10 @@ OLD_LAYOUTS = {
 }
 
 
-def old_snapshot(name):
-    """As the first release took it."""
-    saved = json.loads((Path(__file__).parent / "fixtures/version-1/snapshots.json").read_text())
+def old_snapshot(name, version=1):
+    """As that release took it."""
+    file = Path(__file__).parent / f"fixtures/version-{version}/snapshots.json"
+    saved = json.loads(file.read_text())
     return DataSnapshot(saved[name]["fingerprint"], np.array(saved[name]["signatures"], np.uint32))
 
 
@@ -89,3 +91,52 @@ def test_a_run_of_the_first_release_names_an_added_file(tmp_path):
     data = write(tmp_path / "data", OLD_LAYOUTS["val"][0] | {"train/a/9.png": 9})
     with pytest.raises(InputError, match=r"new or changed: train/a/9\.png"):
         resume(data, old_snapshot("val"), tmp_path / "run")
+
+
+def by_track(who, box):
+    return {"attributes": {"track_id": who}}
+
+
+PAIR = {"1.png": 0, "2.png": 1}
+SCENES = {f"images/{n}.png": png(n, 64) for n in range(3)}
+# Each layout, the DATA in it, the labels that version 3 trained on, and whether they were wrong.
+LAYOUTS_OF_VERSION_3 = {
+    "coco": (SCENES | {"a.json": exported_data.coco()}, "a.json", exported_data.LABELS, False),
+    "tracks": (
+        SCENES | {"train.json": exported_data.coco(annotation=by_track)},
+        "train.json",
+        "011220",
+        False,
+    ),
+    "category as text": (
+        SCENES
+        | {"a.json": exported_data.coco(annotation=lambda who, _: {"category_id": str(who)})},
+        "a.json",
+        [""] * 6,
+        True,
+    ),
+    "voc": (SCENES | exported_data.voc("Annotations/{}.xml"), ".", ["images"] * 3, True),
+    "unknown format": (SCENES | {"labels/0.txt": "Car 1 2"}, ".", ["images"] * 3, True),
+    "bin": ({"a/1.png": 0, "#recycle/2.png": 1}, ".", ["#recycle", "a"], True),
+    "nobody": (PAIR | {"t.csv": "path,label\n1.png,a\n2.png,____"}, "t.csv", ["a", "____"], True),
+    "no day": (PAIR | {"t.csv": "path,label,date\n1.png,a,NA\n2.png,b,0"}, "t.csv", "ab", True),
+    "json": (PAIR | {"t.csv": "path,label\n1.png,a\n2.png,['b']"}, "t.csv", ["a", "['b']"], True),
+    "product": (PAIR | {"t.csv": "path,label_group\n1.png,a\n2.png,b"}, "t.csv", ["", ""], True),
+    "open day": (
+        PAIR | {"t.csv": "path,label,date\n1.png,a,2025-01-01\n2.png,b,02/05/2025"},
+        "t.csv",
+        "ab",
+        True,
+    ),
+}
+
+
+@pytest.mark.parametrize("name", LAYOUTS_OF_VERSION_3)
+def test_a_run_of_version_3_resumes_as_it_began(name, tmp_path, messages):
+    files, data, labels, was_wrong = LAYOUTS_OF_VERSION_3[name]
+    data = write(tmp_path, files) / data
+    earlier = old_snapshot(name, 3)
+    sets = read_training_sets([data], ReadOptions(orders_days=True), earlier=earlier)
+    assert column(sets.training, "label") == list(labels)
+    assert sets.snapshot.fingerprint == earlier.fingerprint
+    assert said(messages, "read its data wrongly") == was_wrong

@@ -50,6 +50,13 @@ def require_cosine(name: str, value: object) -> None:
     require(value is None or is_cosine, f"{name} must be a cosine; got {value!r}.")
 
 
+def not_utf_8(error: UnicodeEncodeError) -> InputError:
+    """For a name in another encoding, which Python holds with stand-ins that cannot be written."""
+    before, after = error.object[: error.start], error.object[error.start :]
+    name = before.rpartition("\n")[2][-100:] + after.partition("\n")[0][:100]
+    return InputError(f"The name {name!a} is not UTF-8. Rename it.")
+
+
 def did_you_mean(word: str, known: Iterable[str]) -> str:
     """A sentence, with a leading space, that suggests the closest known word; or nothing."""
     closest = difflib.get_close_matches(word, list(known), n=1)

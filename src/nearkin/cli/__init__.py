@@ -33,7 +33,7 @@ from nearkin.cli import (
 )
 from nearkin.cli.common import add_json
 from nearkin.cli.parser import Parser
-from nearkin.errors import InputError, NearkinError, Stopped
+from nearkin.errors import InputError, NearkinError, Stopped, not_utf_8
 from nearkin.progress import owning_console, printable, speaks
 from nearkin.startup import importing_torch
 from nearkin.version import __version__
@@ -90,6 +90,8 @@ def main(argv: Sequence[str] | None = None) -> int:
         return _fail(str(stop), 128 + stop.signal_number)
     except InputError as error:
         return _fail(f"Error: {error}", 2)
+    except UnicodeEncodeError as error:
+        return _fail(f"Error: {not_utf_8(error)}", 2)
     except MemoryError:
         return _fail("Error: This machine ran out of memory. Use less data at a time.", 1)
     except (NearkinError, OSError) as error:

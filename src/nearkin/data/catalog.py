@@ -21,7 +21,6 @@ from nearkin.data.columns import (
 from nearkin.data.images.sources import FileSource, ImageSource, JoinedSource, StoredImage
 from nearkin.data.skipped import Skipped
 from nearkin.data.storage.locations import Location
-from nearkin.errors import InputError
 
 Grouping = Literal["named", "found", "off", "absent"]
 
@@ -55,6 +54,8 @@ class Catalog:
         group_column: the column that the groups came from.
         grouping: whether the user "named" that column, it was "found" by its usual name, groups
             were turned "off", or they are "absent".
+        empty_frames: the images that an export lists with nothing in them. They are no records,
+            so `take` leaves them as they are, and only a detector learns from them.
     """
 
     source: ImageSource
@@ -71,6 +72,7 @@ class Catalog:
     root: Location | None = None
     group_column: str = ""
     grouping: Grouping = "absent"
+    empty_frames: "Catalog | None" = None
 
     @staticmethod
     def of_files(root: Location, records: Iterable[Record]) -> "Catalog":
@@ -95,10 +97,7 @@ class Catalog:
         labels, cameras, domains, groups, parts, others = (CategoryBuilder() for _ in range(6))
         boxes = BoxesBuilder()
         for row, (path, label, camera, domain, group, box, split, cells) in enumerate(records):
-            try:
-                paths.append(path)
-            except UnicodeEncodeError as error:
-                raise InputError(f"The name {path!a} in {root} is not UTF-8. Rename it.") from error
+            paths.append(path)
             labels.append(label)
             cameras.append(camera)
             domains.append(domain)
@@ -149,6 +148,7 @@ class Catalog:
         source = JoinedSource([catalog.source for catalog in catalogs])
         positions = [c.positions + start for c, start in zip(catalogs, source.starts, strict=False)]
         grouped = next((c for c in catalogs if c.group_column), catalogs[0])
+        empty = [each.empty_frames for each in catalogs if each.empty_frames is not None]
         return replace(
             grouped,
             source=source,
@@ -162,6 +162,7 @@ class Catalog:
             parts=Category.concatenate([catalog.parts for catalog in catalogs]),
             columns=Category.concatenate([catalog.columns for catalog in catalogs]),
             skipped=Skipped(sum(map(len, catalogs))),
+            empty_frames=Catalog.concatenate(empty) if empty else None,
         )
 
     @staticmethod

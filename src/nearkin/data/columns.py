@@ -8,6 +8,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from nearkin.errors import not_utf_8
+
 TEXT = np.dtypes.StringDType()
 MISSING = -1
 
@@ -26,6 +28,9 @@ class TextColumn:
 
     def __len__(self) -> int:
         return len(self.starts)
+
+    def __contains__(self, text: object) -> bool:
+        return any(text == each for each in self)
 
     def __getitem__(self, index: int) -> str:
         return self.buffer[self.starts[index] : self.stops[index]].decode()
@@ -61,7 +66,10 @@ class TextColumnBuilder:
         self._buffer, self._ends = bytearray(), array("q", [0])
 
     def append(self, text: str) -> None:
-        self._buffer += text.encode()
+        try:
+            self._buffer += text.encode()
+        except UnicodeEncodeError as error:
+            raise not_utf_8(error) from error
         self._ends.append(len(self._buffer))
 
     def build(self) -> TextColumn:
@@ -204,7 +212,10 @@ class CategoryBuilder:
         return Category(_renumber(np.frombuffer(self._codes, np.int32), numbers), names)
 
     def _flush(self) -> None:
-        self._chunks.append(np.array(list(self._recent), TEXT))
+        try:
+            self._chunks.append(np.array(list(self._recent), TEXT))
+        except UnicodeEncodeError as error:
+            raise not_utf_8(error) from error
         self._chunked += len(self._recent)
         self._recent.clear()
 

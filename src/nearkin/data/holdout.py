@@ -10,6 +10,7 @@ from nearkin.data.capture_times import day_numbers
 from nearkin.data.catalog import Catalog
 from nearkin.data.columns import MISSING
 from nearkin.errors import require
+from nearkin.progress import log
 from nearkin.seeds import generator
 
 FEWEST_TO_JUDGE = 8  # classes
@@ -92,6 +93,10 @@ def hold_out_latest(catalog: Catalog, share: float, seed: int) -> Split:
         "--holdout-by time needs photos of several days. Add a `date` column with values like "
         "2025-04-01, or use photos that have their EXIF capture time.",
     )
+    if undated := len(days) - len(dated):
+        log.warning(
+            f"{undated:,} images have no date, so they train, however late they were taken."
+        )
     last_training_day = min(np.quantile(dated, 1 - share, method="lower"), np.unique(dated)[-2])
     is_later = days > last_training_day
     training = catalog.take(np.flatnonzero(~is_later))

@@ -16,7 +16,7 @@ from nearkin.data.fingerprint import (
     is_readable,
     sign_files,
 )
-from nearkin.data.old_runs import MAY_BE_MISREAD, read_old_run
+from nearkin.data.old_runs import MAY_BE_MISREAD, read_as_begun, read_old_run
 from nearkin.data.readers import Data, is_same_data, read_listing, read_listings
 from nearkin.data.readers.listing import Listing
 from nearkin.data.readers.options import ReadOptions
@@ -64,12 +64,19 @@ def read_training_sets(
     is_old = earlier is not None and earlier.is_of_first_release
     if earlier is not None:
         use_validation_part = "validation number of images" in earlier.fingerprint
-    with failing_together():
-        if is_old:
+
+    def read(rules: ReadOptions) -> list[Catalog]:
+        with failing_together():
+            return _read(data, rules, validate, validate_gallery, use_validation_part)
+
+    if earlier is None:
+        catalogs = read(options)
+    elif is_old:
+        with failing_together():
             require(validate_gallery is None, "This run started without --validate-gallery.")
             catalogs = read_old_run(data, options, validate)
-        else:
-            catalogs = _read(data, options, validate, validate_gallery, use_validation_part)
+    else:
+        catalogs = read_as_begun(read, options, partial(_count_changes, earlier))
     signatures = [sign_files(catalog, decode=earlier is None) for catalog in catalogs]
     if earlier is not None and len(earlier.signatures) == sum(map(len, signatures)):
         saved = np.split(earlier.signatures, np.cumsum(list(map(len, signatures)))[:-1])
@@ -140,6 +147,16 @@ def _joint_fingerprint(
         digests = fingerprint(catalog, signed) | ({} if is_old else fingerprint_of_details(catalog))
         joint |= {prefix + name: value for name, value in digests.items()}
     return joint
+
+
+def _count_changes(earlier: DataSnapshot, catalogs: Sequence[Catalog]) -> int:
+    """How many digests differ, of those that need no image to be opened. Collective."""
+    unsigned = [np.empty(0, np.uint32)] * len(catalogs)
+    saved = earlier.fingerprint
+    found = on_leader(partial(_joint_fingerprint, catalogs, unsigned, False))
+    return sum(
+        saved.get(name) != found.get(name) for name in saved | found if "contents" not in name
+    )
 
 
 def _readable(catalog: Catalog, signatures: NDArray[np.uint32]) -> Catalog:

@@ -28,7 +28,7 @@ def read_data(request: Request, inputs: Inputs, earlier: EarlierStart | None) ->
     )
     return read_training_sets(
         inputs.data,
-        options,
+        replace(options, orders_days=request.given.get("holdout_by") == "time"),
         validate=inputs.value_of("validate", request.resolve("validate")),
         validate_gallery=inputs.value_of("validate_gallery", request.resolve("validate_gallery")),
         earlier=None if earlier is None else earlier.snapshot,

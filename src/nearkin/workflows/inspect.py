@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from nearkin.data.readers import Data, as_data_sets, read_listings
+from nearkin.data.readers.missing import with_missing_named
 from nearkin.data.readers.options import ReadOptions
 from nearkin.data.readers.summary import summarise
 from nearkin.errors import require
@@ -32,7 +33,8 @@ def inspect(
     options = ReadOptions.parse(columns, images, unknown_labels, encoding)
     data_sets = as_data_sets(data)
     require(data_sets, "Give at least one folder or table of images.")
-    sets = [summarise(listing) for listing in read_listings(data_sets, options, aloud=False)]
+    listings = read_listings(data_sets, options, aloud=False)
+    sets = [summarise(with_missing_named(listing)) for listing in listings]
     parts: Counter[str] = Counter()
     for summary in sets:
         parts.update(summary["parts"])

@@ -8,7 +8,7 @@ from nearkin.data.images.prefetching import prefetched
 from nearkin.data.readers.archive_members import ArchiveSource, Member
 from nearkin.data.readers.options import ReadOptions
 from nearkin.data.readers.samples import Samples
-from nearkin.data.readers.suffixes import TABLE_SUFFIXES, has_suffix
+from nearkin.data.readers.suffixes import ANNOTATION_SUFFIXES, has_suffix, is_bin
 from nearkin.data.storage.large_files import LargeFiles
 from nearkin.data.storage.locations import Location
 from nearkin.distributed.cores import usable_cores
@@ -46,6 +46,8 @@ def scan_archives(
 def _scan(root: Location, name: str, options: ReadOptions, files: LargeFiles | None = None) -> Scan:
     source = ArchiveSource(files)
     members = source.scan(root / name)
+    if not options.earlier_rules:
+        members = {n: m for n, m in members.items() if not any(map(is_bin, n.split("/")[:-1]))}
     samples = Samples(members, options)
     images = [sample.image for sample in samples.samples]
     fields = None
@@ -53,7 +55,7 @@ def _scan(root: Location, name: str, options: ReadOptions, files: LargeFiles | N
     if samples.have_sidecars:
         fields = samples.fields(source, name)
     else:
-        tables = [member for member in members if has_suffix(member, TABLE_SUFFIXES)]
+        tables = [member for member in members if has_suffix(member, ANNOTATION_SUFFIXES)]
         if any("/" in image for image in images):
             images.sort(key=lambda image: image.split("/"))  # as a folder is read
     return Scan({image: members[image] for image in images}, fields, samples.extras, tables)

@@ -13,6 +13,8 @@ from nearkin.data.catalog import Catalog, Record
 from nearkin.data.columns import CategoryBuilder
 from nearkin.data.readers.archive_members import ArchiveSource
 from nearkin.data.readers.archive_scans import Scan, scan_archives
+from nearkin.data.readers.exports import find_exports, read_exports
+from nearkin.data.readers.exports.tree import PackedTree
 from nearkin.data.readers.file_parts import parts_of_files, with_outer_parts
 from nearkin.data.readers.layouts import labelled_by_folders, only_parts
 from nearkin.data.readers.options import ReadOptions
@@ -31,6 +33,7 @@ from nearkin.errors import did_you_mean, require
 from nearkin.progress import progress
 
 _LARGE_BYTES = 100e6  # from here on, archives are indexed at once, and the index is kept
+_MOST_EXPORTS = 50  # any more archives are shards or classes
 _SHARD_WORDS = {"shard", "shards", "part", "chunk", "batch", "of", "dataset", "archive", "tar"}
 _SHARD_NUMBER = re.compile(r"[-_.](\d{5,}|0\d\d+)$")
 
@@ -40,9 +43,10 @@ def read_archives(
 ) -> Catalog:
     """An image is called by its archive's path from `root`, and then its own name."""
     archives = [root / name for name in names]
-    if not _are_large(archives):
+    versions = list(map(file_version, archives)) if _are_large(archives) else [None]
+    if None in versions:
         return _index(root, names, options, remarks)
-    facts = (root, root.resolve(), list(names), list(map(file_version, archives)))
+    facts = (root, root.resolve(), list(names), versions)
     version = hashlib.sha256(ascii((facts, options)).encode()).hexdigest()
 
     def index() -> tuple[Catalog, Remarks]:
@@ -69,7 +73,8 @@ def _index(
     version: str | None = None,
 ) -> Catalog:
     """Only large archives get a `version`."""
-    reader = _Reader(root, names, options, remarks)
+    own = Remarks()
+    reader = _Reader(root, names, options, own)
     reader.source.version = version
     catalog = Catalog.of_source(reader.source, reader.records(), root)
     require(
@@ -77,11 +82,16 @@ def _index(
         f"{root / names[0]} holds no images. Give an archive of class folders, or shards of x.jpg "
         "with x.cls or x.json.",
     )
+    in_folders = labelled_by_folders(catalog, reader.folders.build())
+    if reader.may_be_export and len(names) <= _MOST_EXPORTS:
+        tree = PackedTree(root, names, options)
+        if (marked := read_exports(tree, find_exports(tree), in_folders, remarks)) is not None:
+            return marked
+    remarks.include(own)
     if reader.keys:
         return with_named_cameras(catalog, options, remarks)
     if reader.are_classes:
         remarks.notes.append("Each archive is read as one class.")
-    in_folders = labelled_by_folders(catalog, reader.folders.build())
     in_folders = only_parts(with_outer_parts(in_folders, catalog.parts), remarks)
     return with_named_identities(in_folders, options, remarks)
 
@@ -106,6 +116,11 @@ class _Reader:
         self.folders = CategoryBuilder()
         self.keys: set[str] = set()
         self.are_classes = _are_classes(self._parts)
+
+    @property
+    def may_be_export(self) -> bool:
+        """LabelMe's files look like the sidecars of shards."""
+        return bool(self._tables) or "shapes" in self.keys
 
     def records(self) -> Iterator[Record]:
         at_once = self.source.version is not None

@@ -18,7 +18,7 @@ from nearkin.data.readers.listed import read_table
 from nearkin.data.readers.named_files import names_a_file
 from nearkin.data.readers.options import ReadOptions
 from nearkin.data.readers.part_names import join_parts, read_part_name
-from nearkin.data.readers.remarks import Remarks
+from nearkin.data.readers.remarks import NotUnderstood, Remarks
 from nearkin.data.readers.suffixes import stem_of
 from nearkin.data.readers.tables import table_records
 from nearkin.data.readers.tables.headers import Header
@@ -45,6 +45,9 @@ def read_tables_beside(
         try:
             usable[table] = _read_one(root, table, parts[table], options, own), own
         except InputError as error:
+            may_be_notes = loose.num_classes > 1 and table.endswith(".txt")
+            if isinstance(error, NotUnderstood) and not (may_be_notes or options.earlier_rules):
+                raise
             faults.append(str(error))
     if not _are_clear({table: parts[table] for table in usable}):
         faults = [

@@ -2,6 +2,7 @@
 
 import unicodedata
 from collections import defaultdict
+from collections.abc import Iterable
 
 from nearkin.data.columns import Category, TextColumn, TextColumnBuilder
 from nearkin.data.readers.named_files import names_a_file
@@ -22,7 +23,7 @@ def find_by_name(
     some_are_right: bool,
 ) -> TextColumn | None:
     """Paths from `root`, or None if nothing was found. Those right from `folder` are kept."""
-    index = _Index(root)
+    index = ImageIndex(root, (above + name for above, names in walk(root) for name in names))
     if index.is_empty and not some_are_right:
         return None
     found = TextColumnBuilder()
@@ -64,18 +65,17 @@ def _parts_along(path: str) -> list[str]:
     return [read_part_name(folder).part for folder in path.split("/")[:-1]]
 
 
-class _Index:
-    """The image files below a folder."""
+class ImageIndex:
+    """The images among some files below a folder."""
 
-    def __init__(self, root: Location) -> None:
+    def __init__(self, root: Location, files: Iterable[str]) -> None:
         self._root = root
         self.unique: dict[str, str] = {}
         self._shared: dict[str, list[str]] = defaultdict(list)
         self._has_stems = False
-        for folder, names in walk(root):
-            for name in names:
-                if name.lower().endswith(IMAGE_SUFFIXES):
-                    self._add(name, folder + name)
+        for file in files:
+            if file.lower().endswith(IMAGE_SUFFIXES):
+                self._add(file.rpartition("/")[2], file)
 
     @property
     def is_empty(self) -> bool:
@@ -91,7 +91,8 @@ class _Index:
         if files is None:
             return None
         shared_steps = [_shared_ending(path, file) for file in files]
-        closest = [f for f, n in zip(files, shared_steps, strict=True) if n == max(shared_steps)]
+        most = max(shared_steps)
+        closest = [file for file, steps in zip(files, shared_steps, strict=True) if steps == most]
         first, *others = preferred_for(part, closest)
         if others:
             raise InputError(

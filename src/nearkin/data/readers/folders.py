@@ -1,6 +1,7 @@
 """A folder of images, of archives, of Parquet files, or of tables beside images."""
 
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 
 import numpy as np
@@ -9,28 +10,30 @@ from nearkin.data.catalog import Catalog, Record
 from nearkin.data.columns import Category
 from nearkin.data.readers.archives import read_archives
 from nearkin.data.readers.beside import read_tables_beside
+from nearkin.data.readers.exports import find_exports, read_exports
+from nearkin.data.readers.exports.tree import Contents, Tree
 from nearkin.data.readers.file_parts import parts_of_files
 from nearkin.data.readers.layouts import labelled_by_folders, only_parts
 from nearkin.data.readers.options import ReadOptions
 from nearkin.data.readers.parquet_images import image_column, read_parquet_images
 from nearkin.data.readers.part_names import stage_of
 from nearkin.data.readers.reid_names import with_named_cameras, with_named_identities
-from nearkin.data.readers.remarks import Remarks
+from nearkin.data.readers.remarks import NotUnderstood, Remarks
 from nearkin.data.readers.suffixes import (
+    ANNOTATION_SUFFIXES,
     ARCHIVE_SUFFIXES,
     COMPRESSED_SUFFIXES,
     IMAGE_SUFFIXES,
     PARQUET_SUFFIXES,
     TABLE_SUFFIXES,
     has_suffix,
-    stem_of,
+    is_prose,
 )
-from nearkin.data.readers.walking import is_image_file, walk
+from nearkin.data.readers.walking import PassedOver, is_image_file, walk
 from nearkin.data.storage.locations import Location
 from nearkin.errors import InputError
 
 _MOST_PREVIEWS = 20
-_PROSE = ("readme", "license", "licence", "copying", "notice")
 
 
 @dataclass
@@ -38,12 +41,14 @@ class _OtherFiles:
     archives: list[str] = field(default_factory=list)
     tables: list[str] = field(default_factory=list)
     compressed: list[str] = field(default_factory=list)
-    repeats: list[str] = field(default_factory=list)
+    annotations: list[str] = field(default_factory=list)
 
     def add(self, path: str) -> None:
+        if has_suffix(path, ANNOTATION_SUFFIXES):
+            self.annotations.append(path)
         if has_suffix(path, ARCHIVE_SUFFIXES):
             self.archives.append(path)
-        elif has_suffix(path, TABLE_SUFFIXES) and stem_of(path).lower() not in _PROSE:
+        elif has_suffix(path, TABLE_SUFFIXES) and not is_prose(path):
             self.tables.append(path)
         elif has_suffix(path, COMPRESSED_SUFFIXES):
             self.compressed.append(path)
@@ -52,14 +57,16 @@ class _OtherFiles:
 def read_folder(root: Location, options: ReadOptions, remarks: Remarks) -> Catalog:
     """The images of all parts, in name order."""
     others = _OtherFiles()
-    loose = _loose_images(root, others)
-    remarks.ignore("repeating link", others.repeats)
+    passed = PassedOver(enters_bins=options.earlier_rules)
+    loose = _loose_images(root, others, passed)
+    remarks.ignore("repeating link", passed.repeats)
+    remarks.ignore("drive's own folder", sorted(passed.bins))
     remarks.ignore("compressed file", others.compressed)
     if (packed := _packed_images(root, others, loose, options, remarks)) is not None:
         return packed
     remarks.ignore("archive", others.archives)
-    if (listed := read_tables_beside(root, others.tables, loose, options, remarks)) is not None:
-        return with_named_cameras(listed, options, remarks)
+    if (described := _described_images(root, others, loose, options, remarks)) is not None:
+        return with_named_cameras(described, options, remarks)
     if not len(loose):
         found = f" It has {'; '.join(remarks.ignored)}." if remarks.ignored else ""
         raise InputError(
@@ -70,9 +77,30 @@ def read_folder(root: Location, options: ReadOptions, remarks: Remarks) -> Catal
     return with_named_identities(in_parts, options, remarks, root)
 
 
-def _loose_images(root: Location, others: _OtherFiles) -> Catalog:
+def _described_images(
+    root: Location, others: _OtherFiles, loose: Catalog, options: ReadOptions, remarks: Remarks
+) -> Catalog | None:
+    """By a table whose name says that it labels them, or else by a tool's export."""
+    tree = Tree(root, options, lambda: Contents(loose.paths, others.annotations))
+    exports = find_exports(tree)
+    exported = {name for export in exports for name in export.files}
+    tables = [name for name in others.tables if name not in exported]
+    if exports:  # the other lists and JSON files are most likely the same tool's
+        tables = [name for name in tables if not has_suffix(name, (".txt", ".json"))]
+    beside = Remarks()
+    with suppress(*([NotUnderstood] if exports else [])):
+        if (listed := read_tables_beside(root, tables, loose, options, beside)) is not None:
+            remarks.include(beside)
+            remarks.ignore("exported file", sorted(exported))
+            return listed
+    if (marked := read_exports(tree, exports, loose, remarks)) is None:
+        remarks.include(beside)
+    return marked
+
+
+def _loose_images(root: Location, others: _OtherFiles, passed: PassedOver) -> Catalog:
     def records() -> Iterator[Record]:
-        for folder, names in walk(root, others.repeats):
+        for folder, names in walk(root, passed):
             for name in names:
                 if is_image_file(root, folder, name):
                     yield Record(folder + name, folder)

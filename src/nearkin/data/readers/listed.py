@@ -14,7 +14,7 @@ from nearkin.data.readers.remarks import Remarks
 from nearkin.data.readers.suffixes import stem_of
 from nearkin.data.readers.tables import table_records
 from nearkin.data.readers.tables.headers import Header
-from nearkin.data.storage.locations import Location, locate
+from nearkin.data.storage.locations import Location
 from nearkin.errors import require
 
 
@@ -29,10 +29,7 @@ def read_table(table: Location, options: ReadOptions, remarks: Remarks) -> Liste
     records = table_records(table, Header(str(table), options, remarks))
     catalog = Catalog.of_files(table.parent, records)
     require(len(catalog), f"{table} lists no images. Add a row for each below the header.")
-    images = None
-    if options.images is not None:
-        images = locate(options.images)
-        require(images.is_dir(), f"--images must be a folder; {images} is not.")
+    if (images := options.image_folder()) is not None:
         remarks.applied.add("images")
     # A list called list_query.txt means the images in test/, where train/ has the same names.
     own_part = read_part_name(stem_of(table.name)).part

@@ -137,7 +137,9 @@ class Listing:
         catalog = self.catalog
         if len(parts) < len(self.parts):
             catalog = catalog.take(np.flatnonzero(catalog.parts.has(parts)))
-            catalog = replace(catalog, skipped=Skipped(len(catalog)))
+            if (empty := catalog.empty_frames) is not None:
+                empty = empty.take(np.flatnonzero(empty.parts.has(parts))) or None
+            catalog = replace(catalog, skipped=Skipped(len(catalog)), empty_frames=empty)
             images = counted(len(catalog), "image")
             log.info(f"For {purpose}: {images} of {self.name} ({_named(parts)}).")
         if any(" " in part for part in parts):

@@ -3,6 +3,7 @@
 import errno
 import re
 from collections.abc import Callable
+from typing import Any
 
 from nearkin.data.columns import TextColumn
 from nearkin.data.images.sources import DelegatingSource, FileSource, ImageSource
@@ -33,6 +34,9 @@ class NamedFiles(DelegatingSource):
         self._parquet: ParquetSource | None = None
         self._finders: dict[tuple[str, str], Callable[[str], tuple[ImageSource, int]] | None] = {}
         self._indexing = ThreadLock()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return NamedFiles, (self._root, self._names)  # a copy indexes its archives again
 
     def __len__(self) -> int:
         return len(self._names)

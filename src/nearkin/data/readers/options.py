@@ -6,6 +6,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal
 
+from nearkin.data.storage.locations import Location, locate
+from nearkin.data.storage.urls import Url
 from nearkin.errors import InputError, require
 from nearkin.files import PathLike
 from nearkin.settings.values import ColumnNames, parse_columns, parse_names
@@ -25,6 +27,9 @@ class ReadOptions:
         unknown_labels: the labels that mean "not identified", in place of the usual ones.
         encoding: of tables that are text.
         keeps_other_columns: whether records get the cells of the columns that have no role.
+        orders_days: whether groups are put in order of time, so that 02/05/2025 must be settled.
+        earlier_rules: whether to read as for runs of formats 2 and 3, which knew no exports but
+            plain COCO, and no placeholders or bins. A stopped run resumes on the same records.
     """
 
     columns: tuple[str, ...] = ()
@@ -32,6 +37,8 @@ class ReadOptions:
     unknown_labels: tuple[str, ...] | None = None
     encoding: str | None = None
     keeps_other_columns: bool = False
+    orders_days: bool = False
+    earlier_rules: bool = False
 
     @staticmethod
     def parse(
@@ -57,6 +64,14 @@ class ReadOptions:
         """Each field that `columns` mentions, and its column."""
         entries = (entry.partition("=") for entry in self.columns)
         return {field: name for field, _, name in entries}
+
+    def image_folder(self) -> Location | None:
+        if self.images is None:
+            return None
+        folder = locate(self.images)
+        is_web = isinstance(folder, Url) and folder.is_web  # which need not list its folders
+        require(is_web or folder.is_dir(), f"--images must be a folder; {folder} is not.")
+        return folder
 
     def turns_off(self, field: str) -> bool:
         return self.named_columns.get(field, "").lower() == OFF

@@ -11,6 +11,7 @@ from braceexpand import braceexpand
 from nearkin.data.catalog import Catalog, Record
 from nearkin.data.images.decoding import has_image_content
 from nearkin.data.readers.archives import read_archives
+from nearkin.data.readers.exports import read_export_file
 from nearkin.data.readers.folders import read_folder
 from nearkin.data.readers.listed import read_table
 from nearkin.data.readers.options import ReadOptions
@@ -59,14 +60,16 @@ def _read(location: Location, options: ReadOptions, remarks: Remarks) -> Catalog
         return read_folder(location, options, remarks)
     if is_shard(location, options):
         return _read_shards([location], options, remarks)
+    if (marked := read_export_file(location, options, remarks)) is not None:
+        return with_named_cameras(marked, options, remarks)
     if has_suffix(location.name, TABLE_SUFFIXES):
         return with_named_cameras(read_table(location, options, remarks).catalog, options, remarks)
     is_image = isinstance(location, Path) and has_image_content(location)
     if is_image or has_suffix(location.name, IMAGE_SUFFIXES):
         return Catalog.of_files(location.parent, [Record(location.name)])
     raise InputError(
-        f"{location} is not a folder, a table (CSV, TSV, JSON, Parquet or xlsx), a zip file, an "
-        "uncompressed .tar file or an image. Unpack or convert it."
+        f"{location} is not a folder, a table (CSV, TSV, JSON, Parquet or xlsx), an export that "
+        "nearkin knows, a zip file, an uncompressed .tar file or an image. Unpack or convert it."
     )
 
 

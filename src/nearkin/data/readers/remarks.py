@@ -3,7 +3,12 @@
 from collections.abc import Collection
 from dataclasses import dataclass, field
 
+from nearkin.errors import InputError
 from nearkin.wording import some_of
+
+
+class NotUnderstood(InputError):
+    """Annotations that were surely meant for these images cannot be read, so nothing may go on."""
 
 
 @dataclass

@@ -11,15 +11,36 @@ TABLE_SUFFIXES = (
     *PARQUET_SUFFIXES,
     *JSON_SUFFIXES,
 )
+ANNOTATION_SUFFIXES = (*TABLE_SUFFIXES, ".xml", ".yaml", ".yml", ".data", ".mat")
 ARCHIVE_SUFFIXES = (".tar", ".zip")
 COMPRESSED_SUFFIXES = (".gz", ".tgz", ".bz2", ".xz", ".zst", ".7z", ".rar")
 
 _SYSTEM_FOLDERS = ("__MACOSX", "@eaDir", "$RECYCLE.BIN", "System Volume Information", "lost+found")
+# Of Synology, QNAP, NetApp and Windows shares, and of those that a Mac has used.
+_BINS = {
+    *("#recycle", "#snapshot", "@sharebin", "@recycle", "@recently-snapshot", "@__thumb"),
+    *("~snapshot", "~snapsht", "$recycle.bin", "network trash folder", "temporary items"),
+}
+_PROSE = ("readme", "license", "licence", "copying", "notice")
 
 
 def is_litter(name: str) -> bool:
     """Whether a file or folder is hidden, or was left by an operating system."""
     return name.startswith(".") or name in _SYSTEM_FOLDERS
+
+
+def is_bin(folder: str) -> bool:
+    """Whether a folder is where a network drive keeps deleted files, or earlier copies of all."""
+    return folder.lower() in _BINS or folder == "RECYCLER" or folder.startswith("@GMT-")
+
+
+def is_prose(path: str) -> bool:
+    return stem_of(path).lower().partition(".")[0] in _PROSE
+
+
+def folder_of(path: str) -> str:
+    """Such as "a/b/", or nothing."""
+    return path[: path.rfind("/") + 1]
 
 
 def has_suffix(name: str, suffixes: tuple[str, ...]) -> bool:

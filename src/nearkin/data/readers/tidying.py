@@ -1,22 +1,22 @@
 """What is done to every form of DATA once it has been read."""
 
-import re
 from dataclasses import replace
 
 import numpy as np
 
 from nearkin.data.catalog import Catalog, Grouping
 from nearkin.data.columns import Category
+from nearkin.data.readers.groups import with_tidy_groups
+from nearkin.data.readers.mistyped import doubts_about
 from nearkin.data.readers.options import ReadOptions
 from nearkin.data.readers.part_names import is_part
 from nearkin.data.readers.remarks import Remarks
+from nearkin.data.readers.tables.cells import whole_numbers
 from nearkin.data.readers.tables.column_names import plain
 from nearkin.data.skipped import Skipped
 from nearkin.wording import counted, some_of
 
 UNKNOWN_LABELS = ("unknown", "new_whale", "new_individual")
-
-_WHOLE_NUMBER = re.compile(r"-?\d+(\.0)?")
 
 
 def tidied(catalog: Catalog, name: str, options: ReadOptions, remarks: Remarks) -> Catalog:
@@ -24,11 +24,12 @@ def tidied(catalog: Catalog, name: str, options: ReadOptions, remarks: Remarks) 
     if "columns" in remarks.applied:
         catalog = replace(
             catalog,
-            labels=_whole_numbers(catalog.labels),
-            cameras=_whole_numbers(catalog.cameras),
-            domains=_whole_numbers(catalog.domains),
-            groups=_whole_numbers(catalog.groups),
+            labels=whole_numbers(catalog.labels),
+            cameras=whole_numbers(catalog.cameras),
+            domains=whole_numbers(catalog.domains),
         )
+        remarks.warnings += doubts_about(catalog.labels)
+    catalog = with_tidy_groups(catalog, options, remarks)
     blank = Category.blank(len(catalog))
     if options.turns_off("label") and "none" not in remarks.columns.values():
         catalog = replace(catalog, labels=blank)
@@ -37,7 +38,7 @@ def tidied(catalog: Catalog, name: str, options: ReadOptions, remarks: Remarks) 
         if column := remarks.columns.pop("split", ""):
             remarks.ignored.append(f"the column {column}, as {some_of(parts)} name no parts")
         catalog = replace(catalog, parts=blank)
-    if catalog.boxes is not None and (catalog.boxes.max(1) <= 1).any():
+    if "box" in remarks.columns and catalog.boxes is not None and (catalog.boxes.max(1) <= 1).any():
         remarks.notes.append("A box with no number above 1 is read as shares of the image's sides.")
     column = remarks.columns.get("group", "")
     return replace(
@@ -48,17 +49,10 @@ def tidied(catalog: Catalog, name: str, options: ReadOptions, remarks: Remarks) 
     )
 
 
-def _whole_numbers(column: Category) -> Category:
-    """One empty cell makes pandas write a column of whole numbers as 1.0, 2.0 …"""
-    if not np.strings.endswith(column.names, ".0").any():
-        return column
-    if not all(map(_WHOLE_NUMBER.fullmatch, column.names.tolist())):
-        return column
-    return column.renamed(lambda name: name.removesuffix(".0"))
-
-
 def _without_unknown_labels(catalog: Catalog, options: ReadOptions, remarks: Remarks) -> Catalog:
-    unknown = UNKNOWN_LABELS if options.unknown_labels is None else options.unknown_labels
+    unknown = options.unknown_labels
+    if unknown is None:
+        unknown = _usual_unknown_labels(catalog, options, remarks)
     names = catalog.labels.names
     spellings = (spell(name) for name in unknown for spell in (str, str.title, str.upper))
     found = [name for name in dict.fromkeys(spellings) if (names == name).any()]
@@ -70,6 +64,21 @@ def _without_unknown_labels(catalog: Catalog, options: ReadOptions, remarks: Rem
         "unlabelled. --unknown-labels changes that."
     )
     return replace(catalog, labels=catalog.labels.without(rows))
+
+
+def _usual_unknown_labels(
+    catalog: Catalog, options: ReadOptions, remarks: Remarks
+) -> tuple[str, ...]:
+    """`empty` is one only in a column that looks like a camera trap's, where it has no box."""
+    if options.earlier_rules:
+        return UNKNOWN_LABELS
+    is_column = remarks.columns.get("label", "folder") != "folder"
+    if catalog.boxes is None:
+        is_of_a_trap = len(catalog.cameras.names) > 0 or len(catalog.groups.names) > 0
+    else:
+        rows = catalog.labels.has(["empty", "Empty", "EMPTY"])
+        is_of_a_trap = bool(np.isnan(catalog.boxes[rows, 0]).all())
+    return (*UNKNOWN_LABELS, "____", *(["empty"] if is_column and is_of_a_trap else []))
 
 
 def _grouping(column: str, options: ReadOptions) -> Grouping:

@@ -2,11 +2,12 @@
 
 import os
 from collections.abc import Iterator
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from nearkin.data.images.decoding import has_image_content
 from nearkin.data.readers.part_names import read_part_name
-from nearkin.data.readers.suffixes import IMAGE_SUFFIXES, is_litter
+from nearkin.data.readers.suffixes import IMAGE_SUFFIXES, is_bin, is_litter
 from nearkin.data.storage.locations import Location, is_folder
 from nearkin.data.storage.retries import is_passing
 from nearkin.data.storage.urls import Url
@@ -17,14 +18,31 @@ MOST_DEPTH = 100
 Files = Iterator[tuple[str, list[str]]]  # a folder such as "a/b/" or "", and names in it
 
 
-def walk(root: Location, repeats: list[str] | None = None) -> Files:
-    """In name order. A folder that links reach twice comes once, and is then added to `repeats`."""
+@dataclass
+class PassedOver:
+    """The folders that a walk left out: those that links reach a second time, and drives' bins."""
+
+    enters_bins: bool = False
+    repeats: list[str] = field(default_factory=list)
+    bins: set[str] = field(default_factory=set)
+
+    def skips_bin(self, name: str) -> bool:
+        if self.enters_bins or not is_bin(name):
+            return False
+        self.bins.add(name)
+        return True
+
+
+def walk(root: Location, passed: PassedOver | None = None) -> Files:
+    """In name order."""
+    passed = passed or PassedOver()
     if isinstance(root, Url):
         paths = (path.split("/") for path in root.files())
         for *folders, name in sorted(path for path in paths if not any(map(is_litter, path))):
-            yield "".join(f"{folder}/" for folder in folders), [name]
+            if not any(map(passed.skips_bin, folders)):
+                yield "".join(f"{folder}/" for folder in folders), [name]
     else:
-        yield from _Walk(root, [] if repeats is None else repeats).files(root, "")
+        yield from _Walk(root, passed).files(root, "")
 
 
 def is_image_file(root: Location, folder: str, name: str) -> bool:
@@ -48,9 +66,9 @@ def entries_of(folder: Path) -> list[os.DirEntry[str]]:
 class _Walk:
     """Parts such as train/ are walked apart, since each may be links into one pool of images."""
 
-    def __init__(self, root: Path, repeats: list[str]) -> None:
+    def __init__(self, root: Path, passed: PassedOver) -> None:
         self._root = root
-        self._repeats = repeats
+        self._passed = passed
         self._real_root = root.resolve()
         folders = [entry for entry in entries_of(root) if is_folder(entry)]
         self._parts = {
@@ -71,11 +89,13 @@ class _Walk:
             if not is_folder(entry):
                 names.append(entry.name)
                 continue
+            if self._passed.skips_bin(entry.name):
+                continue
             inner = f"{relative}{entry.name}/"
             is_link = entry.is_symlink()
             target = Path(entry).resolve() if is_link else (real or self._real_root) / entry.name
             if self._is_repeat(inner, target, is_link):
-                self._repeats.append(inner)
+                self._passed.repeats.append(inner)
                 continue
             yield relative, names
             names = []

@@ -2,12 +2,16 @@
 
 import io
 import os
+import tempfile
+from functools import cache
+from pathlib import Path
 from typing import IO, Any
 
 from nearkin.data.storage.locations import Location, open_file
 from nearkin.data.storage.open_files import OpenFiles, Stretch
 from nearkin.data.storage.spool import Spool
 from nearkin.data.storage.urls import Url
+from nearkin.progress import log
 
 _BLOCK_BYTES = 1 << 22
 
@@ -18,20 +22,21 @@ class LargeFiles:
     def __init__(self) -> None:
         self._spool = Spool()
         self._sizes: dict[Url, int] = {}
+        self._places: dict[Url, Location] = {}
         self._local = OpenFiles()
 
     def __reduce__(self) -> tuple[Any, ...]:
         return LargeFiles, ()  # a copy starts empty
 
     def open(self, location: Location) -> IO[bytes]:
+        location = self._seekable(location)
         if not isinstance(location, Url):
             return open_file(location)
-        if location not in self._sizes:
-            self._sizes[location] = location.size()
         return io.BufferedReader(_RemoteFile(location, self._sizes[location], self._spool))
 
     def read(self, location: Location, offset: int, size: int) -> bytes:
         """One stretch. Once the spool is full, only that stretch is fetched."""
+        location = self._seekable(location)
         if not isinstance(location, Url):
             return self._local.read(Stretch(str(location), 0, offset, size))
         numbers = range(offset // _BLOCK_BYTES, (offset + size - 1) // _BLOCK_BYTES + 1)
@@ -41,6 +46,30 @@ class LargeFiles:
         with self.open(location) as file:
             file.seek(offset)
             return file.read(size)
+
+    def _seekable(self, location: Location) -> Location:
+        """The file itself, or a copy if its server cannot send a stretch of it."""
+        if not isinstance(location, Url):
+            return location
+        if location not in self._places:
+            size = self._sizes[location] = location.size()
+            is_whole = location.is_web and not size
+            if is_whole or (size > _BLOCK_BYTES and not location.serves_stretches()):
+                self._places[location] = _copy_of(location, location.version() or object())
+        return self._places.setdefault(location, location)
+
+
+@cache
+def _copy_of(url: Url, version: object) -> Path:
+    log.info(f"The server sends {url} only whole, so it is copied to a temporary file.")
+    path = Path(tempfile.mkdtemp(dir=_copies().name), "copy")
+    url.copy_to(path)
+    return path
+
+
+@cache
+def _copies() -> "tempfile.TemporaryDirectory[str]":
+    return tempfile.TemporaryDirectory(prefix="nearkin-")
 
 
 class _RemoteFile(io.RawIOBase):

@@ -38,7 +38,7 @@ def file_size(location: Location) -> int:
 
 
 def file_version(location: Location) -> object:
-    """It changes when the file does."""
+    """It changes when the file does. None if there is no telling."""
     if isinstance(location, Url):
         return location.version()
     status = location.stat()

@@ -2,7 +2,7 @@
 
 import csv
 import os
-from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
+from collections.abc import Generator, Iterable, Iterator, Sequence
 from contextlib import closing
 from operator import attrgetter
 from pathlib import Path
@@ -36,7 +36,7 @@ def table_records(table: Location, header: Header) -> Generator[Record, None, No
                 file.seek(0, os.SEEK_END) <= MOST_TABLE_BYTES,
                 f"{table} is over the limit of 50 GB for a table. Keep only the needed columns.",
             )
-            with closing(_reader_of(file, table)(file, header)) as rows:
+            with closing(rows_in(file, header)) as rows:
                 yield from records_in(header, rows)
     except OSError as error:
         if is_passing(error):
@@ -44,16 +44,16 @@ def table_records(table: Location, header: Header) -> Generator[Record, None, No
         raise InputError(f"Cannot read {table}: {error.strerror or error}.") from error
 
 
-def _reader_of(file: IO[bytes], table: Location) -> Callable[[IO[bytes], Header], Rows]:
+def rows_in(file: IO[bytes], header: Header) -> Rows:
     file.seek(0)
     start = file.read(4)
     require(
         start != b"\xd0\xcf\x11\xe0",
-        f"{table} is an old or password-protected Excel file. Save it as .xlsx or CSV.",
+        f"{header.table} is an old or password-protected Excel file. Save it as .xlsx or CSV.",
     )
-    is_json = has_suffix(table.name, JSON_SUFFIXES) or start.startswith(b'{"')
+    is_json = has_suffix(header.table, JSON_SUFFIXES) or start.startswith(b'{"')
     read_text = json_rows if is_json else delimited_rows
-    return {b"PAR1": parquet_rows, b"PK\x03\x04": workbook_rows}.get(start, read_text)
+    return {b"PAR1": parquet_rows, b"PK\x03\x04": workbook_rows}.get(start, read_text)(file, header)
 
 
 def write_table(path: Path, records: Iterable[Record], fields: Sequence[str] = CORE_FIELDS) -> None:

@@ -22,7 +22,7 @@ OTHER_NAMES = {
     "path": ("imgpath", "imgname", "imagefile", "imageid", "imgid", "photo", "picture"),
     "label": (
         *("individual", "individualid", "identityid", "personid", "pid", "vehicleid"),
-        *("animalid", "itemid", "productid", "classid", "labelid", "labels"),
+        *("animalid", "itemid", "productid", "classid", "labelid", "labels", "labelgroup"),
     ),
     "camera": ("cameraid", "camid", "cam"),
     "domain": (),

@@ -6,12 +6,12 @@ from collections.abc import Callable, Iterator
 from itertools import chain, islice, product
 from typing import IO, NamedTuple
 
+from nearkin.data.readers.remarks import NotUnderstood
 from nearkin.data.readers.suffixes import IMAGE_SUFFIXES, has_suffix
 from nearkin.data.readers.tables.column_names import COMMON_NAMES, OTHER_NAMES, plain
 from nearkin.data.readers.tables.headers import SEARCHED_ROWS, Header, Rows
 from nearkin.data.readers.tables.spaced import SPACE, spaced_rows, split_at_spaces
 from nearkin.data.readers.tables.text import LONGEST_LINE, lines_of, open_text
-from nearkin.errors import InputError
 
 _DELIMITERS = ",;\t|"
 _NUMBER = re.compile(r"-?[\d.]+")
@@ -51,7 +51,7 @@ def _csv_rows(header: Header, lines: Iterator[str], start: _Start) -> Rows:
             yield start.above + reader.line_num, row
     except csv.Error as error:
         line = start.above + reader.line_num
-        raise InputError(
+        raise NotUnderstood(
             f"{header.table}, line {line}: {error}. Check its quotation marks."
         ) from error
 

@@ -120,6 +120,8 @@ class Header:
         for wanted in (common[:1], common):
             if (place := self._only(field, names, wanted)) is not None:
                 return place
+        if self.options.earlier_rules:
+            taken.add("labelgroup")
         others = (name for name in OTHER_NAMES[field] if name in names and name not in taken)
         return next(map(names.index, others), None)
 

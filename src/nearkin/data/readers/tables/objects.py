@@ -1,12 +1,13 @@
-"""JSON Lines, a JSON list of objects, and COCO annotations."""
+"""JSON Lines, and a JSON list of objects."""
 
 import json
 import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import IO, Any, TextIO
 
+from nearkin.data.readers.remarks import NotUnderstood
 from nearkin.data.readers.tables.cells import as_text
-from nearkin.data.readers.tables.coco import COCO_LABELS, coco_objects, is_coco
+from nearkin.data.readers.tables.earlier_coco import COCO_LABELS, coco_objects, is_coco
 from nearkin.data.readers.tables.headers import CORE_FIELDS, Header, Rows
 from nearkin.data.readers.tables.text import lines_of, open_text
 from nearkin.errors import InputError, require
@@ -61,13 +62,13 @@ def object_rows(header: Header, objects: Objects) -> Rows:
 
 def _document_rows(document: Any, header: Header) -> Rows:
     labels: Sequence[str] = ()
-    if is_coco(document):
+    if header.options.earlier_rules and is_coco(document):
         document = coco_objects(document, header.table, header.remarks)
         labels = COCO_LABELS
     require(
         isinstance(document, list) and all(isinstance(item, dict) for item in document),
-        f"{header.table} is not JSON Lines, a list of objects or COCO annotations. Give one "
-        'object for each image, such as {"path": "a.jpg", "label": "owl"}.',
+        f"{header.table} is not JSON Lines, a list of objects or an export that nearkin knows. "
+        'Give one object for each image, such as {"path": "a.jpg", "label": "owl"}.',
     )
     keys = keys_of(enumerate(document))
     varied = (key for key in labels if len({str(item.get(key)) for item in document}) > 1)
@@ -106,4 +107,4 @@ def _parse(text: str, table: str, lines_above: int) -> Any:
     except (ValueError, RecursionError) as error:
         line = lines_above + getattr(error, "lineno", 1)
         reason = getattr(error, "msg", error)
-        raise InputError(f"{table}, line {line} is not JSON: {reason}. Correct it.") from error
+        raise NotUnderstood(f"{table}, line {line} is not JSON: {reason}. Correct it.") from error

@@ -9,13 +9,13 @@ from itertools import chain, islice
 from nearkin.data.catalog import Record
 from nearkin.data.csv_files import unguard_cell
 from nearkin.data.readers.part_names import is_part, join_parts, part_in_cell
-from nearkin.data.readers.tables.cells import as_flag, day_of
-from nearkin.data.readers.tables.column_names import DAYS, OTHER_NAMES, plain
+from nearkin.data.readers.remarks import NotUnderstood
+from nearkin.data.readers.tables.cells import as_flag
 from nearkin.data.readers.tables.headers import CORE_FIELDS, Header, Rows
 from nearkin.data.readers.tables.review import REVIEWED_ROWS, review_columns
-from nearkin.errors import InputError, require
 
 _TOTALS = ("total", "totals", "total:", "grand total", "sum")
+_JSON = re.compile(r"""[\[{]\s*([\[{"']|-?[\d.]+\s*,)""")
 _UNIT = re.compile(r"\(.*\)|\[\D*\]|-+")
 
 
@@ -30,7 +30,12 @@ def records_in(header: Header, rows: Iterable[tuple[int, list[str]]]) -> Iterato
         image, *names = ["" if at is None else unguard_cell(row[at].strip()) for at in places]
         together = image + "".join(names)
         if "\0" in together:
-            raise InputError(f"{header.table}, line {line} holds a NUL character. Remove it.")
+            raise NotUnderstood(f"{header.table}, line {line} holds a NUL character. Remove it.")
+        if names[0][-1:] in "]}" and _JSON.match(names[0]) and not header.options.earlier_rules:
+            raise NotUnderstood(
+                f"{header.table}, line {line} has JSON for a label: {names[0][:60]}. Give one name "
+                "a row, or name another column with --columns label=NAME."
+            )
         if not together.isascii():
             names = list(map(_one_spelling, names))
         record = Record(image.replace("\\", "/"), *names)
@@ -47,29 +52,29 @@ def _filled_rows(header: Header, rows: Iterable[tuple[int, list[str]]]) -> Rows:
     for line, row in rows:
         width = len(header.cells)
         if len(row) != width:
-            require(
-                not "".join(row[width:]).strip(),
-                f"{header.table}, line {line} has {len(row)} cells, but the header has {width}. "
-                "Put quotation marks around values that hold the separator.",
-            )
+            if "".join(row[width:]).strip():
+                raise NotUnderstood(
+                    f"{header.table}, line {line} has {len(row)} cells, but the header has "
+                    f"{width}. Put quotation marks around values that hold the separator."
+                )
             row = row[:width] + [""] * (width - len(row))
         image = row[header.places["path"]].strip()
-        if image.lower() in _TOTALS or (not image and _has_only_units(row)):
+        if image.lower() in _TOTALS or (not image and _is_units_or_total(row)):
             header.remarks.ignored.append(f"line {line} of {header.table}, which names no image")
         elif not image:
             core = (header.places[field] for field in CORE_FIELDS if field in header.places)
             places = range(width) if header.is_numbered else core
-            require(
-                not any(row[place].strip() for place in places),
-                f"{header.table}, line {line} has no path. Fill it in or remove it.",
-            )
+            if any(row[place].strip() for place in places):
+                raise NotUnderstood(
+                    f"{header.table}, line {line} has no path. Fill it in or remove it."
+                )
         elif row != header.cells and image != "```":  # left by joining tables, or by pasting one
             yield line, row
 
 
-def _has_only_units(row: list[str]) -> bool:
+def _is_units_or_total(row: list[str]) -> bool:
     filled = list(filter(None, map(str.strip, row)))
-    return bool(filled) and all(map(_UNIT.fullmatch, filled))
+    return bool(filled) and (filled[0].lower() in _TOTALS or all(map(_UNIT.fullmatch, filled)))
 
 
 def _one_spelling(name: str) -> str:
@@ -85,8 +90,6 @@ class _Details:
         self._classes = {place: _one_spelling(header.cells[place].strip()) for place in classes}
         self._group = header.places.get("group")
         self._split = header.places.get("split")
-        name = "group" if self._group is None else plain(header.cells[self._group])
-        self._groups_are_days = name in DAYS or name not in ("group", *OTHER_NAMES["group"])
         self._others = {at: key for at, key in header.other_columns().items() if at not in classes}
         has_places = self._group is not None or self._split is not None
         self.exist = bool(has_places or classes or header.box or header.flags or self._others)
@@ -95,10 +98,9 @@ class _Details:
     def added_to(self, record: Record, line: int, row: list[str]) -> Record:
         label = self._class_of(row) if self._classes else record.label
         group = "" if self._group is None else unguard_cell(row[self._group].strip())
-        group = _one_spelling(day_of(group) if self._groups_are_days else group)
         return record._replace(
             label=label,
-            group=group,
+            group=_one_spelling(group),
             box=self._box_of(line, row),
             split=self._part(row),
             columns=self._other_cells(row),
@@ -123,7 +125,7 @@ class _Details:
             return box.text(row)
         except ValueError as error:
             cells = ", ".join(row[place][:40] for place in box.places)
-            raise InputError(
+            raise NotUnderstood(
                 f"{self._header.table}, line {line} has the box {cells}, which is not four "
                 "numbers. Correct it, or give --columns box=none to use whole images."
             ) from error

@@ -1,5 +1,7 @@
 """Checking the columns that were chosen by their names against a table's first rows."""
 
+import re
+
 from nearkin.data.readers.part_names import is_part, part_in_cell
 from nearkin.data.readers.tables.cells import as_flag
 from nearkin.data.readers.tables.column_names import plain
@@ -10,6 +12,7 @@ REVIEWED_ROWS = 200
 
 _BITS = {"0", "1", "0.0", "1.0", "true", "false"}
 _SHARE_WITH_ONE_CLASS = 0.8
+_NUMBERS = re.compile(r"\d[\s,;]+-?[\d.]+[\s,;]+-?\d|\{.*\d")
 
 
 def review_columns(header: Header, rows: list[list[str]]) -> list[int]:
@@ -34,10 +37,16 @@ def _review_parts(header: Header, rows: list[list[str]]) -> None:
 
 
 def _review_box(header: Header, rows: list[list[str]]) -> None:
-    if header.box is not None and "box" not in header.named:
-        try:
-            next(filter(None, map(header.box.text, rows)), None)
-        except ValueError:  # such as the box that a product is stored in
+    """A column that is called so may be the box that a product is stored in."""
+    if header.box is None or "box" in header.named:
+        return
+    try:
+        next(filter(None, map(header.box.text, rows)), None)
+    except ValueError:
+        places = header.box.places
+        has_numbers = any(_NUMBERS.search(" ".join(row[at] for at in places)) for row in rows)
+        is_surely_one = len(places) == 1 and plain(header.cells[places[0]]) != "box"
+        if header.options.earlier_rules or not (has_numbers or is_surely_one):
             header.box = None
 
 

@@ -1,4 +1,4 @@
-"""COCO annotations, as one flat object for each box."""
+"""COCO as a table, only for stopped runs that read it so. See `ReadOptions.earlier_rules`."""
 
 from typing import Any
 
