@@ -127,6 +127,10 @@ EXPORTS = {
         frames("{}.png") | yolo("{}.txt") | {"classes.txt": "ash\r\nelm\r\noak\r\n"},
         None,
     ),
+    "yolo with its settings apart": (
+        IMAGES | yolo("labels/{}.txt") | {"settings/a.yaml": YAML.replace("/gone/set", "..")},
+        "settings/a.yaml",
+    ),
     "yolo outlines": (IMAGES | yolo("labels/{}.txt", outline) | {"set.yml": YAML}, "set.yml"),
     "yolo keypoints": (
         IMAGES
@@ -347,6 +351,17 @@ def test_a_detectors_boxes_take_their_labels_from_folders(tmp_path, messages):
     assert (column(catalog, "label"), shown(catalog)) == (LABELS, WHO)
     assert read(tmp_path).boxes is None
     assert said(messages, "its boxes are not used") == 1
+
+
+def test_a_detectors_bare_list_has_corners_in_pixels(tmp_path):
+    def found(box):
+        return {"category": "animal", "confidence": 0.9, "bbox": flat(corners(box)[::2])}
+
+    listed = [
+        {"file": f"{n}.png", "detections": [found(box) for _, box in made.things(n)]}
+        for n in range(3)
+    ]
+    assert shown(read(write(tmp_path, IMAGES | {"md.json": json.dumps(listed)}))) == WHO
 
 
 FOURTH = {"id": 3, "file_name": "3.png"}

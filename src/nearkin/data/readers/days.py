@@ -50,10 +50,9 @@ def ordered_days(texts: Collection[str], column: str) -> dict[str, str]:
                 "time needs their order. Write dates like 2025-05-02."
             )
         first, second, year = map(int, match.groups())
+        day_number, month = (first, second) if day_first == {True} else (second, first)
         try:
-            days[text] = str(
-                date(year, *((second, first) if True in day_first else (first, second)))
-            )
+            days[text] = date(year, month, day_number).isoformat()
         except ValueError as error:
             raise InputError(f"The {column} {day} is no date. Correct it.") from error
     return days

@@ -21,5 +21,5 @@ def doubts_about(labels: Category) -> Iterator[str]:
     for name in names:
         bare = unicodedata.normalize("NFKC", name).casefold().rstrip(".")
         if len(bare) > 1 and (other := spellings.setdefault(bare, name)) != name:
-            yield f'"{other}" and "{name}" are read as two labels. If they are one, spell it one way.'
+            yield f'"{other}" and "{name}" are read as two labels. If they are one, respell it.'
             return

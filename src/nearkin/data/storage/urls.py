@@ -144,31 +144,22 @@ class Url:
             info = self._ask("info")
         except FileNotFoundError:
             return "directory" if self.is_web and "." not in self.name and self._links() else None
-        return (
-            "directory"
-            if self.is_web and info.get("mimetype") == "text/html"
-            else str(info["type"])
-        )
+        is_index_page = self.is_web and info.get("mimetype") == "text/html"
+        return "directory" if is_index_page else str(info["type"])
 
     @retried
     def _ask(self, method: str, **options: Any) -> Any:
         try:
             return getattr(_file_system(self.protocol), method)(str(self), **options)
         except FileNotFoundError as error:
-            # fsspec calls a file missing whatever a web server did wrong.
-            if (
-                self.is_web
-                and error.__cause__
-                and getattr(error.__cause__, "status", 0) not in _ABSENT
-            ):
-                raise ConnectionError(f"{self}: {error.__cause__}") from error
+            cause = error.__cause__  # fsspec calls a file missing whatever a web server did wrong
+            if self.is_web and cause and getattr(cause, "status", 0) not in _ABSENT:
+                raise ConnectionError(f"{self}: {cause}") from error
             raise FileNotFoundError(errno.ENOENT, "No such file", str(self)) from error
         except Exception as error:  # each store's client has errors of its own
-            is_refused = isinstance(error, PermissionError) or getattr(error, "status", 0) in (
-                401,
-                403,
-            )
-            if is_refused or "Credentials" in type(error).__name__:
+            is_refused = getattr(error, "status", 0) in (401, 403)
+            lacks_keys = isinstance(error, PermissionError) or "Credentials" in type(error).__name__
+            if is_refused or lacks_keys:
                 raise StorageError(f"Cannot read {self}: {error}. Check your keys.") from error
             raise ConnectionError(f"{self}: {error}") from error
 

@@ -23,24 +23,24 @@ def video_frames(
     video = task.findtext("name") or task.findtext("source") or task.findtext("id") or task_id
     if sum(each.findtext("name") == video for each in tasks) > 1:
         video = f"{video}-{task_id}"
-    listed = _listed(task, 0)
-    if listed and not set(drawn) <= set(listed):  # a project numbers its tasks' frames through
-        before = tasks[: tasks.index(task)]
-        listed = _listed(task, sum(_listed(each, 0).stop for each in before))
-    images = _images(tree, export, [subset, video, stem_of(task.findtext("source") or video)])
-    paths = _paths(images, listed, drawn)
+    before = tasks[: tasks.index(task)] if task in tasks else []
+    listed = _listed(task, sum(_listed(each, 0).stop for each in before))
+    if not all(number in listed for number in drawn):  # only some projects number frames through
+        listed = _listed(task, 0)
+    names = [subset, video, stem_of(task.findtext("source") or video)]
+    paths = _paths(_images(tree, export, names, is_alone=len(tasks) <= 1), listed, drawn)
     if paths is None:
         raise NotUnderstood(
             f"{tree.root / export.files[0]} is CVAT's XML of tracks, and its frames are not there. "
             "Export it with the images, or extract them as images/frame_000000.png, from 0."
         )
-    size = tuple(
+    width, height = (
         task.findtext(f"original_size/{side}") or root.findtext(f"meta/original_size/{side}")
         for side in ("width", "height")
     )
     part = read_part_name(subset).part
     return {
-        number: export.add(Frame(path, (size[0], size[1]), part, video, {"video": video}))
+        number: export.add(Frame(path, (width, height), part, video, {"video": video}))
         for number, path in paths.items()
     }
 
@@ -52,15 +52,17 @@ def _listed(task: Element, offset: int) -> range:
     return range(start, start + stride * int(task.findtext("size") or 0), stride)
 
 
-def _images(tree: Tree, export: Export, names: list[str]) -> list[str]:
-    """Those of the folder that is named after the subset or the video, or else of the only one."""
+def _images(tree: Tree, export: Export, names: list[str], is_alone: bool) -> list[str]:
+    """Those of the folder that is named after the subset or the video, or else the obvious one."""
     folders = images_by_folder(tree)
     home = folder_of(export.files[0]) if tree.image_root == tree.root else ""
     near = [folder for folder in folders if folder.startswith(home)] or list(folders)
     steps = {folder: folder.removeprefix(home).split("/")[:-1] for folder in near}
     named = ([f for f in near if name in steps[f]] for name in [*names, stem_of(export.files[0])])
     usual = [f for f in near if steps[f] and all(map(IMAGE_FOLDER.fullmatch, steps[f]))]
-    chosen = next((each for each in (*named, usual, near) if len(each) == 1), None)
+    chosen = next(
+        (each for each in (*named, usual, near if is_alone else []) if len(each) == 1), None
+    )
     return folders[chosen[0]] if chosen else []
 
 

@@ -75,7 +75,8 @@ def _of_full(task: Fields) -> Fields | None:
     if not made:
         return None
     results = max(reversed(made), key=lambda each: bool(each.get("ground_truth")))["result"]
-    short, regions = dict(task["data"]), {}
+    short = dict(task["data"])
+    regions: dict[object, Fields] = {}
     for number, result in enumerate(each for each in results if "value" in each):
         value = result["value"]
         answer = next((_single(value[key]) for key in _ANSWERS if key in value), None)

@@ -96,7 +96,7 @@ class Finder:
 
     def __init__(self, tree: Tree) -> None:
         self._tree = tree
-        self._claims: dict[str, tuple[str, str]] = {}
+        self._claims: dict[str, str] = {}
 
     @cached_property
     def _index(self) -> ImageIndex:
@@ -171,11 +171,11 @@ class Finder:
             file = self.by_name(frame.path, frame.part or export.part)
             if file is None:
                 continue
-            claim = frame.path, frame.video
+            claim = posixpath.join(frame.video, frame.path)
             if (earlier := self._claims.setdefault(file, claim)) != claim:
                 raise InputError(
-                    f"{'/'.join(earlier[::-1]).lstrip('/')} and {'/'.join(claim[::-1]).lstrip('/')}"
-                    f" are both found as {self._tree.image_root / file}. Restore the missing image."
+                    f"{earlier} and {claim} are both found as {self._tree.image_root / file}. "
+                    "Restore the missing image."
                 )
             frame.path = file
 

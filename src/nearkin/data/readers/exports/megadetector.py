@@ -1,6 +1,7 @@
 """MegaDetector's output: boxes in shares, each with a confidence."""
 
 from collections.abc import Iterator
+from typing import Any
 
 from nearkin.data.readers.exports import shapes
 from nearkin.data.readers.exports.annotations import Export, Fields, Frame, understanding
@@ -16,15 +17,31 @@ _NOT_ANIMALS = ("person", "vehicle")
 
 def read_megadetector(tree: Tree) -> Iterator[Export]:
     for name, document in tree.documents.items():
-        if isinstance(document, dict) and {"images", "detection_categories"} <= document.keys():
-            export = Export("MegaDetector's output", [name], usual_folders(tree, name))
-            export.is_predicted = True
-            with understanding(tree.root / name, export.format) as place:
-                threshold = _threshold(document.get("info") or {})
-                place.unit = "image"
-                for place.number, image in enumerate(document["images"], start=1):
-                    _add(export, image, document, threshold)
-            yield export
+        is_list = _is_list_of_detections(document)
+        if not is_list and not (isinstance(document, dict) and "detection_categories" in document):
+            continue
+        export = Export("MegaDetector's output", [name], usual_folders(tree, name))
+        export.is_predicted = True
+        with understanding(tree.root / name, export.format) as place:
+            batch = _as_batch(document) if is_list else document
+            threshold = _threshold(batch.get("info") or {})
+            place.unit = "image"
+            for place.number, image in enumerate(batch["images"], start=1):
+                _add(export, image, batch, threshold)
+        yield export
+
+
+def _is_list_of_detections(document: Any) -> bool:
+    first = document[0] if isinstance(document, list) and document else None
+    return isinstance(first, dict) and first.keys() == {"file", "detections"}
+
+
+def _as_batch(images: list[Fields]) -> Fields:
+    """Version 6's command writes a bare list, with named categories and corners in pixels."""
+    for detection in (each for image in images for each in image["detections"]):
+        detection["conf"] = detection["confidence"]
+        detection["pixels"] = shapes.around(shapes.paired(detection["bbox"]))
+    return {"images": images, "detection_categories": {k: k for k in _CATEGORIES.values()}}
 
 
 def _threshold(info: Fields) -> float:
@@ -50,4 +67,5 @@ def _add(export: Export, image: Fields, document: Fields, threshold: float) -> N
         else:
             likeliest = (detection.get("classifications") or [[None]])[0][0]
             fields = {"species": species.get(str(likeliest)), "kind": kind}
-            export.mark(frame, shapes.as_shares(shapes.sized(detection["bbox"])), fields)
+            box = detection.get("pixels") or shapes.as_shares(shapes.sized(detection["bbox"]))
+            export.mark(frame, box, fields)

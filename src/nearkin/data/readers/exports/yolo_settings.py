@@ -1,6 +1,7 @@
 """What a YOLO data set says of itself: the names of its classes, and its parts."""
 
 import posixpath
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any
@@ -14,6 +15,7 @@ from nearkin.errors import InputError
 NAME_LISTS = ("classes.txt", "obj.names", "classes.names", "_darknet.labels", "labels.txt")
 
 _YAML = (".yaml", ".yml")
+_CLASSES = re.compile(r"\b(names|nc)\b")
 _MOST_YAML_CHARACTERS = 10**6
 
 
@@ -53,7 +55,7 @@ def read_settings(tree: Tree) -> Settings | None:
         names = ["../data.yaml"]
     for name in names:
         values = _yaml(tree, name) if has_suffix(name, _YAML) else _darknet(tree, name)
-        if isinstance(values, dict) and "names" in values:
+        if isinstance(values, dict) and values.keys() & {"names", "nc"}:
             with understanding(tree.root / name, "YOLO's settings"):
                 return _settings(tree, name, values)
     return None
@@ -68,7 +70,10 @@ def data_folder(tree: Tree) -> str:
 def _yaml(tree: Tree, name: str) -> Any:
     import yaml  # slow to import
 
-    if "names" not in tree.start(name) or len(text := tree.text(name)) > _MOST_YAML_CHARACTERS:
+    if (
+        not _CLASSES.search(tree.start(name))
+        or len(text := tree.text(name)) > _MOST_YAML_CHARACTERS
+    ):
         return None
     try:
         return yaml.load(text, yaml.BaseLoader)  # all text, so that `no` and 007 stay names
@@ -84,7 +89,7 @@ def _darknet(tree: Tree, name: str) -> dict[str, str]:
 
 def _settings(tree: Tree, name: str, values: dict[str, Any]) -> Settings:
     settings = Settings([name], has_keypoints="kpt_shape" in values)
-    names = values["names"]
+    names = values.get("names", [])
     if isinstance(names, str):
         file = _first(tree, name, names)
         settings.files += [file] if file else []
