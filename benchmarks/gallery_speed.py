@@ -73,10 +73,8 @@ def disk(model: Path, photos: list[Path], folder: Path) -> None:
     labels = np.arange(len(vectors)) // 10
 
     def megabytes(gallery: nearkin.Gallery) -> float:
-        files = (
-            path for part in ("index", "tables") for path in (gallery.folder / part).rglob("*")
-        )
-        return sum(path.stat().st_blocks for path in files) * 512 / 1e6
+        model = (gallery.folder / gallery.info()["model"]).stat().st_size  # it is there twice
+        return (sum(p.stat().st_blocks for p in gallery.folder.rglob("*")) * 512 - 2 * model) / 1e6
 
     bulk.add_vectors(vectors, labels)
     seconds, sizes = [], []

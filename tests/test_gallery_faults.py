@@ -194,10 +194,10 @@ def test_a_crash_at_any_step_leaves_all_of_a_change_or_none(change, gallery, mon
     def keep_moment(*_):
         moments.append(shutil.copytree(gallery.folder, gallery.folder.with_name(str(len(moments)))))
 
-    def watched(connection, statement, *values):
+    def watched(connection, statement, *values, **options):
         if statement.startswith(("COMMIT", "PRAGMA wal_checkpoint")):
             keep_moment()
-        return run(connection, statement, *values)
+        return run(connection, statement, *values, **options)
 
     with monkeypatch.context() as patch:
         patch.setattr(os, "fsync", keep_moment)

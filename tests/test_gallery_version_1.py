@@ -131,6 +131,15 @@ def test_a_lost_or_older_manifest_loses_no_image(manifest, old, whole):
     assert Gallery.open(old).info()["threshold_basis"] == "strangers"
 
 
+def test_what_a_killed_add_left_in_the_table_is_not_enrolled(old):
+    records, *_ = json.loads((old / "gallery.json").read_text())["segments"][-1]
+    (old / "index" / records).unlink()  # an add wrote this last
+    shutil.copy(USED / "before-uploads.json", old / "gallery.json")
+    before = Gallery.open(old).items()
+    Gallery.open(old).reindex()
+    assert Gallery.open(old).items() == before == RELEASED["items"][:-2]
+
+
 def test_a_table_without_its_newest_version_is_not_converted(old, whole):
     min(old.glob("tables/*/_versions/*.manifest")).unlink()  # their names count down
     before = files_of(old)

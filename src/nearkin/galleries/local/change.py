@@ -47,6 +47,7 @@ from nearkin.galleries.nearest import in_chunks, nearer, no_neighbours
 
 _CACHE_BYTES_PER_IMAGE = 64  # holds the lists by identity, which each add writes all over
 _LEAST_CACHE_BYTES = 1 << 24
+_COMPARED_AT_A_TIME = 1 << 15
 
 
 class SqliteChange(SqliteView, Change):
@@ -108,7 +109,8 @@ class SqliteChange(SqliteView, Change):
         if self._is_indexed and not where:
             found = self._before.nearest(queries, k)
             ids = ids[ids >= self._before.state.next_id]
-        nearer(found, queries, ((chunk, self.vectors(chunk)) for chunk in in_chunks(ids)))
+        chunks = in_chunks(ids, _COMPARED_AT_A_TIME)
+        nearer(found, queries, ((chunk, self.vectors(chunk)) for chunk in chunks))
         return found
 
     def add(self, images: NewImages, ids: Integers | None = None) -> Integers:

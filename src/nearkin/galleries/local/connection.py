@@ -1,7 +1,9 @@
 """One connection to a gallery's database, whose failures are nearkin's own errors."""
 
 import errno
+import math
 import os
+import shutil
 import sqlite3
 import threading
 import time
@@ -12,8 +14,8 @@ from typing import Any
 from nearkin.errors import NearkinError
 from nearkin.galleries.backend import Damaged
 
-_BUSY_SECONDS = 24 * 3600  # on a network, readers and a writer wait for each other
-_RETRY_MILLISECONDS = 20
+_BUSY_SECONDS = 0.05  # for one try. SQLite's own waiting is deaf to signals
+_LEAST_ROOM = 1 << 16  # bytes
 _SIGNS_OF_DAMAGE = (
     sqlite3.SQLITE_CONSTRAINT,
     sqlite3.SQLITE_CORRUPT,
@@ -58,13 +60,17 @@ class Connection:
             raise self._explained(error) from error
         self._sqlite.text_factory = bytes  # damaged text need not decode
 
-    def run(self, statement: str, *values: object) -> list[Any]:
-        """Returns the rows."""
+    def run(self, statement: str, *values: object, patience: float = math.inf) -> list[Any]:
+        """Returns the rows. It waits so many seconds for other connections' locks."""
+        deadline = time.monotonic() + patience
         with self._turn:
-            try:
-                return self._sqlite.execute(statement, values).fetchall()
-            except sqlite3.DatabaseError as error:
-                raise self._explained(error) from error
+            while True:
+                try:
+                    return self._sqlite.execute(statement, values).fetchall()
+                except (sqlite3.DatabaseError, UnicodeDecodeError) as error:
+                    if _code_of(error) != sqlite3.SQLITE_BUSY or time.monotonic() >= deadline:
+                        raise self._explained(error) from error
+                time.sleep(_BUSY_SECONDS / 10)
 
     def run_for_each(self, statement: str, rows: Iterable[Sequence[object]]) -> None:
         with self._turn:
@@ -89,15 +95,11 @@ class Connection:
     def empty_journal(self, seconds: float) -> bool:
         """Move what is committed into the database's own file. False if readers kept it waiting."""
         deadline = time.monotonic() + seconds
-        self.set(busy_timeout=_RETRY_MILLISECONDS)  # one long wait could be for the wrong reader
-        try:
-            while self.run("PRAGMA wal_checkpoint(TRUNCATE)")[0][0]:
-                if time.monotonic() >= deadline:
-                    return False
-                time.sleep(_RETRY_MILLISECONDS / 1000)
-            return True
-        finally:
-            self.set(busy_timeout=1000 * _BUSY_SECONDS)
+        while self.run("PRAGMA wal_checkpoint(TRUNCATE)")[0][0]:
+            if time.monotonic() >= deadline:
+                return False
+            time.sleep(_BUSY_SECONDS / 10)
+        return True
 
     def copy_to(self, other: "Connection") -> None:
         try:
@@ -117,11 +119,19 @@ class Connection:
     def damaged(self, problem: str) -> Damaged:
         return Damaged(f"{self.path} is damaged: {problem}.", salvage_advice(self.path.parent))
 
-    def _explained(self, error: sqlite3.Error) -> Exception:
+    def _explained(self, error: Exception) -> Exception:
         if isinstance(error, sqlite3.ProgrammingError):
             return error
-        code = error.sqlite_errorcode & 0xFF
+        code = _code_of(error)
         if code in _SIGNS_OF_DAMAGE:
             return self.damaged(str(error))
-        cause = os.strerror(errno.ENOSPC) if code == sqlite3.SQLITE_FULL else error
+        is_full = code == sqlite3.SQLITE_FULL
+        if code == sqlite3.SQLITE_IOERR:  # which is all that it says if its journal cannot begin
+            is_full = shutil.disk_usage(self.path.parent).free < _LEAST_ROOM
+        cause = os.strerror(errno.ENOSPC) if is_full else error
         return DiskFailure(f"SQLite cannot use {self.path}: {cause}.")
+
+
+def _code_of(error: Exception) -> int:
+    """It has none if its message quotes damaged bytes, which Python cannot decode."""
+    return int(getattr(error, "sqlite_errorcode", sqlite3.SQLITE_CORRUPT)) & 0xFF

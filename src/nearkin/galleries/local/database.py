@@ -141,7 +141,7 @@ class Database:
         try:
             connection.set(cache_size=-_CACHE_KILOBYTES)
             if is_writable:
-                self._leave_shared_memory(connection)
+                self._leave_shared_memory(connection, 0)
         except NearkinError as error:
             connection.close()
             if isinstance(error, Damaged) or self._has_journal():
@@ -157,7 +157,7 @@ class Database:
                 connection.set(locking_mode="EXCLUSIVE", journal_mode="DELETE")
             connection.set(synchronous="EXTRA", fullfsync="ON", secure_delete="ON")
             connection.set(cache_size=-_CACHE_KILOBYTES, wal_autocheckpoint=0)
-            self._leave_shared_memory(connection)
+            self._leave_shared_memory(connection, SECONDS_FOR_READERS)
         except NearkinError:
             connection.close()
             raise
@@ -166,10 +166,16 @@ class Database:
     def _options(self, mode: str) -> str:
         return f"mode={mode}" if self._has_locks else f"mode={mode}&vfs=unix-none"
 
-    def _leave_shared_memory(self, connection: Connection) -> None:
+    def _leave_shared_memory(self, connection: Connection, patience: float) -> None:
         """For good, as the machine that shares the folder out takes it for a local one."""
         if not self._is_local and connection.writes_ahead:
-            connection.set(journal_mode="DELETE")
+            try:
+                connection.run("PRAGMA journal_mode = DELETE", patience=patience)
+            except DiskFailure as error:
+                raise DiskFailure(
+                    f"{error} Its first use over a network needs it alone for a moment. Stop any "
+                    "server that has it open, and try again."
+                ) from error
 
     def _signature(self) -> tuple[int, ...]:
         try:

@@ -103,7 +103,7 @@ class IndexView(View):
         return _FIRST_STRANGER - np.arange(self.state.strangers)
 
     def are_enrolled(self, ids: Integers) -> Mask:
-        return (ids >= 0) & np.isin(ids, self._sorted_ids)
+        return (ids >= 0) & self._are_listed(ids)
 
     def nearest(self, queries: Vectors, k: int, where: Filter = ()) -> Neighbours:
         found, allowed = no_neighbours(len(queries), k), self._passing(where)
@@ -136,13 +136,13 @@ class IndexView(View):
         return entries
 
     def members(self, identities: Integers) -> Integers:
-        return np.sort(self._ids[np.isin(self._identities, identities) & (self._ids >= 0)])
+        sorted_identities, their_ids = self._by_identity
+        spans = map(slice, *_spans_in(sorted_identities, identities))
+        ids = np.unique(np.concatenate([their_ids[:0], *(their_ids[span] for span in spans)]))
+        return ids[ids >= 0]
 
     def labels(self, identities: Integers | None = None) -> Mapping[int, Identity]:
-        ids = self.ids() if identities is None else self.members(identities)
-        distinct, firsts, counts = np.unique(self.identities(ids), True, return_counts=True)
-        labels = (entry.record.label for entry in self.entries(ids[firsts]))
-        return dict(zip(distinct.tolist(), map(Identity, labels, counts.tolist()), strict=True))
+        return self._all_labels if identities is None else self._labels_of(self.members(identities))
 
     def odd_labels(self) -> list[str]:
         return sorted(label for label, _ in self.labels().values() if spelled(label) != label)
@@ -194,12 +194,23 @@ class IndexView(View):
             return None
 
     def _rows(self, ids: Integers) -> Integers:
-        places = np.searchsorted(self._sorted_ids, ids)
-        is_found = (places < len(self._ids)) & (ids != NO_ID)
-        is_found[is_found] = self._sorted_ids[places[is_found]] == ids[is_found]
+        is_found = (ids != NO_ID) & self._are_listed(ids)
         if not is_found.all():
             raise NotEnrolled(f"The gallery has no image with the id {ids[~is_found].min()}.")
-        return self._by_id[places]
+        return self._by_id[np.searchsorted(self._sorted_ids, ids)]
+
+    def _are_listed(self, ids: Integers) -> Mask:
+        starts, stops = _spans_in(self._sorted_ids, ids)
+        return starts < stops
+
+    @cached_property
+    def _all_labels(self) -> dict[int, Identity]:
+        return self._labels_of(self.ids())
+
+    def _labels_of(self, ids: Integers) -> dict[int, Identity]:
+        distinct, firsts, counts = np.unique(self.identities(ids), True, return_counts=True)
+        labels = (entry.record.label for entry in self.entries(ids[firsts]))
+        return dict(zip(distinct.tolist(), map(Identity, labels, counts.tolist()), strict=True))
 
     def _entries_at(self, rows: Integers) -> list[Entry]:
         # `take` would import pandas for its argument, which takes longer than an answer.
@@ -220,6 +231,11 @@ class IndexView(View):
         return np.concatenate([*(segment.identities for segment in self._segments), of_strangers])
 
     @cached_property
+    def _by_identity(self) -> tuple[Integers, Integers]:
+        order = np.argsort(self._identities)
+        return self._identities[order], self._ids[order]
+
+    @cached_property
     def _groups(self) -> Integers:
         names, codes = self._distinct("group")
         return np.array(list(map(group_of, names)), np.int64)[codes]
@@ -237,6 +253,11 @@ class IndexView(View):
     def _distinct(self, column: str) -> tuple[list[str], Integers]:
         coded = self._records[column].combine_chunks().dictionary_encode()
         return coded.dictionary.to_pylist(), np.from_dlpack(coded.indices)
+
+
+def _spans_in(rising: Integers, values: Integers) -> tuple[Integers, Integers]:
+    """Where each value starts and stops."""
+    return np.searchsorted(rising, values), np.searchsorted(rising, values, side="right")
 
 
 def _cells(text: str) -> dict[str, str]:
