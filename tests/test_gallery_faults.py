@@ -133,11 +133,7 @@ def check_damaged_database(folder, right, images):
         return False
     with pytest.raises(InputError, match="--salvage"):
         Gallery.open(folder).copy(folder.with_name("refused"))
-    try:
-        salvaged, lost = follow_advice(folder)
-    except InputError as error:
-        assert "Only a backup" in str(error)
-        return True
+    salvaged, lost = follow_advice(folder)
     assert Gallery.open(salvaged).check()["damage"] == []
     found, listed = stored_images(salvaged), {each["id"] for each in lost}
     for number in (number for number in images if number >= 0 and number not in listed):
@@ -160,6 +156,17 @@ def test_a_partly_zeroed_database_answers_right_or_refuses(length, history, tmp_
         shown += check_damaged_database(folder, right, images)
         shutil.rmtree(folder)
     assert shown > tries / 2
+
+
+@pytest.mark.parametrize("pages", [range(2), range(3, 6)])
+def test_all_is_salvaged_without_the_first_pages_or_the_lists(pages, gallery, monkeypatch):
+    monkeypatch.setattr(packing, "_LEAST_WASTE", 0)
+    gallery.add([noise(seed, side=300) for seed in range(8)], "large")
+    gallery.remove("large")  # which writes the database anew
+    images = stored_images(gallery.folder)
+    zero(gallery.folder / DATABASE, pages.start << 14, len(pages) << 14)
+    salvaged, lost = follow_advice(gallery.folder)
+    assert (stored_images(salvaged), lost) == (images, [])
 
 
 def test_a_cut_database_is_salvaged_up_to_the_cut(gallery, history, capsys):

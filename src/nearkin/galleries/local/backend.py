@@ -154,17 +154,15 @@ class LocalBackend(Backend):
             with copy._creating() as connection:
                 copy._filled(connection, contents)
 
-        def salvage(connection: Connection) -> None:
-            view = SqliteView(connection, read_either_header(connection), self._around)
-            fill(Salvage(view, losses.append).contents())
-
         if version_1.is_unconverted(self.folder):
             fill(self._old.contents(losses.append))
-        else:
-            try:
-                self._database.read_despite_damage(salvage)
-            except Damaged as error:
-                raise Damaged(error.problem, _BEYOND_SALVAGE) from error
+            return losses
+        try:
+            with self._database.opened_despite_damage() as connection:
+                view = SqliteView(connection, read_either_header(connection), self._around)
+                fill(Salvage(view, losses.append).contents())
+        except Damaged as error:
+            raise Damaged(error.problem, _BEYOND_SALVAGE) from error
         return losses
 
     def close(self) -> None:

@@ -33,13 +33,12 @@ from nearkin.galleries.local.connection import Connection
 from nearkin.galleries.local.header import OWNER, Header, HeldModel, write_header
 from nearkin.galleries.local.heap import NO_BLOB, vector_kind
 from nearkin.galleries.local.tables import (
-    APPLICATION_ID,
     IDENTITIES,
     IMAGES,
     LISTED,
-    SCHEMA,
     TALLIES,
     Rows,
+    create_tables,
     marks_of,
 )
 from nearkin.galleries.local.view import SqliteView, Surroundings, entry_bytes
@@ -68,10 +67,8 @@ class SqliteChange(SqliteView, Change):
         cls, connection: Connection, model: StoredModel, file: Path, around: Surroundings
     ) -> "SqliteChange":
         """In an empty file."""
-        connection.set(application_id=APPLICATION_ID)
         connection.run("BEGIN")
-        for statement in SCHEMA.split(";"):
-            connection.run(statement)
+        create_tables(connection)
         change = cls(connection, Header(State(model, 0, ""), {}, []), around)
         change._is_indexed = False
         change.stage(model, file)

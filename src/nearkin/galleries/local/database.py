@@ -6,10 +6,12 @@ take locks at all reads without them, and reads again if the file has changed me
 """
 
 import os
+import shutil
+import tempfile
 import time
 import weakref
 from collections.abc import Callable, Iterator
-from contextlib import closing, contextmanager, suppress
+from contextlib import ExitStack, closing, contextmanager, suppress
 from functools import cached_property
 from pathlib import Path
 
@@ -19,11 +21,13 @@ from nearkin.galleries.backend import Damaged, Result
 from nearkin.galleries.local.connection import Connection, DiskFailure
 from nearkin.galleries.local.folder import DATABASE_FILE, writers_lock
 from nearkin.galleries.local.pool import POOL
+from nearkin.galleries.local.tables import create_tables
 from nearkin.locks import has_system_locks
 
 SECONDS_FOR_READERS = 5  # that a change waits, before it leaves itself in the journal
 
 _PAGE_BYTES = 1 << 14
+_PAGE_COUNT = slice(28, 32)  # in the file's header
 _CACHE_KILOBYTES = 1 << 14
 _NETWORK_FILE_SYSTEMS = (
     *("9p", "afpfs", "afs", "beegfs", "ceph", "cifs", "davfs", "gfs2", "glusterfs", "gpfs"),
@@ -45,14 +49,22 @@ class Database:
             except _ChangedMeanwhile:
                 continue
 
-    def read_despite_damage(self, use: Callable[[Connection], Result]) -> Result:
-        """A file that was cut short is refused altogether, unless SQLite is told to try."""
+    @contextmanager
+    def opened_despite_damage(self) -> Iterator[Connection]:
+        """Without its first page, which only lists the tables, a copy with a new one is read."""
         self._signature()
-        options = "mode=ro" if self._has_journal() else "mode=ro&immutable=1"
-        with closing(Connection(self.path, options)) as connection:
-            connection.set(writable_schema="ON")
-            connection.run("BEGIN")
-            return use(connection)
+        with ExitStack() as held:
+            try:
+                connection = held.enter_context(_opened_leniently(self.path, self._has_journal()))
+                for table in ("heap", "images", "erased"):
+                    connection.run(f"SELECT * FROM {table} LIMIT 0")
+            except Damaged:
+                copy = Database(Path(held.enter_context(tempfile.TemporaryDirectory())))
+                shutil.copyfile(self.path, copy.path)
+                copy._renew_first_page()
+                connection = held.enter_context(_opened_leniently(copy.path, False))
+                connection.path = self.path  # for messages
+            yield connection
 
     @contextmanager
     def writing(self) -> Iterator[Connection]:
@@ -86,6 +98,14 @@ class Database:
 
     def close(self) -> None:
         POOL.close_idle(self.path)
+
+    def _renew_first_page(self) -> None:
+        with self.building() as empty:
+            create_tables(empty)
+            page = bytearray(empty.path.read_bytes()[:_PAGE_BYTES])
+        page[_PAGE_COUNT] = bytes(4)  # so that SQLite goes by the file's size
+        with self.path.open("r+b") as file:
+            file.write(page)
 
     def _read_once(self, use: Callable[[Connection], Result]) -> Result:
         POOL.enter(self.path)
@@ -205,6 +225,14 @@ class Database:
     @cached_property
     def _is_local(self) -> bool:
         return self._has_locks and not is_on_network(self.path)
+
+
+@contextmanager
+def _opened_leniently(path: Path, has_journal: bool) -> Iterator[Connection]:
+    with closing(Connection(path, "mode=ro" if has_journal else "mode=ro&immutable=1")) as opened:
+        opened.set(writable_schema="ON")  # or a file that was cut short is refused altogether
+        opened.run("BEGIN")
+        yield opened
 
 
 class _ChangedMeanwhile(Exception):

@@ -45,7 +45,9 @@ class Salvage:
         self._vector = vector_kind(view.header.current.space)
         self._blobs: dict[str, dict[int, int]] = defaultdict(dict)  # by kind and owner
         listed = "SELECT kind, owner, id FROM heap WHERE id BETWEEN ? AND ?"
-        for kind, owner, blob in self._readable(listed, 1, view.header.last_blob):
+        rows = self._readable(listed, 1, view.header.last_blob)
+        self._has_holes = len(rows) < view.header.last_blob
+        for kind, owner, blob in rows:
             if isinstance(kind, bytes) and isinstance(owner, int):
                 self._blobs[kind.decode(errors="replace")][owner] = blob
 
@@ -111,6 +113,8 @@ class Salvage:
             had_one = number in self._blobs[kind] or (row is not None and row[kind] != NO_BLOB)
             if had_one and content is None:
                 lose("record" if kind == "entry" else kind)
+        if row is None and self._has_holes and None in parts.values():
+            lose("perhaps its record or a picture")
         attached = {kind: parts[kind] for kind in ATTACHMENTS}
         if (vector := self._content(self._vector, number)) is not None:
             return entry, np.frombuffer(vector, "<f4"), attached

@@ -16,9 +16,10 @@ from nearkin.galleries.local.connection import Connection
 
 Rows = NDArray[np.void]  # with a field for each column
 
-APPLICATION_ID = int.from_bytes(b"nkin")
+_APPLICATION_ID = int.from_bytes(b"nkin")
 
-SCHEMA = """
+# In the order in which VACUUM makes them again, so that each always starts on the same page.
+_SCHEMA = """
 CREATE TABLE state (checksum INTEGER, content BLOB);
 CREATE TABLE heap (
     id INTEGER PRIMARY KEY, kind TEXT, owner INTEGER, checksum INTEGER, content BLOB
@@ -29,13 +30,11 @@ CREATE TABLE images (
     id INTEGER PRIMARY KEY, identity INTEGER, occasion INTEGER,
     entry INTEGER, thumbnail INTEGER, upload INTEGER, details INTEGER, seal INTEGER
 );
-CREATE INDEX images_by_identity ON images (identity);
 
 CREATE TABLE identities (
     id INTEGER PRIMARY KEY, label INTEGER, images INTEGER, strangers INTEGER, is_odd INTEGER,
     seal INTEGER
 );
-CREATE INDEX odd_identities ON identities (id) WHERE is_odd;
 
 -- Models that can search each other's vectors share a `space`.
 CREATE TABLE vectors (
@@ -51,18 +50,27 @@ CREATE TABLE history (
     change INTEGER PRIMARY KEY, token TEXT, time REAL, kind TEXT, next_id INTEGER, model TEXT
 );
 CREATE TABLE erased (image INTEGER PRIMARY KEY, change INTEGER);
-CREATE INDEX erased_by_change ON erased (change);
 CREATE TABLE former_labels (
     image INTEGER, change INTEGER, label INTEGER, PRIMARY KEY (image, change)
 ) WITHOUT ROWID;
-CREATE INDEX former_labels_by_label ON former_labels (label);
 
 -- Nothing can be salvaged without the state, so it is also kept on a page far from the first.
-CREATE TABLE spare_state (checksum INTEGER, content BLOB)
+CREATE TABLE spare_state (checksum INTEGER, content BLOB);
+
+CREATE INDEX images_by_identity ON images (identity);
+CREATE INDEX odd_identities ON identities (id) WHERE is_odd;
+CREATE INDEX erased_by_change ON erased (change);
+CREATE INDEX former_labels_by_label ON former_labels (label)
 """
 
 _ROWS_AT_A_TIME = 1 << 14
 _MULTIPLIER = np.uint64(0x9E3779B97F4A7C15)
+
+
+def create_tables(connection: Connection) -> None:
+    connection.set(application_id=_APPLICATION_ID)
+    for statement in _SCHEMA.split(";"):
+        connection.run(statement)
 
 
 class SealedTable:
