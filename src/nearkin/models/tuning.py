@@ -28,10 +28,13 @@ def add_lora(embedder: Embedder, rank: int) -> None:
         import peft
     except ImportError as error:
         raise InputError(needs_extra("LoRA", "lora")) from error
+    from nearkin.models.lora_layers import include_updates_in_weights
+
     targets = _lora_targets(embedder.backbone)
     require(targets, f"{embedder.spec.backbone} has no layer that LoRA can adapt. Tune all of it.")
     config = peft.LoraConfig(r=rank, lora_alpha=rank, target_modules=targets)
     peft.inject_adapter_in_model(config, embedder.backbone)
+    include_updates_in_weights(embedder.backbone)
     embedder.lora_rank = rank
 
 
