@@ -6,17 +6,20 @@ import numpy as np
 import pytest
 import safetensors.torch
 import scipy.linalg
+import timm
 import torch
 import torch.nn.functional as F
 
 import nearkin
 from helpers import last_state, losses, plan_run, relative_error, training_lines
 from nearkin import InputError
+from nearkin.models.backbones import find_backbone
 from nearkin.models.embedder import Embedder
-from nearkin.models.tuning import merge_lora
+from nearkin.models.spec import ModelSpec
+from nearkin.models.tuning import add_lora, merge_lora
 from nearkin.models.whitening import fit_neck
 from nearkin.training.neck_samples import class_deviations, neighbor_deviations
-from tiny_backbones import save_transformers_model
+from tiny_backbones import MEAN, STD, save_transformers_model
 
 
 @pytest.fixture(scope="module")
@@ -66,6 +69,31 @@ def test_merging_lora_changes_no_embedding(kind, sources, beetles):
     for weight in embedder.backbone.parameters():
         weight.data += 0.05 * weight.requires_grad * torch.randn_like(weight)
     assert relative_error(embedder(images), before) > 0.01
+    assert relative_error(merge_lora(embedder)(images), embedder(images)) < 1e-4
+
+
+@pytest.mark.parametrize(
+    ("name", "options"),
+    [
+        ("beit_base_patch16_224", {"depth": 1, "num_heads": 2}),
+        ("eva02_tiny_patch14_224", {"depth": 1, "num_heads": 2, "patch_size": 16}),
+        ("swinv2_tiny_window8_256", {"depths": (1,), "num_heads": (2,)}),
+    ],
+)
+def test_lora_trains_layers_whose_weight_is_read_directly(name, options):
+    network = timm.create_model(name, img_size=32, embed_dim=16, num_classes=0, **options)
+    for weight in network.parameters():
+        weight.data += 0.1 * torch.randn_like(weight)
+    spec = ModelSpec("module:Own", (32, 32), "stretch", MEAN, STD)
+    embedder = Embedder(spec, adapter=find_backbone(spec.backbone, network))
+    add_lora(embedder, 2)
+    images = torch.rand(2, 3, 32, 32)
+    embedder(images)[:, 0].sum().backward()
+    updates = {name: weight for name, weight in embedder.named_parameters() if "lora_B" in name}
+    assert any("qkv" in name for name in updates)
+    assert [name for name, weight in updates.items() if weight.grad is None] == []
+    for weight in updates.values():
+        weight.data.normal_(std=0.3)
     assert relative_error(merge_lora(embedder)(images), embedder(images)) < 1e-4
 
 
@@ -120,7 +148,7 @@ def test_tuning_the_neck_embeds_each_image_once(
     monkeypatch.setattr(Embedder, "_pooled", lambda m, x: counts.append(len(x)) or pooled(m, x))
     settings |= {"holdout": 0.25, "tune": "neck", "method": method, "keep": "last"}
     summary = nearkin.train(beetles, tmp_path, **settings)
-    assert sum(counts) == 240 + 2  # one blank image measures the width, and one checks for NaN
+    assert sum(counts) == 240 + 5  # four images try the backbone, and one checks for NaN
     assert summary["after"]["map"] != summary["before"]["map"]
     assert any("does not use" in message and "--steps" in message for message in messages)
     assert not any("steps of batch" in message for message in messages)

@@ -11,6 +11,7 @@ from nearkin.embedding.sizes import check_size
 from nearkin.files import PathLike, as_path
 from nearkin.models.backbones import find_backbone, names_published_backbone
 from nearkin.models.backbones.base import description_of, fit_to_patches
+from nearkin.models.checking import checked
 from nearkin.models.checkpoint_model import is_bare_checkpoint, load_checkpoint_model
 from nearkin.models.embedder import Embedder
 from nearkin.models.metadata import ModelMetadata
@@ -63,7 +64,7 @@ def _bare_backbone(name: str, size: int | str | Size | None) -> tuple[Embedder, 
     spec = ModelSpec(
         name, sides, "stretch", preprocessing.mean, preprocessing.std, description=description
     )
-    embedder = Embedder(spec, pretrained=True, adapter=adapter).eval()
+    embedder = checked(Embedder(spec, pretrained=True, adapter=adapter))
     return embedder, ModelMetadata(space_id_of(embedder))
 
 

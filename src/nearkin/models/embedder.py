@@ -13,6 +13,8 @@ from nearkin.models.feature_cache import FeatureCache
 from nearkin.models.pooling import GeM
 from nearkin.models.spec import ModelSpec
 
+_FAILURES_TO_RUN = AssertionError, AttributeError, LookupError, RuntimeError, TypeError, ValueError
+
 
 class ImageModel(nn.Module):
     """Takes float images (batch, 3, *spec.size) in [0, 1] and returns unit rows (batch, dim)."""
@@ -176,11 +178,12 @@ class Embedder(ImageModel):
         self.eval()
         try:
             return self.features(torch.zeros(1, 3, *spec.size)).shape[1]
-        except (AssertionError, AttributeError, RuntimeError, ValueError) as error:
+        except _FAILURES_TO_RUN as error:
+            height, width = self.adapter.preprocessing.size
             raise InputError(
                 f"{spec.backbone} cannot run with --size {spec.size[0]}x{spec.size[1]}, --pooling "
                 f"{spec.pooling}, --stages {spec.stages} and --last-stride {spec.last_stride} "
-                f"({error}). Try a larger size, or --pooling backbone --stages 1."
+                f"({error}). Try its own size, {height}x{width}, or --pooling backbone --stages 1."
             ) from error
 
 

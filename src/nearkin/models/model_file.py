@@ -26,6 +26,7 @@ from nearkin.models.metadata import (
 )
 from nearkin.models.spec import ModelSpec
 from nearkin.models.tuning import add_lora, merge_lora
+from nearkin.models.weight_names import with_current_names
 
 FORMAT, FORMAT_VERSION = "nearkin-model", 3
 MODEL_FILE = "model.safetensors"
@@ -144,7 +145,7 @@ def embedder_with(
     if lora_rank is not None:
         add_lora(embedder, lora_rank)
     try:
-        embedder.load_state_dict(weights)
+        embedder.load_state_dict(with_current_names(weights, embedder))
     except RuntimeError as error:
         cause = "is damaged" if module is None else "was trained with another module"
         if spec.description is not None:

@@ -15,6 +15,7 @@ from nearkin.embedding.opening import open_saved, read_trained_classes
 from nearkin.errors import InputError, require
 from nearkin.models.backbones import find_backbone
 from nearkin.models.backbones.base import Backbone, description_of, fit_to_patches
+from nearkin.models.checking import checked
 from nearkin.models.embedder import Embedder
 from nearkin.models.spec import ModelSpec
 from nearkin.models.trained_classes import NONE, TrainedClasses
@@ -88,7 +89,7 @@ def _from_backbone(
         description=description_of(adapter),
         **vars(_fitted(architecture, adapter)),
     )
-    return Embedder(spec, request.resolve("weights") == "pretrained", adapter)
+    return checked(Embedder(spec, request.resolve("weights") == "pretrained", adapter))
 
 
 def _default_pooling(request: Request, adapter: Backbone) -> str:

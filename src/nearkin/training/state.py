@@ -8,6 +8,7 @@ from torch.optim import Optimizer
 
 from nearkin.distributed.messages import from_leader
 from nearkin.distributed.ranks import world_size
+from nearkin.models.weight_names import with_current_names
 from nearkin.optim.rows import RowOptimizer
 from nearkin.training.checkpoints import Checkpoint, Shard
 
@@ -50,7 +51,8 @@ class TrainingState:
         self, checkpoint: Checkpoint, prepare: Callable[[dict[str, Tensor]], None] | None = None
     ) -> None:
         """Read the shared tensors, which `prepare` sees first, and this rank's rows."""
-        shared = checkpoint.read_shared()
+        shared = with_current_names(checkpoint.read_shared(), self._module)
+        shared = with_current_names(shared, self._module, _OPTIMIZER)
         if prepare is not None:
             prepare(shared)
         for name, tensor in self._module.state_dict().items():

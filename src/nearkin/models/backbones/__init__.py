@@ -13,7 +13,7 @@ from nearkin.models.backbones import dinov2
 from nearkin.models.backbones.base import Backbone
 from nearkin.models.backbones.repositories import CONFIG_FILE, Repository
 from nearkin.models.backbones.timm_models import PublishedTimmBackbone, TimmBackbone, is_timm_name
-from nearkin.models.backbones.transformers_configs import describe_repository
+from nearkin.models.backbones.transformers_configs import describe_repository, find_processor
 from nearkin.models.backbones.transformers_models import TransformersBackbone
 from nearkin.models.backbones.user_module import MODULE_PREFIX, ModuleBackbone
 
@@ -87,7 +87,11 @@ def _describe(repository: Repository) -> dict[str, Any]:
         "model_type" in config,
         f"The {CONFIG_FILE} of {repository.place} is neither timm's nor transformers'.",
     )
-    return describe_repository(repository, config)
+    processor_file = find_processor(repository)
+    description = describe_repository(repository, config, processor_file)
+    if config["model_type"] in dinov2.MODEL_TYPES:
+        return description
+    return TransformersBackbone(repository.place, description, repository).corrected(processor_file)
 
 
 def _published(name: str, description: dict[str, Any], repository: Repository) -> Backbone:

@@ -1,6 +1,7 @@
 """What nearkin needs from a network that turns images into features."""
 
 import json
+from collections.abc import Collection
 from typing import Any, NamedTuple, Protocol
 
 from torch import Tensor, nn
@@ -76,6 +77,13 @@ class Backbone(Protocol):
         for name, _ in network.named_parameters():
             by_child.setdefault(name.partition(".")[0], []).append(name)
         return list(by_child.values())
+
+    def check_maps(self, network: nn.Module, images: Tensor) -> None:
+        """Raise `InputError` if `feature_maps` and `tokens` would misread this network."""
+
+    def current_names(self, network: nn.Module, saved: Collection[str]) -> dict[str, str]:
+        """What the network now calls each tensor that it was saved with, if it still needs it."""
+        return {name: name for name in saved}
 
     def remove_last_stride(self, network: nn.Module) -> None:
         """Keep the last stage at the resolution of the one before."""

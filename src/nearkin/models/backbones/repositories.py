@@ -15,12 +15,16 @@ import torch
 from huggingface_hub import errors as hub_errors
 from torch import Tensor
 
-from nearkin.errors import InputError, NearkinError, require
+from nearkin.errors import InputError, NearkinError
 
 CONFIG_FILE = "config.json"
 OTHER_WEIGHTS = (
     "Use --weights none to start from random weights, or --weights PATH for an earlier run."
 )
+
+
+class OutOfReach(InputError):
+    """The hub did not answer, and the cache lacks the file."""
 
 
 @dataclass(frozen=True)
@@ -39,50 +43,56 @@ class Repository:
         return None if self.is_local else self.place.partition("@")[2] or None
 
     def read_config(self) -> dict[str, Any]:
-        config = self.read_json(CONFIG_FILE)
-        require(
-            config,
-            f"{self.place} has no {CONFIG_FILE}. Give a model that timm or transformers saved.",
-        )
-        return config
+        path = self.find(CONFIG_FILE)
+        if path is None:
+            raise InputError(
+                f"{self.place} has no {CONFIG_FILE}. Give a model that timm or transformers saved."
+            )
+        return self.read_json(path)
 
-    def read_json(self, name: str) -> dict[str, Any]:
-        """Empty if there is no such file."""
-        path = self._find(name)
+    def read_json(self, path: Path) -> dict[str, Any]:
         try:
-            return {} if path is None else dict(json.loads(path.read_bytes()))
+            return dict(json.loads(path.read_bytes()))
         except (OSError, TypeError, ValueError) as error:
-            raise InputError(f"Cannot read {name} of {self.place}: {error}.") from error
+            raise InputError(f"Cannot read {path.name} of {self.place}: {error}.") from error
 
     def read_weights(self) -> dict[str, Tensor]:
+        path = self.find("model.safetensors", "model.safetensors.index.json", "pytorch_model.bin")
+        if path is None:
+            raise InputError(f"{self.place} has no model.safetensors. {OTHER_WEIGHTS}")
         with explaining_failures(self):
-            if path := self._find("model.safetensors"):
-                return safetensors.torch.load_file(path)
-            if index := self.read_json("model.safetensors.index.json"):
-                paths = filter(None, map(self._find, set(index["weight_map"].values())))
-                return {
-                    k: v for path in paths for k, v in safetensors.torch.load_file(path).items()
-                }
-            if path := self._find("pytorch_model.bin"):
+            if path.suffix == ".bin":
                 return dict(torch.load(path, map_location="cpu", weights_only=True))
-        raise InputError(f"{self.place} has no model.safetensors. {OTHER_WEIGHTS}")
+            if path.suffix == ".safetensors":
+                return safetensors.torch.load_file(path)
+            shards = filter(None, map(self.find, set(self.read_json(path)["weight_map"].values())))
+            return {k: v for shard in shards for k, v in safetensors.torch.load_file(shard).items()}
 
-    def _find(self, name: str) -> Path | None:
+    def find(self, *names: str) -> Path | None:
+        """The first of these files that it has. Offline, the first that is in the cache.
+
+        It raises `OutOfReach` if there is none, and the hub may have one.
+        """
         if self.is_local:
-            path = Path(self.place, name)
-            return path if path.is_file() else None
+            return next(filter(Path.is_file, (Path(self.place, name) for name in names)), None)
+        unanswered = None
         with explaining_failures(self, advice=""):
-            try:
-                return Path(
-                    huggingface_hub.hf_hub_download(self.location, name, revision=self.revision)
-                )
-            except hub_errors.LocalEntryNotFoundError:
-                # Offline, the cache still knows which files the hub said that it lacks.
-                if huggingface_hub.try_to_load_from_cache(self.location, name, None, self.revision):
-                    return None
-                raise
-            except hub_errors.EntryNotFoundError:
-                return None
+            for name in names:
+                try:
+                    return Path(
+                        huggingface_hub.hf_hub_download(self.location, name, revision=self.revision)
+                    )
+                except hub_errors.LocalEntryNotFoundError as error:
+                    # The cache knows which files the hub said that it lacks, if it was asked.
+                    is_known = huggingface_hub.try_to_load_from_cache(
+                        self.location, name, revision=self.revision
+                    )
+                    unanswered = unanswered if is_known else error
+                except hub_errors.EntryNotFoundError:
+                    continue
+        if unanswered is not None:
+            raise OutOfReach(_explain(self, unanswered)) from unanswered
+        return None
 
 
 @contextmanager

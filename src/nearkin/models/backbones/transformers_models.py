@@ -2,6 +2,8 @@
 
 import inspect
 import re
+from collections.abc import Collection
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -11,16 +13,21 @@ from nearkin.errors import InputError, needs_extra, require
 from nearkin.models.backbones.base import Backbone, Tokens, spaced_blocks
 from nearkin.models.backbones.repositories import Repository, explaining_failures
 from nearkin.models.backbones.transformers_configs import architecture_only, read_preprocessing
+from nearkin.models.backbones.transformers_inputs import inputs_for
+from nearkin.models.backbones.transformers_processors import colour_corrections
 from nearkin.progress import errors_only
 
 # Their pooler is a dense layer on the class token, which most checkpoints have no weights for.
 _UNTRAINED_POOLERS = ("vit", "deit", "ijepa")
 _WITHOUT_CLASS_TOKEN = ("siglip_vision_model", "ijepa")
+_CLASS_TOKEN = re.compile(r"(cls|class)_(token|embed)")
 _BLOCK = re.compile(r".*?\.\d+(\.(?:layers?|blocks)\.\d+)?(?=\.)")
 
 
 class TransformersBackbone(Backbone):
     """Of a model with an image tower and a text tower, such as CLIP, it takes the first."""
+
+    description: dict[str, Any]
 
     def __init__(self, name: str, description: dict[str, Any], repository: Repository) -> None:
         self.name = name
@@ -28,27 +35,57 @@ class TransformersBackbone(Backbone):
         self._repository = repository
         self.preprocessing = read_preprocessing(description)
         self._config = config = _create_config(name, description["config"])
-        patch_size = getattr(config, "patch_size", None)
-        self._is_vit = isinstance(patch_size, int) and not hasattr(config, "depths")
-        self.patch_size = config.patch_size if self._is_vit else None
-        self.has_class_token = self._is_vit and config.model_type not in _WITHOUT_CLASS_TOKEN
+        is_vit = (
+            isinstance(getattr(config, "patch_size", None), int)
+            and hasattr(config, "hidden_size")  # MobileViT has patches too, inside a CNN
+            and not hasattr(config, "depths")
+        )
+        self.patch_size = config.patch_size if is_vit else None
+        is_usual = is_vit and config.model_type not in _WITHOUT_CLASS_TOKEN
+        self.has_class_token = description.get("has_class_token", is_usual)
+
+    def corrected(self, processor_file: Path | None) -> dict[str, Any]:
+        """Its description, plus what the network and the image processor do that is not usual.
+
+        Nothing else is added, since a model's space depends on its description.
+        """
+        description = dict(self.description)
+        with errors_only("transformers"), torch.random.fork_rng(devices=[]):
+            with torch.device("meta"):
+                names = [name for name, _ in self._create().named_parameters()]
+            if processor_file is not None:
+                found = colour_corrections(self.name, processor_file.parent, self.preprocessing)
+                description["processor"] = description["processor"] | found
+        has_class_token = self.patch_size is not None and any(map(_CLASS_TOKEN.search, names))
+        if has_class_token != self.has_class_token:
+            description["has_class_token"] = has_class_token
+        return description
 
     def build(self, size: tuple[int, int], pretrained: bool) -> nn.Module:
+        with errors_only("transformers"):  # it lists each weight left out, such as a classifier's
+            return (self._load() if pretrained else self._create()).float()
+
+    def _class_and_options(self) -> tuple[Any, dict[str, Any]]:
         from transformers import MODEL_MAPPING
 
         kind: Any = MODEL_MAPPING[type(self._config)]
+        is_encoder = not getattr(self._config, "is_encoder_decoder", False)
         require(
-            kind.main_input_name == "pixel_values" and not self._config.is_encoder_decoder,
+            is_encoder and getattr(kind, "main_input_name", None) == "pixel_values",
             f"{self.name} is a {self._config.model_type} model, not an image encoder.",
         )
-        options = {}
-        if self._config.model_type in _UNTRAINED_POOLERS:
-            options["add_pooling_layer"] = False
-        with errors_only("transformers"):  # it lists each weight left out, such as a classifier's
-            network = self._load(kind, options) if pretrained else kind(self._config, **options)
-        return network.float()  # type: ignore[no-any-return]
+        lacks_pooler = self._config.model_type in _UNTRAINED_POOLERS
+        return kind, {"add_pooling_layer": False} if lacks_pooler else {}
 
-    def _load(self, kind: Any, options: dict[str, Any]) -> Any:
+    def _create(self) -> nn.Module:
+        kind, options = self._class_and_options()
+        try:
+            return kind(self._config, **options)  # type: ignore[no-any-return]
+        except (ImportError, KeyError, RuntimeError, TypeError, ValueError) as error:
+            raise InputError(f"Cannot build {self.name} from its config.json: {error}") from error
+
+    def _load(self) -> nn.Module:
+        kind, options = self._class_and_options()
         with explaining_failures(self._repository):
             network, report = kind.from_pretrained(
                 self._repository.location,
@@ -66,7 +103,40 @@ class TransformersBackbone(Backbone):
                 f"{self.name} lacks {len(missing)} of its network's weights, such as {missing[0]}. "
                 "Give a complete model."
             )
-        return network
+        return network  # type: ignore[no-any-return]
+
+    def current_names(self, network: Any, saved: Collection[str]) -> dict[str, str]:
+        """transformers renames modules between releases, and keeps rules for its older files."""
+        from transformers.conversion_mapping import get_model_conversion_mapping
+        from transformers.core_model_loading import WeightRenaming, rename_source_key
+
+        stored = network.state_dict().keys()
+        if stored == set(saved):
+            return super().current_names(network, saved)
+        rules = get_model_conversion_mapping(network, add_legacy=False)
+        renamings = [rule for rule in rules if isinstance(rule, WeightRenaming)]
+        # Some tables that older releases stored, such as Swin's indices, are now computed.
+        computed = {_last_word(name) for name, _ in network.named_buffers() if name not in stored}
+        return {
+            name: name if name in stored else rename_source_key(name, renamings, [])[0]
+            for name in saved
+            if name in stored or _last_word(name) not in computed
+        }
+
+    def check_maps(self, network: nn.Module, images: Tensor) -> None:
+        """Before any attention, a change to one patch must show at its place in the map."""
+        if self.patch_size is None:
+            return
+        pair = images[:1].repeat(2, 1, 1, 1)
+        pair[1, :, : self.patch_size, : self.patch_size] += 1
+        first = self._run(network, pair, output_hidden_states=True).hidden_states[0]
+        before, after = self._as_map(first, pair)
+        changes = (after - before).norm(dim=0)
+        require(
+            changes.argmax() == 0 < changes.max(),
+            f"The tokens of {self.name} are not in the order of its patches. Use --pooling "
+            "backbone --stages 1.",
+        )
 
     def pooled(self, network: nn.Module, images: Tensor) -> Tensor:
         return self._pooled(self._run(network, images))
@@ -111,12 +181,15 @@ class TransformersBackbone(Backbone):
             layers.setdefault(current, []).append(name)
         return [layer for layer in layers.values() if layer]
 
-    def _run(self, network: nn.Module, images: Tensor, **options: bool) -> Any:
+    def _run(self, network: nn.Module, images: Tensor, **options: Any) -> Any:
+        if self.description["processor"].get("is_bgr"):
+            images = images.flip(1)
         takes = inspect.signature(network.forward).parameters
         own_size = (getattr(self._config, "image_size", None),) * 2
         if "interpolate_pos_encoding" in takes and tuple(images.shape[2:]) != own_size:
             options["interpolate_pos_encoding"] = True
-        return network(pixel_values=images, return_dict=True, **options)
+        inputs = inputs_for(self._config, images)
+        return network(**inputs, return_dict=True, **options)
 
     def _pooled(self, output: Any) -> Tensor:
         pooled: Tensor | None = output.get("pooler_output")
@@ -137,6 +210,10 @@ class TransformersBackbone(Backbone):
         return torch.unflatten(state[:, -rows * columns :].mT, 2, (rows, columns))
 
 
+def _last_word(name: str) -> str:
+    return name.rpartition(".")[2]
+
+
 def _create_config(name: str, values: dict[str, Any]) -> Any:
     try:
         import transformers
@@ -148,11 +225,30 @@ def _create_config(name: str, values: dict[str, Any]) -> Any:
         f"transformers {transformers.__version__} has no model of the type {kind}, and nearkin "
         f"never runs code from {name}. Upgrade transformers, or choose another backbone.",
     )
-    with errors_only("transformers"):
-        config = transformers.AutoConfig.for_model(**architecture_only(values))
+    values = _with_floats(architecture_only(values), transformers.CONFIG_MAPPING[kind])
+    try:
+        with errors_only("transformers"):
+            config = transformers.AutoConfig.for_model(**values)
+    except Exception as error:  # the errors of its validators share no base
+        cause = " ".join(str(error).split())
+        raise InputError(f"transformers refuses the config.json of {name}: {cause}") from error
     config = getattr(config, "vision_config", config)
     require(
         type(config) in transformers.MODEL_MAPPING,
         f"transformers cannot build the image encoder of {name} alone. Choose another backbone.",
     )
+    if hasattr(config, "mask_ratio"):  # ViT-MAE hides patches even in evaluation mode
+        config.mask_ratio = 0.0
     return config
+
+
+def _with_floats(values: dict[str, Any], config_class: Any) -> dict[str, Any]:
+    """transformers 5.0 took a 4 for a 4.0, and later releases refuse it."""
+    parts = getattr(config_class, "sub_configs", {})
+    converted = dict(values)
+    for key, value in values.items():
+        if key in parts and isinstance(value, dict):
+            converted[key] = _with_floats(value, parts[key])
+        elif type(value) is int and isinstance(getattr(config_class, key, None), float):
+            converted[key] = float(value)
+    return converted

@@ -28,6 +28,7 @@ from nearkin.models.model_file import (
 )
 from nearkin.models.trained_classes import TrainedClasses
 from nearkin.models.tuning import merge_lora
+from nearkin.models.weight_names import with_current_names
 from nearkin.records import as_dict
 from nearkin.runs.results import Results
 from nearkin.runs.run_folder import RunFolder
@@ -193,5 +194,5 @@ def load_kept_model(run: RunFolder, training: Embedder) -> Embedder:
     """Its weights wait on disk, to spare the run a second model in memory. Collective."""
     model = copy.deepcopy(merge_lora(training))
     with failing_together():
-        model.load_state_dict(read_weights(run.model))
+        model.load_state_dict(with_current_names(read_weights(run.model), model))
     return model
