@@ -79,7 +79,7 @@ def interpret():
     for case in (nearest, softmax, rows):
         case()
     loaded = {name.rpartition(".")[2] for name in sys.modules if ".fused." in name}
-    assert loaded == {"nearest", "softmax", "rows"}
+    assert loaded >= {"nearest", "softmax", "rows"}
 
 
 def self_checks():

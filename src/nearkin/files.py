@@ -1,11 +1,13 @@
 """Writes that a crash cannot leave half done, and checks on what is read back."""
 
+import errno
 import json
 import os
 import shutil
+import sys
 import tempfile
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +16,7 @@ from nearkin.errors import InputError, require
 PathLike = str | os.PathLike[str]
 
 PARTIAL = ".partial"
+NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 
 
 def as_path(argument: str, value: object) -> Path:
@@ -34,9 +37,19 @@ def sync(path: Path) -> None:
         return
     descriptor = os.open(path, os.O_RDONLY if path.is_dir() else os.O_RDWR)
     try:
-        os.fsync(descriptor)
+        sync_descriptor(descriptor)
     finally:
         os.close(descriptor)
+
+
+def sync_descriptor(descriptor: int) -> None:
+    """On macOS, `fsync` leaves the bytes in the drive's own cache, which a power cut loses."""
+    os.fsync(descriptor)
+    if sys.platform == "darwin":
+        import fcntl
+
+        with suppress(OSError):  # network shares refuse it, each with an error of its own
+            fcntl.fcntl(descriptor, fcntl.F_FULLFSYNC)
 
 
 def publish(path: Path) -> None:
@@ -49,12 +62,17 @@ def publish(path: Path) -> None:
 @contextmanager
 def replacing(path: Path) -> Iterator[Path]:
     """Yield a path to write; it replaces `path` only if the block succeeds."""
-    # A temporary folder, as a temporary file could be read by its owner alone.
-    with tempfile.TemporaryDirectory(PARTIAL, ".", path.parent) as folder:
-        written = Path(folder) / path.name
-        yield written
-        sync(written)
-        written.replace(path)
+    try:
+        # A temporary folder, as a temporary file could be read by its owner alone.
+        with tempfile.TemporaryDirectory(PARTIAL, ".", path.parent) as folder:
+            written = Path(folder) / path.name
+            yield written
+            sync(written)
+            written.replace(path)
+    except OSError as error:
+        if error.errno in NO_ROOM:  # a failed write names no file, or the temporary one
+            error.filename = str(path)
+        raise
     sync(path.parent)
 
 

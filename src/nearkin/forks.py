@@ -12,6 +12,8 @@ import weakref
 from pathlib import Path
 from typing import IO, Self
 
+from nearkin.files import sync_descriptor
+
 
 class ThreadLock:
     """Each process has its own."""
@@ -66,4 +68,4 @@ class SharedFile:
             raise OSError("the write was cut short")
 
     def sync(self) -> None:
-        os.fsync(self._descriptor)
+        sync_descriptor(self._descriptor)

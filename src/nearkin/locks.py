@@ -1,7 +1,9 @@
 """A lock between processes that does not outlast its holder."""
 
+import errno
 import os
 import sys
+import tempfile
 import threading
 import time
 from collections.abc import Iterator
@@ -15,6 +17,7 @@ from nearkin.progress import log
 
 _RENEWAL_SECONDS = 2.0
 _MISSED_RENEWALS = 15  # after which the holder counts as dead
+_NO_LOCKS = (errno.ENOSYS, errno.ENOLCK, errno.ENOTSUP, errno.EOPNOTSUPP, errno.EINVAL)
 
 
 def holding(path: Path, seconds: float | None = None) -> AbstractContextManager[Any]:
@@ -25,18 +28,19 @@ def holding(path: Path, seconds: float | None = None) -> AbstractContextManager[
 
 
 def has_system_locks(folder: Path) -> bool:
-    """Lustre and some other cluster file systems can be mounted without them."""
+    """Lustre can be mounted without them, and then refuses them on files, but not on folders.
+
+    The file is a new one, since closing a database's file would drop this process's locks on it.
+    """
     if sys.platform == "win32":
         return True
     import fcntl
 
-    descriptor = os.open(folder, os.O_RDONLY)
     try:
-        fcntl.flock(descriptor, fcntl.LOCK_SH | fcntl.LOCK_NB)
-    except OSError as error:
-        return isinstance(error, BlockingIOError)
-    finally:
-        os.close(descriptor)
+        with tempfile.TemporaryFile(prefix=".", suffix=".lock", dir=folder) as file:
+            fcntl.flock(file.fileno(), fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except OSError as error:  # a folder that takes no new file tells nothing
+        return error.errno not in _NO_LOCKS
     return True
 
 

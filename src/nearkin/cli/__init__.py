@@ -9,8 +9,9 @@ import os
 import signal
 import sys
 from collections.abc import Sequence
-from contextlib import redirect_stdout
+from contextlib import redirect_stdout, suppress
 from importlib import import_module
+from typing import Any, TextIO
 
 import nearkin
 from nearkin.cli import (
@@ -34,9 +35,12 @@ from nearkin.cli import (
 from nearkin.cli.common import add_json
 from nearkin.cli.parser import Parser
 from nearkin.errors import InputError, NearkinError, Stopped, not_utf_8
+from nearkin.files import NO_ROOM
 from nearkin.progress import owning_console, printable, speaks
 from nearkin.startup import importing_torch
 from nearkin.version import __version__
+
+_CLOSED_PIPE = 128 + 13  # as if by SIGPIPE, which Windows has no name for
 
 _COMMANDS = {
     "demo": demo,
@@ -74,7 +78,22 @@ def build_parser() -> Parser:
 
 def main(argv: Sequence[str] | None = None) -> int:
     """Run a command, and return its exit status."""
-    arguments = vars(build_parser().parse_args(argv))
+    try:
+        try:
+            return _run(vars(build_parser().parse_args(argv)))
+        finally:  # also after --help, which exits
+            _flush(sys.stdout)
+    except BrokenPipeError:  # the reader has all that it wants, as `head` does
+        return _CLOSED_PIPE
+    except OSError as error:
+        error.filename = "standard output"
+        return _fail(_explain(error), 1)
+    finally:
+        with suppress(OSError):
+            _flush(sys.stderr)
+
+
+def _run(arguments: dict[str, Any]) -> int:
     command = _COMMANDS[arguments.pop("command")]
     as_json = arguments.pop("json", False)
     try:
@@ -94,16 +113,37 @@ def main(argv: Sequence[str] | None = None) -> int:
         return _fail(f"Error: {not_utf_8(error)}", 2)
     except MemoryError:
         return _fail("Error: This machine ran out of memory. Use less data at a time.", 1)
-    except (NearkinError, OSError) as error:
+    except NearkinError as error:
         return _fail(f"Error: {error}", 1)
-    if speaks():
+    except OSError as error:
+        return _fail(_explain(error), 1)
+    if speaks() and sys.stdout is not None:
         text = json.dumps(result) if as_json else printable(command.describe(result))
         encoding = sys.stdout.encoding or "utf-8"  # a label must not crash an ASCII terminal
         print(text.encode(encoding, "backslashreplace").decode(encoding))
     return 0 if result.get("ok", True) else 1
 
 
+def _explain(error: OSError) -> str:
+    if error.errno not in NO_ROOM:
+        return f"Error: {error}"
+    place = error.filename or "the output, or a temporary file in TMPDIR"
+    return f"Error: Cannot write {place}: {error.strerror}. Make room, or write to another disk."
+
+
 def _fail(message: str, status: int) -> int:
     rank = f"[rank {os.environ['RANK']}] " if "RANK" in os.environ else ""
-    print(rank + printable(message), file=sys.stderr)
+    with suppress(OSError):  # the status still tells
+        print(rank + printable(message), file=sys.stderr)
     return status
+
+
+def _flush(stream: TextIO | None) -> None:
+    """What cannot be written is dropped, or Python would try again as it exits, and complain."""
+    if stream is None:  # it was closed before the program began
+        return
+    try:
+        stream.flush()
+    except OSError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
+        raise

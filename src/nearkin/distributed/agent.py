@@ -24,7 +24,7 @@ from nearkin.progress import shown_level
 
 T = TypeVar("T")
 
-_AGENTS_SIGNAL = signal.Signals["SIGBREAK" if sys.platform == "win32" else "SIGQUIT"]
+_AGENTS_SIGNAL = signal.SIGQUIT
 
 
 def run_through_agent(processes: int, function: Callable[..., T], args: tuple[Any, ...]) -> T:

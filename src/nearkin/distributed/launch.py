@@ -1,6 +1,7 @@
 """Running a function on one process or on several. Only several need PyTorch."""
 
 import os
+import sys
 from collections.abc import Callable
 from typing import Any, TypeVar
 
@@ -26,6 +27,10 @@ def run_on_processes(processes: int, function: Callable[..., T], *args: Any) -> 
     if processes == 1 or under_torchrun():
         with noting_failure():
             return function(*args)
+    require(
+        sys.platform != "win32",
+        "--processes does not work on Windows. Leave it out, or run nearkin under WSL.",
+    )
     from nearkin.distributed.agent import run_through_agent
 
     return run_through_agent(processes, function, args)

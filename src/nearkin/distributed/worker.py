@@ -36,17 +36,19 @@ def main() -> None:
         logging.getLogger("nearkin").setLevel(log_level)
         with owning_console():
             result = function(*args)
+        if rank == "0":
+            _write(folder / "result", result)
     except Exception as error:
         expected = isinstance(error, NearkinError | OSError)
         failure = (
             error if expected else NearkinError(f"Rank {rank} failed:\n{traceback.format_exc()}")
         )
-        _write(folder / f"failure-{time.time_ns()}-{rank}", failure)
+        try:
+            _write(folder / f"failure-{time.time_ns()}-{rank}", failure)
+        except OSError:  # the temporary folder's disk is full
+            print(f"[rank {rank}] Error: {failure}", file=sys.stderr, flush=True)
         if not isinstance(error, Stopped):
             os._exit(1)  # at once: the other ranks may be waiting in a collective
-    else:
-        if rank == "0":
-            _write(folder / "result", result)
 
 
 if __name__ == "__main__":

@@ -11,9 +11,11 @@ from typing import Any
 import numpy as np
 import onnx
 from numpy.typing import NDArray
+from onnxruntime.capi.onnxruntime_pybind11_state import InvalidProtobuf
 
 from nearkin.data.images.resizing import Pixels
 from nearkin.embedding.onnx_encoder import open_session
+from nearkin.errors import NearkinError
 from nearkin.exporting.contents import FileMeasurement, StoredLayer
 from nearkin.exporting.graph import Graph, attribute
 from nearkin.exporting.timing import TIMED_BATCH, images_per_second
@@ -68,7 +70,12 @@ def _integers(graph: Graph, name: str) -> NDArray[Any]:
 def float_operators(content: bytes) -> dict[str, int]:
     """What onnxruntime still computes in float, once it has fused all that it can."""
     with tempfile.TemporaryDirectory() as folder:
-        open_session(content, save_to=Path(folder) / "fused.onnx")
+        try:
+            open_session(content, save_to=Path(folder) / "fused.onnx")
+        except InvalidProtobuf as error:  # its word for a failed write
+            raise NearkinError(
+                f"onnxruntime cannot write to {folder}. Make room, or set TMPDIR to another disk."
+            ) from error
         nodes = onnx.load(Path(folder) / "fused.onnx").graph.node
     return dict(Counter(n.op_type for n in nodes if not n.op_type.startswith(_NOT_FLOAT)))
 

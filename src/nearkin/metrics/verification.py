@@ -63,11 +63,12 @@ class PairCounts:
         return int(np.argmax(self._false_rates <= false_accept_rate)) / _BINS_PER_UNIT - 1
 
     def warn_if_too_few(self, false_accept_rate: float) -> None:
-        needed = round(_FALSE_ACCEPTS_TO_TRUST / false_accept_rate)
+        needed = round(_FALSE_ACCEPTS_TO_TRUST / false_accept_rate, 0)  # it may be infinite
         if self.impostor_pairs < needed:
+            amount = f"about {needed:,.0f}" if needed <= 1e12 else "over a trillion"
             log.warning(
-                f"Too few pairs for a false-accept rate of {false_accept_rate:g}: it takes about "
-                f"{needed:,} pairs of different classes, and there are {self.impostor_pairs:,}."
+                f"Too few pairs for a false-accept rate of {false_accept_rate:g}: it takes "
+                f"{amount} pairs of different classes, and there are {self.impostor_pairs:,}."
             )
 
     def summarise(

@@ -6,7 +6,7 @@ import platform
 import shlex
 import sys
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from importlib import metadata
 from pathlib import Path
 
@@ -78,7 +78,7 @@ class RunFolder:
     def logging(self, device: torch.device) -> Iterator[None]:
         """Copy this rank's messages, and any error that ends it, to its own log."""
         make_folder(self.path / "logs")
-        handler = logging.FileHandler(self.path / "logs" / f"rank-{rank()}.log", encoding="utf-8")
+        handler = _LogFile(self.path / "logs" / f"rank-{rank()}.log", encoding="utf-8")
         handler.setFormatter(logging.Formatter("%(asctime)s %(message)s"))
         handler.emit(logging.makeLogRecord({"msg": json.dumps(describe_launch(device))}))
         log.addHandler(handler)
@@ -89,7 +89,15 @@ class RunFolder:
             raise
         finally:
             log.removeHandler(handler)
-            handler.close()
+            with suppress(OSError):
+                handler.close()
+
+
+class _LogFile(logging.FileHandler):
+    def handleError(self, record: logging.LogRecord) -> None:
+        """On a full disk the run's own files report it, once and without a traceback."""
+        if not isinstance(sys.exception(), OSError):
+            super().handleError(record)
 
 
 def describe_launch(device: torch.device) -> JsonObject:

@@ -7,6 +7,8 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
+from nearkin.kernels.fused.launching import launch
+
 
 def configuration(dtype: torch.dtype) -> dict[str, Any]:
     rows = 128 if dtype.itemsize == 2 else 64
@@ -24,7 +26,8 @@ def nearest_rows(points: Tensor, table: Tensor, bias: Tensor) -> Tensor:
     labels = torch.empty(len(points), dtype=torch.int64, device=points.device)
     options = configuration(table.dtype)
     if len(points):
-        nearest_kernel[(triton.cdiv(len(points), options["POINTS"]),)](
+        launch(
+            nearest_kernel, (triton.cdiv(len(points), options["POINTS"]),),
             points.contiguous(), table.contiguous(), bias.contiguous(), labels,
             len(points), len(table), DIM=table.shape[1], **options,
         )  # fmt: skip

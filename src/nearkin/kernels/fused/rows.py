@@ -6,6 +6,8 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
+from nearkin.kernels.fused.launching import launch
+
 _BLOCK = 1024
 
 
@@ -13,7 +15,8 @@ def sgd_rows(
     table: Tensor, rows: Tensor, gradient: Tensor, state: dict[str, Tensor], group: dict[str, Any]
 ) -> None:
     """`gradient` has a row for each of `rows`, which are distinct."""
-    sgd_kernel[(triton.cdiv(gradient.numel(), _BLOCK),)](
+    launch(
+        sgd_kernel, (triton.cdiv(gradient.numel(), _BLOCK),),
         table, rows, gradient, state.get("momentum_buffer", table), gradient.numel(),
         *(float(group[name]) for name in ("lr", "momentum", "weight_decay")),
         WIDTH=table[0].numel(), HAS_MOMENTUM="momentum_buffer" in state, BLOCK=_BLOCK,
@@ -27,7 +30,8 @@ def adamw_rows(
     steps = state["row_steps"].index_select(0, rows).add_(1)
     state["row_steps"].index_copy_(0, rows, steps)
     corrections = [(1 - beta ** steps.double()).float() for beta in group["betas"]]
-    adamw_kernel[(triton.cdiv(gradient.numel(), _BLOCK),)](
+    launch(
+        adamw_kernel, (triton.cdiv(gradient.numel(), _BLOCK),),
         table, rows, gradient, state["exp_avg"], state["exp_avg_sq"], *corrections,
         gradient.numel(), *(float(group[name]) for name in ("lr", "eps", "weight_decay")),
         *(1.0 - beta for beta in group["betas"]), WIDTH=table[0].numel(), BLOCK=_BLOCK,

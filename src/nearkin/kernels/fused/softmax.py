@@ -14,6 +14,7 @@ import triton.language as tl
 from torch import Tensor
 
 from nearkin.kernels.copying import upload
+from nearkin.kernels.fused.launching import launch
 from nearkin.kernels.hardware import chip_of
 from nearkin.kernels.softmax import NegativeSummary, TiledSoftmax
 
@@ -62,7 +63,8 @@ class FusedSoftmax(TiledSoftmax):
             self.log_counts = table.new_zeros(len(units))
         options, grid, run = self._plan(embeddings, len(units))
         parts = embeddings.new_empty((3, grid[1], len(embeddings)))
-        forward_kernel[grid](
+        launch(
+            forward_kernel, grid,
             embeddings.to(self.dtype).contiguous(), units, self.log_counts, self._targets,
             target_cosines, *parts, len(embeddings), len(units), run, *self._rule(), **options,
         )  # fmt: skip
@@ -85,14 +87,16 @@ class FusedSoftmax(TiledSoftmax):
         operand = embeddings.to(self.dtype).contiguous()
         shared = operand, units, self.log_counts, self._targets, per_image
         parts = embeddings.new_empty((grid[1], batch, dim))
-        embedding_gradient_kernel[grid](
-            *shared, parts, batch, len(units), run, *self._rule(), **options
-        )
+        launch(
+            embedding_gradient_kernel, grid,
+            *shared, parts, batch, len(units), run, *self._rule(), **options,
+        )  # fmt: skip
         row_gradient = table.new_empty((len(units), 1, dim))
         options = configuration(dim, self.dtype, chip_of(table.device), owns_classes=True)
-        row_gradient_kernel[(triton.cdiv(len(units), options["OWN"]),)](
-            *shared, inverse_norms, row_gradient, batch, len(units), *self._rule(), **options
-        )
+        launch(
+            row_gradient_kernel, (triton.cdiv(len(units), options["OWN"]),),
+            *shared, inverse_norms, row_gradient, batch, len(units), *self._rule(), **options,
+        )  # fmt: skip
         return parts.sum(0), row_gradient
 
     def _gather(self, table: Tensor) -> tuple[Tensor, Tensor]:
@@ -101,7 +105,8 @@ class FusedSoftmax(TiledSoftmax):
         mask = table.new_ones(dim) if self.mask is None else self.mask
         units = table.new_empty((count, dim), dtype=self.dtype)
         inverse_norms = table.new_empty(count)
-        gather_kernel[(triton.cdiv(count, _GATHERED_ROWS),)](
+        launch(
+            gather_kernel, (triton.cdiv(count, _GATHERED_ROWS),),
             table.contiguous(), rows, mask, units, inverse_norms, count,
             DIM=dim, PADDED=triton.next_power_of_2(dim), ROWS=_GATHERED_ROWS,
         )  # fmt: skip
