@@ -28,8 +28,9 @@ from nearkin.evaluation.scoring import compare, rank_all
 from nearkin.matching.features import Features, as_descriptors, find_features, side_of, unit_rows
 from nearkin.matching.fusion import with_evidence
 from nearkin.matching.index import DetailIndex
+from nearkin.matching.reading import features_of
 from nearkin.metrics.retrieval import summarise
-from nearkin.retrieval.details import features_of, match_all
+from nearkin.retrieval.details import match_all
 from nearkin.seeds import generator
 from nearkin.wording import span
 
@@ -139,7 +140,7 @@ def growth(root: Path) -> None:
     """A query's CPU time, from its file to its matches, against a gallery and a tenth of it."""
     gallery = read_catalog(root / "nyala/gallery.csv")
     queries = read_catalog(root / "nyala/query.csv")
-    features = list(features_of(gallery, range(len(gallery))))
+    features = list(features_of(gallery.image, range(len(gallery))))
     print_row("Gallery", "Points", "CPU seconds to index", "CPU ms a query: alone", "among 64")
     for part in (features[::10], features):
         started = time.process_time()
@@ -152,7 +153,7 @@ def growth(root: Path) -> None:
 
 def query_ms(index: DetailIndex, queries: Catalog, rows: Sequence[int]) -> float:
     started = time.process_time()
-    list(index.search(features_of(queries, rows)))
+    list(index.search(features_of(queries.image, rows)))
     return 1000 * (time.process_time() - started) / len(rows)
 
 

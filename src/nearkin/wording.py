@@ -28,3 +28,7 @@ def some_of(names: Collection[str]) -> str:
 
 def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}" if count == 1 else f"{count:,} {noun}s"
+
+
+def percent(rate: float) -> str:
+    return f"{100 * rate:g}%"

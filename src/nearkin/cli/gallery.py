@@ -59,7 +59,7 @@ def _relabel(parser: Parser) -> None:
 
 
 def _calibrate(parser: Parser) -> None:
-    """Set the threshold from which a photo is named."""
+    """Fit the decision by which a photo is named."""
     parser.introduce("nearkin gallery calibrate known/ --false-accept-rate 0.05")
     add = parser.add_argument
     add("--strangers", metavar="DATA", help="Photos of identities that are not enrolled.")
@@ -75,6 +75,11 @@ def _calibrate(parser: Parser) -> None:
         type=float,
         metavar="F",
         help="The share of strangers' photos that may get a name. At first 0.01.",
+    )
+    add(
+        "--details",
+        choices=("auto", "on", "off"),
+        help="Whether local details count. At first auto, which measures whether they help.",
     )
     add_embedding_options(parser)
 
@@ -160,7 +165,10 @@ def describe(summary: dict[str, Any]) -> str:
         return _describe_check(summary)
     done = [t.format(counted(summary[k], "image")) for k, t in _COUNTS.items() if summary.get(k)]
     held = f"{counted(summary['images'], 'image')} of {counted(summary['labels'], 'label')}"
-    return " ".join([*done, f"The gallery holds {held}.\n{summary['description']}"])
+    first = " ".join([*done, f"The gallery holds {held}."])
+    return "\n".join(
+        [first, summary["description"], *_describe_suspects(summary.get("suspects", []))]
+    )
 
 
 def _describe_check(found: dict[str, Any]) -> str:
@@ -168,9 +176,17 @@ def _describe_check(found: dict[str, Any]) -> str:
     for each in found["damage"]:
         problems.setdefault(each["advice"], []).append(each["problem"])
     lines = [line for advice, own in problems.items() for line in (*own, advice)]
-    suspects = [
-        f"{each['path'] or 'A vector'} (id {each['id']}) is enrolled as {each['label']}, and looks "
-        f"like {each['likelier_label']}."
-        for each in found["suspects"]
-    ]
-    return "\n".join([*(lines or ["Found no damage."]), *suspects])
+    return "\n".join([*(lines or ["Found no damage."]), *_describe_suspects(found["suspects"])])
+
+
+def _describe_suspects(suspects: list[dict[str, Any]]) -> list[str]:
+    advice = "Calibration leaves these out. `nearkin gallery remove --id` erases an enrolled one."
+    return [*map(_describe_suspect, suspects), advice] if suspects else []
+
+
+def _describe_suspect(suspect: dict[str, Any]) -> str:
+    name, likelier = suspect["path"] or "A vector", suspect["likelier_label"]
+    if suspect["id"] < 0:
+        return f"{name} was given as a stranger, and is now enrolled as {likelier}."
+    enrolled = f"{name} (id {suspect['id']}) is enrolled as {suspect['label']}"
+    return f"{enrolled}, and looks like {likelier}."

@@ -23,7 +23,7 @@ def add_arguments(parser: Parser) -> None:
         "--threshold",
         type=float,
         metavar="T",
-        help="The score that names a photo. Default: the gallery's.",
+        help="Name a photo by its score alone, from this one up.",
     )
     add_match_details(parser)
     add_embedding_options(parser)

@@ -11,8 +11,9 @@ from nearkin.data.images.decoding import Unreadable
 from nearkin.errors import InputError
 from nearkin.evaluation.grouping import with_capture_days
 from nearkin.evaluation.scoring import compare
+from nearkin.matching.evidence import Evidence
 from nearkin.matching.features import Features
-from nearkin.matching.fusion import Evidence, fit_weight, probing
+from nearkin.matching.fusion import fit_weight, probing
 from nearkin.matching.index import DetailIndex
 from nearkin.metrics.comparison import Codes, Comparison
 from nearkin.models.metadata import ModelMetadata

@@ -20,6 +20,9 @@ class GalleryInfo:
     false_accept_rate: float
     threshold_basis: str
     named_right: float | None
+    named_right_interval: list[float] | None
+    details: str
+    details_count: bool
     description: str
     warning: str | None
 
@@ -36,6 +39,9 @@ def info_of(view: View) -> GalleryInfo:
         false_accept_rate=calibration.false_accept_rate,
         threshold_basis=calibration.basis,
         named_right=calibration.named_right,
+        named_right_interval=calibration.outlook and calibration.outlook.named_interval,
+        details=calibration.details,
+        details_count=calibration.detailed is not None,
         description=calibration.describe(),
         warning=calibration.doubt(),
     )

@@ -49,10 +49,12 @@ class _Enrolled(StoredVectors):
         return originals.outlasting(self._backend).as_catalog()
 
     def stored_details(self) -> GalleryDetails:
-        details = self._backend.read(Decider(self._backend, self._model).details)
-        is_same = np.array_equal(details.ids, self._ids)
-        require(is_same, f"{self.name} has just changed. Run the command again.")
-        return GalleryDetails(details.index, details.weight)
+        def read(view: View) -> GalleryDetails:
+            is_same = np.array_equal(view.ids(), self._ids)
+            require(is_same, f"{self.name} has just changed. Run the command again.")
+            return Decider(self._backend, self._model).details(view)
+
+        return self._backend.read(read)
 
     def _take(self, view: View) -> None:
         require(view.state.images, f"{self.name} has no images yet.")

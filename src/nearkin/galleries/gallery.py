@@ -1,9 +1,8 @@
 """The gallery as users hold it."""
 
-from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Iterable, Sequence
 from functools import partial
-from typing import Any
+from typing import Any, get_args
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -13,13 +12,13 @@ from nearkin.data.readers import Data
 from nearkin.data.readers.options import ReadOptions
 from nearkin.data.storage.locations import locate
 from nearkin.embedding.model import Model, ModelLike, load
-from nearkin.errors import require, require_cosine, require_count
+from nearkin.errors import require, require_choice, require_cosine, require_count
 from nearkin.files import PathLike, as_path
 from nearkin.galleries import adding, finding
-from nearkin.galleries.backend import Backend, Change, ChangeKind, Integers, Vectors, View
-from nearkin.galleries.deciding.answers import Answer, Question
-from nearkin.galleries.deciding.decider import Decider
-from nearkin.galleries.deciding.threshold import check_rate
+from nearkin.galleries.backend import Backend, Integers, Vectors, View
+from nearkin.galleries.deciding.answers import Answer, Query, Question
+from nearkin.galleries.deciding.calibration import DetailsChoice, check_rate
+from nearkin.galleries.deciding.decider import Decider, known_suspects
 from nearkin.galleries.describing import info_of, items_of
 from nearkin.galleries.exporting import export_gallery
 from nearkin.galleries.finding import Where
@@ -27,7 +26,7 @@ from nearkin.galleries.inputs import as_list, as_rows, label_text, read_images, 
 from nearkin.galleries.local.backend import LocalBackend
 from nearkin.galleries.local.folder import MISSING_FILE, check_is_free
 from nearkin.galleries.models import OpenModel, saved
-from nearkin.galleries.photos import Photos, embed_photos
+from nearkin.galleries.photos import embed_photos
 from nearkin.records import as_dict
 
 
@@ -92,16 +91,18 @@ class Gallery:
             How many were `added`, `already_enrolled` or `unlabelled`; the range of the new `ids`,
             and the `repeated_ids`; `skipped_images`, with the reason for each that is unreadable
             or blank; and `overwritten`, the `id` and `path` of each image that stays enrolled
-            although its file now holds one of the new photos.
+            although its file now holds one of the new photos. `suspects` is as for `check`.
         """
         incoming = adding.read_incoming(data, labels, ReadOptions.parse(**reading))
         adding.check_labelled(incoming)
-        with self._changing("add") as change:
-            return as_dict(adding.add_images(change, self._model.of(change), incoming, force))
+        with self._decider.changing("add") as change:
+            added = adding.add_images(change, self._model.of(change), incoming, force)
+        suspects = self._backend.read(known_suspects) if added.added else []
+        return {**as_dict(added), "suspects": list(map(as_dict, suspects))}
 
     def add_vectors(self, vectors: ArrayLike, labels: object) -> Integers:
         """Enrol (n, dim) vectors that the same model made elsewhere, and return their ids."""
-        with self._changing("add") as change:
+        with self._decider.changing("add") as change:
             return adding.add_vectors(change, vectors, labels)
 
     def remove(
@@ -116,7 +117,7 @@ class Gallery:
             any(given is not None for given in (labels, paths, ids)),
             "Say what to remove: --label, --path or --id.",
         )
-        with self._decider.keeping_details(), self._changing("remove") as change:
+        with self._decider.changing("remove") as change:
             found = [
                 finding.ids_of_labels(change, as_list(labels)),
                 finding.ids_of_paths(change, as_list(paths)),
@@ -126,12 +127,12 @@ class Gallery:
             strangers = finding.strangers_like(change, images)
             change.erase(np.concatenate([images, strangers]))
             if len(strangers):
-                self._decider.calibrate(change)
+                self._decider.recalibrate(change)
         return len(images)
 
     def relabel(self, old: object, new: object) -> int:
         """Rename an identity, or merge it into one that exists. Returns its number of images."""
-        with self._changing("relabel") as change:
+        with self._decider.changing("relabel") as change:
             former, wanted = finding.enrolled_label(change, old), label_text(new)
             count = len(finding.ids_of_labels(change, [former]))
             target = finding.as_enrolled(change, [wanted])[wanted]
@@ -139,22 +140,30 @@ class Gallery:
         return count
 
     def calibrate(
-        self, strangers: Data = None, *, false_accept_rate: float | None = None, **reading: Any
+        self,
+        strangers: Data = None,
+        *,
+        false_accept_rate: float | None = None,
+        details: DetailsChoice | None = None,
+        **reading: Any,
     ) -> dict[str, Any]:
-        """Set the threshold now, and return `info`. Later changes keep to the same settings.
+        """Fit the decision now, and return `info`. Later changes keep to the same settings.
 
         Args:
             strangers: photos of identities that are not enrolled. An empty list forgets them.
             false_accept_rate: the share of strangers' photos that may get a name. At first 0.01.
+            details: whether local details count: "on", "off", or "auto" to measure if they help.
         """
         if false_accept_rate is not None:
             check_rate(false_accept_rate)
+        if details is not None:
+            require_choice("details", details, get_args(DetailsChoice))
         options = ReadOptions.parse(**reading)
         incoming = None if strangers is None else adding.read_incoming(strangers, None, options)
-        with self._decider.keeping_details(), self._backend.change("calibrate") as change:
+        with self._decider.changing("calibrate") as change:
             if incoming is not None:
                 adding.set_strangers(change, self._model.of(change), incoming)
-            self._decider.calibrate(change, false_accept_rate)
+            self._decider.calibrate(change, false_accept_rate, details)
         return self.info()
 
     def upgrade(
@@ -194,7 +203,7 @@ class Gallery:
 
     def reindex(self) -> None:
         """Make the index and the other caches again. A gallery of version 1 is converted."""
-        with self._changing("convert"):
+        with self._decider.changing("convert"):
             pass
         self._backend.reindex()
 
@@ -250,7 +259,7 @@ class Gallery:
         match_details: bool = False,
         skip_unreadable: bool = False,
         **reading: Any,
-    ) -> list[Answer]:
+    ) -> list[dict[str, Any]]:
         """Say who each photo shows.
 
         Args:
@@ -259,14 +268,15 @@ class Gallery:
             where: use only the images whose columns have these values, as in {"farm": "north"}.
                 A list stands for any of its values.
             together: give all photos one answer; or each group, if they have groups.
-            threshold: the score from which a photo is named. By default, the gallery's.
-            match_details: also match local details, and rank by both.
+            threshold: name a photo by its score alone, from this one up.
+            match_details: match local details for every photo. Otherwise the gallery chooses.
             skip_unreadable: answer unknown for a photo that cannot be read, instead of raising.
 
         Returns:
-            For each photo its `path`, its `label` or None, the best `score`, the `reason` why it
-            is unknown, and the `candidates`. Each of those is an identity: its `label`, its
-            `score`, and the `path` and `id` of its nearest image.
+            For each photo its `path`, its `label` or None, the `reason` why it is unknown, the
+            `box` that was looked at, and the `candidates`. Each of those is an identity: its
+            `label`, its `score`, and the `path` and `id` of its nearest image. `score` is the
+            first one's, and `confidence` the share of strangers' photos with weaker evidence.
         """
         require_count("k", k)
         require_cosine("threshold", threshold)
@@ -279,9 +289,29 @@ class Gallery:
         answers = None
         while answers is None:  # embedding takes long, so it is done outside a transaction
             model, question = self._backend.read(prepare)
-            embedded = [embed_photos(model, catalog, skip_unreadable) for catalog in catalogs]
-            answers = self._backend.read(partial(self._answer, model, embedded, question))
-        return answers
+            queries = [q for each in catalogs for q in embed_photos(model, each, skip_unreadable)]
+            answers = self._backend.read(partial(self._answer, model, queries, question))
+        return list(map(as_dict, answers))
+
+    def identify_vectors(
+        self,
+        vectors: ArrayLike,
+        *,
+        k: int = 5,
+        where: Where = None,
+        together: bool = False,
+        threshold: float | None = None,
+    ) -> list[dict[str, Any]]:
+        """`identify`, for (n, dim) vectors that the same model made elsewhere."""
+        require_count("k", k)
+        require_cosine("threshold", threshold)
+
+        def ask(view: View) -> list[Answer]:
+            queries = list(map(Query, unit_vectors(as_rows(vectors, view.state.model.dim))))
+            question = Question(k, finding.parse_filter(view, where), threshold, together)
+            return self._decider.answer(view, queries, question)
+
+        return list(map(as_dict, self._backend.read(ask)))
 
     def nearest(
         self, vectors: ArrayLike, k: int = 10, *, where: Where = None
@@ -307,10 +337,12 @@ class Gallery:
         """Each label's number of images."""
         return self._backend.read(finding.label_counts)
 
-    def items(self, label: object = None, *, ids: Sequence[int] | None = None) -> list[Answer]:
+    def items(
+        self, label: object = None, *, ids: Sequence[int] | None = None
+    ) -> list[dict[str, Any]]:
         """The records of one identity's images, of some ids, or of all, in the order of adding."""
 
-        def listed(view: View) -> list[Answer]:
+        def listed(view: View) -> list[dict[str, Any]]:
             found = None if label is None else finding.ids_of_labels(view, [label])
             if ids is not None:
                 asked = finding.enrolled_ids(view, as_list(ids))
@@ -325,18 +357,10 @@ class Gallery:
             lambda view: view.attachments("thumbnail", finding.enrolled_ids(view, [id]))[0]
         )
 
-    @contextmanager
-    def _changing(self, kind: ChangeKind) -> Iterator[Change]:
-        with self._backend.change(kind) as change:
-            yield change
-            self._decider.calibrate_if_due(change)
-
     def _answer(
-        self, model: Model, embedded: Sequence[Photos], question: Question, view: View
+        self, model: Model, queries: Sequence[Query], question: Question, view: View
     ) -> list[Answer] | None:
         """None if the gallery has moved to another model since they were embedded."""
         if self._model.of(view) is not model:
             return None
-        return [
-            each for photos in embedded for each in self._decider.answer(view, photos, question)
-        ]
+        return self._decider.answer(view, queries, question)

@@ -119,6 +119,17 @@ class Originals:
                 raise
             return in_memory(thumbnail, entry.record.path), "thumbnail"
 
+    def best_with_warning(self, place: int) -> StoredImage:
+        stored, origin = self.best(place)
+        if origin == "thumbnail" and not self._has_warned:
+            self._has_warned = True
+            log.warning(
+                f"{stored.name} has gone or changed since it was enrolled. Thumbnails stand in for "
+                "such images, and show few details. If they have moved, say where: `nearkin "
+                "gallery upgrade GALLERY MODEL --images DIR`, with the same model."
+            )
+        return stored
+
     def as_catalog(self) -> Catalog:
         """As the rest of nearkin takes images. One without any picture is blank."""
         roots = {entry.root for entry in self.entries}
@@ -129,15 +140,7 @@ class Originals:
     def open(self, index: int) -> Content:
         """Cropped to its box."""
         try:
-            stored, origin = self.best(index)
-            if origin == "thumbnail" and not self._has_warned:
-                self._has_warned = True
-                log.warning(
-                    f"{stored.name} has gone or changed since it was enrolled. Thumbnails stand in "
-                    "for such images, and show few details. If they have moved, say where: "
-                    "`nearkin gallery upgrade GALLERY MODEL --images DIR`, with the same model."
-                )
-            with open_image(stored) as image:
+            with open_image(self.best_with_warning(index)) as image:
                 return as_viewed(image).copy()
         except Unreadable:
             return Image.new("RGB", (32, 32), "grey")

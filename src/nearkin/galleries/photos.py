@@ -1,7 +1,5 @@
 """The photos that a gallery is asked about, as vectors."""
 
-from dataclasses import dataclass
-
 import numpy as np
 from PIL import Image
 
@@ -11,46 +9,39 @@ from nearkin.data.images.resizing import Pixels, load_pixels
 from nearkin.data.images.sources import StoredImage
 from nearkin.embedding.loop import embed_batches
 from nearkin.embedding.model import Model
-from nearkin.galleries.backend import Vectors
+from nearkin.galleries.deciding.answers import Query
 
 _BLANK_GRID = (16, 16)
 _BLANK_DEVIATION = 2  # grey levels
 
 
-@dataclass(frozen=True)
-class Photos:
-    """Attributes:
-    catalog: `catalog.image(row)` opens each.
-    vectors: one for each. Those of blank and unreadable photos mean nothing.
-    unreadable: the reason, by row.
-    """
-
-    catalog: Catalog
-    vectors: Vectors
-    blank: set[int]
-    unreadable: dict[int, str]
-
-    @property
-    def usable_rows(self) -> list[int]:
-        unusable = self.blank | self.unreadable.keys()
-        return [row for row in range(len(self.catalog)) if row not in unusable]
-
-
-def embed_photos(model: Model, catalog: Catalog, skip_unreadable: bool) -> Photos:
-    photos = Photos(catalog, np.zeros((len(catalog), model.dim), np.float32), set(), {})
+def embed_photos(model: Model, catalog: Catalog, skip_unreadable: bool) -> list[Query]:
+    vectors = np.zeros((len(catalog), model.dim), np.float32)
+    blank: set[int] = set()
+    errors: dict[int, str] = {}
 
     def decode(row: int) -> Pixels:
         pixels = pixels_for(model, catalog.image(row))
         if is_blank(pixels):
-            photos.blank.add(row)
+            blank.add(row)
         return pixels
 
-    skip = photos.unreadable.__setitem__ if skip_unreadable else None
-    for batch in embed_batches(
-        model.encoder, ImageCache(decode, len(catalog), model.size, skip=skip)
-    ):
-        photos.vectors[list(batch.rows)] = batch.vectors
-    return photos
+    skip = errors.__setitem__ if skip_unreadable else None
+    images = ImageCache(decode, len(catalog), model.size, skip=skip)
+    for batch in embed_batches(model.encoder, images):
+        vectors[list(batch.rows)] = batch.vectors
+    faults = dict.fromkeys(blank, "blank") | dict.fromkeys(errors, "unreadable")
+    return [
+        Query(
+            vector,
+            catalog.paths[row],
+            catalog.image(row),
+            catalog.groups[row],
+            faults.get(row),
+            errors.get(row),
+        )
+        for row, vector in enumerate(vectors)
+    ]
 
 
 def pixels_for(model: Model, image: StoredImage) -> Pixels:

@@ -84,7 +84,7 @@ class Upgrade:
                 self._stage(change, part)
             self._deal_with_missing(change)
             change.switch_to(self._staged_model(change))
-            self.decider.calibrate(change)
+            self.decider.recalibrate(change)
         with suppress(OSError):
             self.listing.unlink()
         return Upgraded(self._embedded, comparison)
@@ -102,7 +102,7 @@ class Upgrade:
                 self._check_fit(present)
             self._find_moved(change)
             change.switch_to(self._staged_model(change), keep_vectors=True)
-            self.decider.calibrate(change)
+            self.decider.recalibrate(change)
         return True
 
     def _shares_space(self, view: View) -> bool:

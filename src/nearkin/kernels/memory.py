@@ -3,7 +3,6 @@
 import math
 import weakref
 from collections.abc import Sequence
-from functools import cache
 from typing import Any
 
 import numpy as np
@@ -42,12 +41,6 @@ class Recycler:
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Recycler, ()  # a copy starts empty
-
-
-@cache
-def let_malloc_keep_tiles() -> None:
-    """glibc gives freed tiles back to the system until it has seen a larger block freed."""
-    np.empty(30 << 20, np.uint8)  # never touched, so it costs nothing
 
 
 def _as_tensor(memory: NDArray[np.uint8], shape: Sequence[int], dtype: torch.dtype) -> Tensor:

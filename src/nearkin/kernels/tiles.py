@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from nearkin.kernels.memory import let_malloc_keep_tiles
+from nearkin.kernels.allocator import let_malloc_keep_tiles
 
 _CPU_TILE_VALUES = 1 << 19  # 2 MB of float32, so that a few tiles stay in the cache together
 _GPU_TILE_VALUES = 1 << 26  # large enough to hide kernel launches

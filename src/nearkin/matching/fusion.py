@@ -1,38 +1,21 @@
 """Adding the evidence of details to cosines, and fitting how much it should count."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from nearkin.data.columns import MISSING, Indices
-from nearkin.matching.filters import Floats
-from nearkin.matching.index import Match
+from nearkin.matching.evidence import Evidence
 from nearkin.metrics.comparison import Comparison, Scores
 from nearkin.metrics.intervals import is_clearly_better
 from nearkin.metrics.rankings import Rankings, Scorer, rank_queries
 from nearkin.metrics.retrieval import identity_sums
 
 _WEIGHTS = [2 ** (step / 2) / 10 for step in range(-6, 9)]  # 0.0125 to 1.6
-_UNIT_STRENGTH = 0.1  # about what a wrong image near the top of a shortlist gets
 # Training on images multiplies their odds of finding a match. 65% of nyala in the gallery did, and
 # 17% once they were left out of the neck's fit.
 _FLATTERY = 10
-
-
-class Evidence(NamedTuple):
-    """How much a query's details speak for some gallery rows. For all others it is 0."""
-
-    rows: Indices
-    amounts: Floats
-
-
-def evidence_of(matches: Sequence[Match]) -> Evidence:
-    """It grows with the logarithm of the strength, which a near-copy multiplies by hundreds."""
-    rows = np.array([match.row for match in matches], np.int64)
-    strengths = np.array([match.strength for match in matches], np.float32)
-    return Evidence(rows, np.log1p(strengths / _UNIT_STRENGTH))
 
 
 def with_evidence(cosines: Scorer, evidence: Sequence[Evidence], weight: ArrayLike) -> Scorer:

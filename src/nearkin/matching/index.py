@@ -2,8 +2,8 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from itertools import chain, repeat
-from typing import Any, NamedTuple
+from itertools import chain, islice, repeat
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
@@ -29,6 +29,14 @@ _HITS_PER_POINT = 56  # on average
 _MOST_CHECKED = 200  # matches with one image
 _IMAGES_AT_A_TIME = 16
 _NOBODY = np.empty(0, np.intp)
+
+
+class Images(Protocol):
+    """The features of some images, which can be read more than once."""
+
+    def __len__(self) -> int: ...
+
+    def __iter__(self) -> Iterator[Features]: ...
 
 
 class Match(NamedTuple):
@@ -72,7 +80,7 @@ class DetailIndex:
     points: NDArray[np.float16]
 
     @staticmethod
-    def build(gallery: Sequence[Features]) -> "DetailIndex":
+    def build(gallery: Images) -> "DetailIndex":
         """From each gallery image's `find_features`."""
         require(len(gallery), "gallery must hold the features of at least one image.")
         sample = _sample(gallery)
@@ -82,14 +90,14 @@ class DetailIndex:
         columns = np.empty(0, np.uint64), np.empty(0, np.int32), np.empty((0, 2), np.float16)
         return DetailIndex(0, codebook, no_codes, *columns).extended(gallery)
 
-    def extended(self, gallery: Sequence[Features]) -> "DetailIndex":
+    def extended(self, gallery: Images) -> "DetailIndex":
         """With more images after its own. The cells stay, so they grow fuller."""
         codebook = self.codebook
         own = self.codes.cell_of_rows, self.codes.table, self.signatures, self.owners, self.points
-        parts = [own]
+        parts, images = [own], iter(gallery)
         with progress("Indexing details", len(gallery)) as advance:
             for start in range(0, len(gallery), _IMAGES_AT_A_TIME):
-                batch = gallery[start : start + _IMAGES_AT_A_TIME]
+                batch = list(islice(images, _IMAGES_AT_A_TIME))
                 parts.append(self._columns_of(batch, self.images + start))
                 advance(len(batch))
         cells, codes, *others = map(np.concatenate, zip(*parts, strict=True))
@@ -169,7 +177,7 @@ class DetailIndex:
         )
 
 
-def _sample(images: Sequence[Features]) -> NDArray[np.uint8]:
+def _sample(images: Images) -> NDArray[np.uint8]:
     random = generator("detail sample")
     share = _SAMPLE_PER_CELL / _POINTS_PER_CELL
     drawn = [image.descriptors[random.random(len(image.points)) < share] for image in images]

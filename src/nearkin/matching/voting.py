@@ -45,9 +45,8 @@ def vote(hits: Hits, queries: Floats, codes: NDArray[np.int8], owners: NDArray[n
     places = places[np.argsort(-leads[places])]
     points, found = asking[places // _RESCORED], rows.ravel()[places]
     ballots = owners[found] * np.int64(len(queries)) + points
-    in_order, numbers = np.divmod(
-        np.sort(ballots * len(leads) + np.arange(len(places))), len(leads)
-    )
+    keys = np.sort(ballots * len(leads) + np.arange(len(places)))  # quicker than `argsort`
+    in_order, numbers = np.divmod(keys, len(leads))
     firsts = np.sort(numbers[ranks_in_runs(in_order) == 0])
     return Votes(points[firsts], found[firsts], _UNIT * leads[places[firsts]] ** 2)
 

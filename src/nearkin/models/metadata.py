@@ -32,6 +32,7 @@ class ModelMetadata:
         calibration: the match `threshold`, with its error rates on held-out classes.
         trained_classes: those that it and its ancestors trained on.
         agreement: with the original whose `space_id` it has, if it was compressed or distilled.
+        decision: the calibration of a gallery of its held-out classes.
     """
 
     space_id: str
@@ -40,6 +41,7 @@ class ModelMetadata:
     calibration: dict[str, float] | None = None
     trained_classes: TrainedClasses = NONE
     agreement: Agreement | None = None
+    decision: dict[str, Any] | None = None
 
     @property
     def space_doubt(self) -> str | None:
@@ -52,6 +54,8 @@ def describe(
 ) -> dict[str, str]:
     """The text entries of a model file in the format `name`."""
     facts = {key: value for key, value in vars(metadata).items() if key != "trained_classes"}
+    if metadata.decision is None:
+        del facts["decision"]
     entries = {
         "format": name,
         "format_version": str(version),

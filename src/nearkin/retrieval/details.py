@@ -1,35 +1,20 @@
 """The details of a catalog's images, found and matched with the work split among the ranks."""
 
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import closing
 from itertools import chain
 
 from nearkin.data.catalog import Catalog
-from nearkin.data.images.loading import default_workers
-from nearkin.data.images.prefetching import prefetched
-from nearkin.data.images.resizing import load_thumbnail
 from nearkin.distributed.messages import all_objects, failing_together, on_leader
 from nearkin.distributed.ranks import own_rows
 from nearkin.embedding.encoder import Vectors
-from nearkin.kernels.memory import let_malloc_keep_tiles
-from nearkin.matching.features import DECODED_SIDE, Features, find_features
-from nearkin.matching.fusion import Evidence, evidence_of
+from nearkin.matching.evidence import Evidence, evidence_of
+from nearkin.matching.features import Features
 from nearkin.matching.index import DetailIndex, Match
+from nearkin.matching.reading import features_of
 from nearkin.metrics.comparison import Comparison
 from nearkin.progress import progress
 from nearkin.retrieval.searching import Result
 from nearkin.retrieval.weights import GalleryDetails
-
-
-def features_of(catalog: Catalog, rows: Iterable[int]) -> Iterator[Features]:
-    """Of some images, upright and cropped to their boxes. Threads run ahead of the reader."""
-    let_malloc_keep_tiles()
-
-    def find(row: int) -> Features:
-        return find_features(load_thumbnail(catalog.image(row), DECODED_SIDE))
-
-    with closing(prefetched(find, rows, default_workers())) as found:
-        yield from found
 
 
 def index_catalog(catalog: Catalog) -> tuple[DetailIndex, list[Features]]:
@@ -37,7 +22,7 @@ def index_catalog(catalog: Catalog) -> tuple[DetailIndex, list[Features]]:
     rows = own_rows(len(catalog))
     own = []
     with failing_together(), progress("Finding details", len(rows)) as advance:
-        for features in features_of(catalog, rows):
+        for features in features_of(catalog.image, rows):
             own.append(features)
             advance()
     gallery = list(chain.from_iterable(all_objects(own)))
@@ -53,7 +38,7 @@ def match_all(
     """
     rows = own_rows(len(queries))
     if isinstance(queries, Catalog):
-        features: Iterable[Features] = features_of(queries, rows)
+        features: Iterable[Features] = features_of(queries.image, rows)
     else:
         features = queries[rows.start : rows.stop]
     with failing_together():
@@ -73,7 +58,9 @@ def rank_with_details(
 
     Evidence is never negative, so they are among the nearest by cosine and the matched images.
     """
-    found = _with_progress(details.index.search(features_of(asked, range(len(asked)))), len(asked))
+    found = _with_progress(
+        details.index.search(features_of(asked.image, range(len(asked)))), len(asked)
+    )
     ranked = []
     for matches, nearest, query in zip(found, by_cosine, queries, strict=True):
         results = {result.row: result for result in nearest}

@@ -10,7 +10,7 @@ class Candidate(BaseModel):
     score: float
     path: str
     id: int
-    evidence: float | None = Field(None, description="Of matched details, if those are on.")
+    evidence: float | None = Field(None, description="Of matched details, if those were matched.")
     points: list[list[float]] | None = Field(
         None,
         description="x and y in the photo and in that image, over the root of each one's area.",
@@ -20,7 +20,12 @@ class Candidate(BaseModel):
 class Identification(BaseModel):
     path: str = Field(description="The name of the uploaded file.")
     label: str | None = Field(description="Null when the photo is unknown.")
-    score: float | None
+    score: float | None = Field(description="The first candidate's cosine.")
+    confidence: float | None = Field(
+        description="The share of strangers' photos with weaker evidence, if that can be told."
+    )
+    box: list[float] | None = Field(description="The x, y, width and height that were looked at.")
+    record: dict[str, object] | None = Field(description="The identity's record, if it has one.")
     reason: str | None = Field(description="Why it is unknown.")
     candidates: list[Candidate]
 

@@ -1,1 +1,1 @@
-"""Which identity a photo shows, or that it is unknown: scores, the threshold, and details."""
+"""Which identity a photo shows, or that it is unknown."""

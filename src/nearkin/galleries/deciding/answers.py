@@ -1,31 +1,20 @@
-"""Naming photos."""
+"""From the photos that are asked about to an answer for each."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
-from nearkin.data.catalog import Catalog
-from nearkin.data.columns import MISSING
-from nearkin.galleries.backend import Filter, Integers, Vectors, View
-from nearkin.galleries.deciding.pools import Pool, Scanned, nearby, pool_around
-from nearkin.galleries.deciding.scoring import (
-    Candidates,
-    best_identities,
-    score_identities,
-    shortlist,
-)
-from nearkin.galleries.photos import Photos
+from nearkin.data.images.sources import StoredImage
+from nearkin.galleries.backend import Filter, Vectors, View
+from nearkin.galleries.deciding.judging import Candidates, Judge, Sighting, Verdict
+from nearkin.kernels.spans import spans
 from nearkin.progress import progress
-
-if TYPE_CHECKING:
-    from nearkin.galleries.deciding.details import EnrolledDetails, Shared
-
-Answer = dict[str, Any]
+from nearkin.records import optional
 
 _MOST_POINTS = 20  # of a candidate's matched details
+_SIGHTINGS_AT_A_TIME = 64
 
 
 @dataclass(frozen=True)
@@ -36,120 +25,103 @@ class Question:
     where: Filter
     threshold: float | None
     together: bool
-    match_details: bool
+    match_details: bool = False
 
 
-def answer(
-    view: View, photos: Photos, question: Question, details: "EnrolledDetails | None"
-) -> list[Answer]:
-    """One for each photo, in order."""
-    catalog, vectors = photos.catalog, photos.vectors
-    answers = {row: _unknown("blank") for row in photos.blank}
-    answers |= {
-        row: _unknown("unreadable") | {"error": why} for row, why in photos.unreadable.items()
-    }
-    groups = _groups(catalog, photos.usable_rows, question)
-    rows = [row for group in groups for row in group]
-    near = dict(zip(rows, nearby(view, vectors[rows], question.k, question.where), strict=True))
-    matches = details and details.match(view, catalog, rows, question.where)
-    with progress("Identifying", len(rows)) as advance:
-        for group in groups:
-            shared = [next(matches) for _ in group] if matches else []
-            matched = np.array([match.id for each in shared for match in each.values()], np.int64)
-            seeds = np.concatenate([matched, *(near[row] for row in group)])
-            pool = pool_around(view, seeds, question.where)
-            scanned = list(pool.scan(vectors[group]))
-            if len(group) == 1 and not shared:
-                found = best_identities(pool, scanned[0], question.k)
-            else:
-                found = _score_together(pool, scanned, shared, question.k)
-            found, evidence = _with_details(found, shared, details)
-            for place, row in enumerate(group):
-                candidates = _candidates(view, pool, found, question.k)
-                if shared:
-                    _add_details(view, candidates, found, evidence, shared[place])
-                answers[row] = _verdict(candidates, question.threshold)
-            advance(len(group))
-    return [{"path": catalog.paths[row], **answers[row]} for row in range(len(catalog))]
+class Query(NamedTuple):
+    """One photo, or a vector alone. If it has a `fault`, its vector means nothing."""
+
+    vector: Vectors
+    path: str = ""
+    image: StoredImage | None = None
+    group: str = ""
+    fault: str | None = None
+    error: str | None = None
 
 
-def _groups(photos: Catalog, rows: list[int], question: Question) -> list[list[int]]:
-    """The photos that share an answer. Where none has a group, all are together."""
-    if not question.together:
-        return [[row] for row in rows]
-    groups: dict[int, list[int]] = {}
-    for row in rows:
-        code = int(photos.groups.codes[row])
-        is_alone = code == MISSING and len(photos.groups.names)
-        groups.setdefault(MISSING - 1 - row if is_alone else code, []).append(row)
-    return list(groups.values())
+@dataclass(frozen=True)
+class Candidate:
+    """An identity, with its nearest image, or with that whose details matched best."""
+
+    label: str
+    score: float
+    path: str
+    id: int
+    evidence: float | None = optional()
+    points: list[list[float]] | None = optional()
 
 
-def _score_together(
-    pool: Pool, scans: Sequence[Scanned], shared: Sequence["Shared"], k: int
-) -> Candidates:
-    """Each identity's mean score. A mean varies less than one score, so the threshold holds."""
-    matched = np.array([identity for each in shared for identity in each], np.int64)
-    wanted = np.concatenate([matched, *(shortlist(pool, scan, k) for scan in scans)])
-    each = [score_identities(pool, scan, wanted) for scan in scans]
-    scores = np.mean([found.scores[np.argsort(found.identities)] for found in each], axis=0)
-    cosines = np.max([scan.cosines for scan in scans], axis=0)
-    nearest = score_identities(pool, Scanned(scans[0].rows, cosines), wanted)
-    by_identity = _reordered(nearest, np.argsort(nearest.identities))._replace(scores=scores)
-    return _reordered(by_identity, np.argsort(-scores, kind="stable"))
+@dataclass(frozen=True)
+class Answer:
+    path: str
+    label: str | None = None
+    score: float | None = None
+    confidence: float | None = None
+    reason: str | None = None
+    candidates: list[Candidate] = field(default_factory=list)
+    box: Sequence[float] | None = None
+    record: dict[str, object] | None = None
+    error: str | None = optional()
 
 
-def _with_details(
-    found: Candidates, shared: Sequence["Shared"], details: "EnrolledDetails | None"
-) -> tuple[Candidates, NDArray[Any]]:
-    """Ranked by score + weight × evidence, with that evidence."""
-    if details is None:
-        return found, np.empty(0)
-    evidence = np.mean(
-        [[each[i].evidence if i in each else 0 for i in found.identities] for each in shared],
-        axis=0,
-    )
-    order = np.argsort(-(found.scores + details.weight.value * evidence), kind="stable")
-    return _reordered(found, order), evidence[order]
-
-
-def _reordered(found: Candidates, order: Integers) -> Candidates:
-    return Candidates(found.identities[order], found.scores[order], found.rows[order])
-
-
-def _candidates(view: View, pool: Pool, found: Candidates, k: int) -> list[Answer]:
-    ids = pool.ids[found.rows[:k]]
-    listed = zip(view.entries(ids), found.scores.tolist(), ids.tolist(), strict=False)
-    return [
-        {"label": entry.record.label, "score": score, "path": entry.record.path, "id": number}
-        for entry, score, number in listed
+def answer(view: View, judge: Judge, queries: Sequence[Query], together: bool) -> list[Answer]:
+    """One for each query, in order."""
+    answers = [
+        Answer(each.path, reason=each.fault, box=each.image and each.image.box, error=each.error)
+        for each in queries
     ]
+    sightings = _sightings(queries, together)
+    with progress("Identifying", len(sightings)) as advance:
+        for span in spans(len(sightings), _SIGHTINGS_AT_A_TIME):
+            for sighting, verdict in zip(
+                sightings[span], judge.verdicts(sightings[span]), strict=True
+            ):
+                for photo, place in enumerate(sighting.places):
+                    answers[place] = _answered(answers[place], view, judge, verdict, photo)
+                advance()
+    return answers
 
 
-def _add_details(
-    view: View, candidates: list[Answer], found: Candidates, evidence: Vectors, shared: "Shared"
-) -> None:
-    """A candidate then shows the image whose details matched best."""
-    for candidate, identity, amount in zip(candidates, found.identities, evidence, strict=False):
-        candidate |= {"evidence": float(amount), "points": []}
-        if match := shared.get(identity):
-            points = match.pairs[:_MOST_POINTS].astype(float).round(4).tolist()
-            (entry,) = view.entries(np.array([match.id]))
-            candidate |= {"path": entry.record.path, "id": match.id, "points": points}
+def _sightings(queries: Sequence[Query], together: bool) -> list[Sighting]:
+    """Photos of one group are together. Where none has a group, all are."""
+    has_groups = any(query.group for query in queries)
+    members: dict[str | int, list[int]] = {}
+    for place, query in enumerate(queries):
+        is_alone = not together or (has_groups and not query.group)
+        if query.fault is None:
+            members.setdefault(place if is_alone else query.group, []).append(place)
+    return [Sighting(own, np.stack([queries[p].vector for p in own])) for own in members.values()]
 
 
-def _verdict(candidates: list[Answer], threshold: float | None) -> Answer:
+def _answered(blank: Answer, view: View, judge: Judge, verdict: Verdict, photo: int) -> Answer:
+    candidates = list(_listed(view, verdict.candidates, judge.k, photo))
     if not candidates:
-        return _unknown("nothing enrolled")
-    first = candidates[0]
-    is_named = threshold is None or first["score"] >= threshold
-    return {
-        "label": first["label"] if is_named else None,
-        "score": first["score"],
-        "reason": None if is_named else "below threshold",
-        "candidates": candidates,
-    }
+        return replace(blank, reason="nothing enrolled")
+    return replace(
+        blank,
+        label=candidates[0].label if verdict.is_named else None,
+        score=candidates[0].score,
+        confidence=None if judge.calibration.basis == "guess" else verdict.confidence,
+        reason=None if verdict.is_named else "below threshold",
+        candidates=candidates,
+    )
 
 
-def _unknown(reason: str) -> Answer:
-    return {"label": None, "score": None, "reason": reason, "candidates": []}
+def _listed(view: View, found: Candidates, k: int, photo: int) -> Iterator[Candidate]:
+    ids = found.nearest[:k].copy()
+    points: list[list[list[float]] | None] = [[] if found.matches else None] * len(ids)
+    for matches in found.matches[photo : photo + 1]:
+        for place, identity in enumerate(found.identities[:k]):
+            for best in np.flatnonzero(matches.identities == identity)[:1]:
+                ids[place] = matches.ids[best]
+                points[place] = matches.pairs[best][:_MOST_POINTS].astype(float).round(4).tolist()
+    for place, (record, *_) in enumerate(view.entries(ids)):
+        score, evidence = (float(each[place]) for each in found.cues)
+        yield Candidate(
+            record.label,
+            score,
+            record.path,
+            int(ids[place]),
+            evidence if found.matches else None,
+            points[place],
+        )

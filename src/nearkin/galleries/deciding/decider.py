@@ -1,29 +1,43 @@
 """What the rest of a gallery asks of this package."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING
+from functools import cache, partial
 
-from nearkin.forks import ThreadLock
-from nearkin.galleries.backend import Backend, Change, View
-from nearkin.galleries.deciding.answers import Answer, Question, answer
-from nearkin.galleries.deciding.calibration import Calibration
-from nearkin.galleries.deciding.threshold import calibrate
+import numpy as np
+
+from nearkin.galleries.backend import Backend, Change, ChangeKind, Integers, View
+from nearkin.galleries.deciding.answers import Answer, Query, Question, answer
+from nearkin.galleries.deciding.calibrating import Calibrator, Precedent
+from nearkin.galleries.deciding.calibration import (
+    DECISION,
+    DEFAULT_RATE,
+    Calibration,
+    DetailsChoice,
+)
+from nearkin.galleries.deciding.details import ImageDetails
+from nearkin.galleries.deciding.details_cache import DetailsCache
+from nearkin.galleries.deciding.judging import Details, Judge
+from nearkin.galleries.deciding.pools import MOST_POOLED, Pool
+from nearkin.galleries.deciding.stages import StoredStage
+from nearkin.galleries.deciding.suspects import Suspects, find_suspects
+from nearkin.galleries.deciding.trials import shuffled
+from nearkin.galleries.deciding.upkeep import Recalibration, matcher_of
 from nearkin.galleries.models import OpenModel
-from nearkin.galleries.photos import Photos
+from nearkin.matching.reading import features_of
 from nearkin.records import as_dict, from_dict
+from nearkin.retrieval.weights import GalleryDetails, Weight
 
-if TYPE_CHECKING:
-    from nearkin.galleries.deciding.details import EnrolledDetails
-
-_DETAILS_FILE = "details.safetensors"
-_STALE_SHARE = 0.05  # of the images or labels; when more have changed, the threshold is set again
+_STALE_SHARE = 0.05  # of the images or labels; when more have changed, it is calibrated again
+_MOST_SCREENED = 1000  # new images of one change
+_MOST_CHECKED = 20_000  # images
+_COSINE_PER_Z = 0.5  # the slope of tanh where answers are in doubt
 
 
 @dataclass(frozen=True)
 class Suspect:
-    """An enrolled image that looks mislabelled."""
+    """An image that looks mislabelled. A stranger's photo that is enrolled has a negative id."""
 
     id: int
     path: str
@@ -32,7 +46,13 @@ class Suspect:
 
 
 def calibration_of(view: View) -> Calibration:
-    return from_dict(Calibration, view.calibration() or {})
+    stored = view.calibration()
+    return Calibration(DECISION) if stored is None else from_dict(Calibration, stored)
+
+
+def known_suspects(view: View) -> list[Suspect]:
+    """Those that the gallery's changes have come upon."""
+    return _described(view, _standing(view, calibration_of(view)))
 
 
 class Decider:
@@ -41,63 +61,125 @@ class Decider:
     def __init__(self, backend: Backend, model: OpenModel) -> None:
         self._backend = backend
         self._model = model
-        self._details: EnrolledDetails | None = None
-        self._finding_details = ThreadLock()
+        self._details = DetailsCache(backend)
+        self._read: tuple[str, Calibration, Pool | None] | None = None  # by a state's token
 
-    def answer(self, view: View, photos: Photos, question: Question) -> list[Answer]:
-        """One for each photo, in order."""
-        if question.threshold is None:
-            question = replace(question, threshold=calibration_of(view).threshold)
-        details = self.details(view) if question.match_details and view.state.images else None
-        return answer(view, photos, question, details)
-
-    def calibrate(self, change: Change, rate: float | None = None) -> None:
-        """At the end of a change. The rate stays as it was, unless one is given."""
-        rate = rate or calibration_of(change).false_accept_rate
-        change.set_calibration(as_dict(calibrate(change, self._model.of(change).metadata, rate)))
-
-    def calibrate_if_due(self, change: Change) -> None:
-        """At the end of any other change."""
-        state = change.state
-        new_labels = abs(state.labels - calibration_of(change).enrolled_labels)
-        if (
-            state.uncalibrated > _STALE_SHARE * state.images
-            or new_labels > _STALE_SHARE * state.labels
-        ):
-            self.calibrate(change)
-
-    def suspects(self, view: View) -> list[Suspect]:
-        """The threshold alone doubts no label."""
-        return []
-
-    def details(self, view: View) -> "EnrolledDetails":
-        from nearkin.galleries.deciding import details  # needs PyTorch
-
-        with self._finding_details:
-            known = self._details or self._stored_details(view)
-            current = details.brought_up_to_date(known, view, self._model.of(view).metadata)
-            self._details = current
-        if current is not known:
-            self._store_details(view, current)
-        return current
+    def answer(self, view: View, queries: Sequence[Query], question: Question) -> list[Answer]:
+        """One for each query, in order."""
+        calibration, whole = self._read_once(view)
+        images = [query.image for query in queries if query.image]
+        details = Details(
+            of_photos=partial(features_of, images.__getitem__),
+            matcher=cache(lambda: matcher_of(view, self._details)),
+            weight=cache(lambda: self._weight(view, calibration).value),
+            is_forced=question.match_details,
+        )
+        judge = Judge(
+            StoredStage(view, whole=whole),
+            calibration,
+            question.k,
+            StoredStage(view, where=question.where, whole=whole) if question.where else None,
+            question.threshold,
+            details if images else None,
+        )
+        return answer(view, judge, queries, question.together)
 
     @contextmanager
-    def keeping_details(self) -> Iterator[None]:
-        """Around a change that may erase. The photos to find them in again may be gone."""
-        known = self._backend.read(self._stored_details)
-        yield
-        if known is not None:
-            self._backend.read(lambda view: self._store_details(view, known.within(view)))
+    def changing(self, kind: ChangeKind) -> Iterator[Change]:
+        """A change, at whose end the decision catches up with it."""
+        may_erase = kind in ("remove", "calibrate")
+        with self._details.through_change(may_erase), self._backend.change(kind) as change:
+            first_new = change.state.next_id
+            yield change
+            self._catch_up(change, np.arange(first_new, change.state.next_id))
 
-    def _stored_details(self, view: View) -> "EnrolledDetails | None":
-        if (path := view.cached(_DETAILS_FILE)) is None:
-            return None
-        from nearkin.galleries.deciding.details import read_details  # needs PyTorch
+    def calibrate(
+        self, change: Change, rate: float | None = None, details: DetailsChoice | None = None
+    ) -> None:
+        """As the user asks for it. What is not given stays as it was."""
+        earlier = calibration_of(change)
+        rate, details = rate or earlier.false_accept_rate, details or earlier.details
+        settings = replace(earlier, version=DECISION, false_accept_rate=rate, details=details)
+        self._calibrate(change, replace(settings, details_measured_on=0))
 
-        return read_details(path)
+    def recalibrate(self, change: Change) -> None:
+        """After the model or the strangers have changed."""
+        self._calibrate(change, replace(calibration_of(change), details_measured_on=0))
 
-    def _store_details(self, view: View, details: "EnrolledDetails") -> None:
-        from nearkin.galleries.deciding.details import save_details  # needs PyTorch
+    def suspects(self, view: View) -> list[Suspect]:
+        """From a look at every image, or at a sample of a large gallery."""
+        calibration = calibration_of(view)
+        yardstick = calibration.yardstick
+        found = _standing(view, calibration)
+        if yardstick is None and view.state.labels > 1:
+            precedent = Precedent.of(self._model.of(view).metadata)
+            yardstick = Calibrator(StoredStage(view), DEFAULT_RATE, precedent).calibration.yardstick
+        if yardstick is not None:
+            ids = shuffled(view.ids())[:_MOST_CHECKED]
+            found = find_suspects(StoredStage(view), ids, yardstick, found, None)
+        return _described(view, found)
 
-        if len(details.ids):
-            self._backend.cache(_DETAILS_FILE, view.state, lambda path: save_details(path, details))
+    def details(self, view: View) -> GalleryDetails:
+        """For ranking all enrolled images."""
+        return GalleryDetails(
+            self._details.of(view).index, self._weight(view, calibration_of(view))
+        )
+
+    def _weight(self, view: View, calibration: Calibration) -> Weight:
+        if calibration.detailed:
+            return Weight(_COSINE_PER_Z * calibration.detailed.rule.details, "gallery")
+        if calibration.details_measured_on:
+            return Weight(0.0, "gallery")
+        return self._details.weight(view)
+
+    def _read_once(self, view: View) -> tuple[Calibration, Pool | None]:
+        known = self._read
+        if known is None or known[0] != view.state.token:
+            whole = Pool.of(view, view.ids()) if view.state.images <= MOST_POOLED else None
+            known = self._read = view.state.token, calibration_of(view), whole
+        return known[1:]
+
+    def _calibrate(self, change: Change, settings: Calibration) -> None:
+        metadata = self._model.of(change).metadata
+        change.set_calibration(
+            as_dict(Recalibration(change, metadata, self._details, settings).run())
+        )
+
+    def _catch_up(self, change: Change, new: Integers) -> None:
+        calibration, state = calibration_of(change), change.state
+        standing = _standing(change, calibration)
+        if (
+            state.uncalibrated > _STALE_SHARE * state.images
+            or abs(state.labels - calibration.enrolled_labels) > _STALE_SHARE * state.labels
+            or len(standing) < len(calibration.suspects)
+        ):
+            self._calibrate(change, calibration)
+            calibration = calibration_of(change)
+            standing = _standing(change, calibration)
+        elif calibration.detailed:
+            ImageDetails(change).keep(change, new)
+        if calibration.yardstick and 0 < len(new) <= _MOST_SCREENED and state.images <= MOST_POOLED:
+            found = find_suspects(StoredStage(change), new, calibration.yardstick, standing, None)
+            if found != standing:
+                noted = replace(calibration, suspects=[list(pair) for pair in found.items()])
+                change.set_calibration(as_dict(noted), change.state.uncalibrated)
+
+
+def _standing(view: View, calibration: Calibration) -> Suspects:
+    """Without the pairs that have since been removed, or given one label."""
+    pairs = np.array(calibration.suspects, np.int64).reshape(-1, 2)
+    if not len(pairs):
+        return {}
+    is_there = view.are_enrolled(pairs[:, 0]) | np.isin(pairs[:, 0], view.strangers())
+    pairs = pairs[is_there & view.are_enrolled(pairs[:, 1])]
+    return dict(pairs[view.identities(pairs[:, 0]) != view.identities(pairs[:, 1])].tolist())
+
+
+def _described(view: View, suspects: Suspects) -> list[Suspect]:
+    ids, likes = np.array(list(suspects.items()), np.int64).reshape(-1, 2).T
+    return [
+        Suspect(number, entry.record.path, entry.record.label, like.record.label)
+        for number, entry, like in zip(
+            ids.tolist(), view.entries(ids), view.entries(likes), strict=True
+        )
+    ]

@@ -1,124 +1,86 @@
-"""The local details of a gallery's images: found when first asked for, stored, and kept up."""
+"""The details of a gallery's images, which it keeps beside their vectors while they count."""
 
-import json
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
-from pathlib import Path
-from typing import NamedTuple
+import io
+from collections.abc import Generator, Iterator
+from contextlib import closing
+from itertools import islice
 
 import numpy as np
-import torch
+from PIL import Image
 
-from nearkin.data.catalog import Catalog
-from nearkin.distributed.ranks import alone
-from nearkin.errors import InputError
-from nearkin.evaluation.weight_fitting import prepare_gallery
-from nearkin.galleries.backend import Filter, Integers, View
+from nearkin.data.images.decoding import Unreadable
+from nearkin.data.images.loading import default_workers
+from nearkin.data.images.prefetching import prefetched
+from nearkin.galleries.backend import Change, Integers, View
+from nearkin.galleries.nearest import in_chunks
 from nearkin.galleries.originals import Originals
-from nearkin.matching.filters import Floats
-from nearkin.matching.fusion import evidence_of
-from nearkin.matching.index import DetailIndex
-from nearkin.matching.index_file import load_index, read_notes, save_index
-from nearkin.models.metadata import ModelMetadata
-from nearkin.progress import log, progress
-from nearkin.retrieval.details import features_of
-from nearkin.retrieval.weights import Weight
+from nearkin.matching.features import Features, side_of
+from nearkin.matching.reading import read_features
+from nearkin.progress import progress
+
+_IMAGES_AT_A_TIME = 64
 
 
-class Matched(NamedTuple):
-    """The image of an identity whose details agree best with a query's."""
+class ImageDetails:
+    """Those of one view. Any that it lacks are found in the images, and `remembered` if asked."""
 
-    id: int
-    evidence: float
-    pairs: Floats
+    def __init__(self, view: View) -> None:
+        self._view = view
+        self._found: dict[int, bytes] = {}
 
+    def of(self, ids: Integers) -> Iterator[Features]:
+        return map(Features.from_bytes, self._contents(ids))
 
-Shared = dict[int, Matched]  # by identity
+    def remember(self, ids: Integers) -> None:
+        """For details that will be read more than once."""
+        with progress("Finding details", len(ids)) as advance:
+            for number, content in zip(ids.tolist(), self._contents(ids), strict=True):
+                self._found[number] = content
+                advance()
 
+    def keep(self, change: Change, ids: Integers) -> None:
+        """Store those of these images, so that they outlast the images' files."""
+        ids = ids[~change.has("details", ids) & change.has("thumbnail", ids)]
+        contents = self._contents(ids)
+        with progress("Storing details", len(ids)) as advance:
+            for chunk in in_chunks(ids, _IMAGES_AT_A_TIME):
+                change.attach("details", chunk, list(islice(contents, len(chunk))))
+                advance(len(chunk))
 
-@dataclass(frozen=True)
-class EnrolledDetails:
-    """Attributes:
-    ids: of the index's images, rising.
-    fitted_on: how many images the cells and the weight were fitted on.
-    space_id: of the model that the weight is for.
-    """
+    def _contents(self, ids: Integers) -> Iterator[bytes]:
+        is_lacking = ~self._view.has("details", ids) & ~np.isin(ids, list(self._found))
+        lacking = set(ids[is_lacking].tolist())
+        with closing(self._find(ids[is_lacking])) as fresh:
+            for chunk in in_chunks(ids, _IMAGES_AT_A_TIME):
+                stored = self._view.attachments("details", chunk)
+                for number, content in zip(chunk.tolist(), stored, strict=True):
+                    yield (
+                        next(fresh)
+                        if number in lacking
+                        else content or self._found.get(number, b"")
+                    )
 
-    index: DetailIndex
-    ids: Integers
-    weight: Weight
-    fitted_on: int
-    space_id: str
+    def _find(self, ids: Integers) -> Generator[bytes, None, None]:
+        originals = Originals.of(self._view, ids)
 
-    def match(
-        self, view: View, photos: Catalog, asked: Sequence[int], where: Filter
-    ) -> Iterator[Shared]:
-        """For a gallery that has just these images."""
-        identities = view.identities(self.ids).tolist()
-        hidden = np.flatnonzero(~np.isin(self.ids, view.ids(where)))
-        for matches in self.index.search(features_of(photos, asked), [hidden] * len(asked)):
-            shared: Shared = {}
-            for match, amount in zip(matches, evidence_of(matches).amounts.tolist(), strict=True):
-                matched = Matched(int(self.ids[match.row]), amount, match.pairs)
-                shared.setdefault(identities[match.row], matched)
-            yield shared
+        def find(place: int) -> bytes:
+            try:
+                return read_features(originals.best_with_warning(place)).to_bytes()
+            except Unreadable:  # it was enrolled as a vector
+                return b""
 
-    def within(self, view: View) -> "EnrolledDetails":
-        """Without the images that have been removed."""
-        is_kept = view.are_enrolled(self.ids)
-        if is_kept.all():
-            return self
-        kept = self.index.keeping(is_kept)
-        return replace(self, index=kept, ids=self.ids[is_kept])
-
-
-def brought_up_to_date(
-    details: EnrolledDetails | None, view: View, metadata: ModelMetadata
-) -> EnrolledDetails:
-    """The same object if nothing has changed. All is fitted again when the gallery has doubled."""
-    ids, space_id = view.ids(), view.state.model.space_id
-    if details and details.space_id == space_id:
-        details = details.within(view)
-        known = len(details.ids)
-        if np.array_equal(details.ids, ids):
-            return details
-        if len(ids) <= 2 * details.fitted_on and np.array_equal(details.ids, ids[:known]):
-            return replace(details, index=_extended(details.index, view, ids[known:]), ids=ids)
-    catalog, vectors = Originals.of(view, ids).as_catalog(), torch.from_numpy(view.vectors(ids))
-    with alone():
-        fitted = prepare_gallery(metadata, catalog, vectors)
-    fitted.weight.announce()
-    return EnrolledDetails(fitted.index, ids, fitted.weight, len(ids), space_id)
+        yield from prefetched(find, range(len(ids)), default_workers())
 
 
-def _extended(index: DetailIndex, view: View, ids: Integers) -> DetailIndex:
-    features = []
-    with progress("Finding details", len(ids)) as advance:
-        for found in features_of(Originals.of(view, ids).as_catalog(), range(len(ids))):
-            features.append(found)
-            advance()
-    return index.extended(features)
+def drop_details(change: Change) -> None:
+    ids = np.concatenate([change.ids(), change.strangers()])
+    for chunk in in_chunks(ids[change.has("details", ids)]):
+        change.attach("details", chunk, [None] * len(chunk))
 
 
-def read_details(path: Path) -> EnrolledDetails | None:
-    try:
-        index = load_index(path)
-        notes = json.loads(read_notes(path))
-        ids = np.array(notes["ids"], np.int64)
-        if len(ids) != index.images:
-            raise ValueError("its list of images does not fit it")
-        weight = Weight(*notes["weight"])
-        return EnrolledDetails(index, ids, weight, notes["fitted_on"], notes["space_id"])
-    except (InputError, KeyError, TypeError, ValueError) as error:
-        log.warning(f"{path} cannot be used, so the details will be found again. {error}")
-        return None
-
-
-def save_details(path: Path, details: EnrolledDetails) -> None:
-    notes = {
-        "ids": details.ids.tolist(),
-        "weight": details.weight,
-        "fitted_on": details.fitted_on,
-        "space_id": details.space_id,
-    }
-    save_index(path, details.index, json.dumps(notes))
+def typical_side(view: View, ids: Integers) -> float:
+    """Of these images' thumbnails, which are never enlarged; 0 if they have none."""
+    thumbnails = filter(None, view.attachments("thumbnail", ids))
+    return float(
+        np.median([side_of(Image.open(io.BytesIO(each)).size) for each in thumbnails] or 0)
+    )

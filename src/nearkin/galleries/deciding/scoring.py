@@ -1,62 +1,77 @@
 """How an identity's images combine into its score.
 
-The score is the query's cosine to the mean of the identity's nearest images: one, two and so on up
+The score is a photo's cosine to the mean of the identity's nearest images: one, two and so on up
 to five, whichever gives most. Averaging cancels each photo's own pose and light, and an identity
-with several looks is not held to their mean. docs/results/galleries.md compares other rules.
+with several looks is not held to their mean.
 """
 
 from typing import NamedTuple
 
 import numpy as np
 
-from nearkin.galleries.backend import Integers, Vectors
-from nearkin.galleries.deciding.pools import IMAGES_PER_IDENTITY, SPARE_IDENTITIES, Pool, Scanned
+from nearkin.galleries.backend import NO_ID, Integers, Vectors
+from nearkin.galleries.deciding.pools import IMAGES_PER_IDENTITY, Pool, Scan
 from nearkin.galleries.nearest import highest
 
 IMAGES_AVERAGED = 5
+SPARE_IDENTITIES = 5  # beyond those asked for, as averaging changes the order
+UNSEEN = -1.0  # the score of an identity that has no image to compare with
 
 
-class Candidates(NamedTuple):
-    """Identities with their scores and the rows of their nearest images, the best first."""
+class Scored(NamedTuple):
+    """For one sighting. All but `identities` are (photos, identities).
+
+    Attributes:
+        nearest, cosines: the id of each identity's nearest image, and the cosine with that.
+    """
 
     identities: Integers
     scores: Vectors
-    rows: Integers
+    nearest: Integers
+    cosines: Vectors
 
 
-def shortlist(pool: Pool, scanned: Scanned, count: int) -> Integers:
-    """The identities that could be among the best `count`."""
-    count += SPARE_IDENTITIES
-    images = count * IMAGES_PER_IDENTITY
-    while True:
-        nearest = pool.identities[scanned.rows[highest(scanned.cosines, images)]]
-        distinct = list(dict.fromkeys(nearest.tolist()))
-        if len(distinct) >= count or images >= len(scanned.rows):
-            return np.array(distinct[:count], np.int64)
-        images *= 8
+def shortlist(scan: Scan, count: int) -> Integers:
+    """Each photo's `count` nearest identities, with repeats."""
+    found: list[int] = []
+    for cosines in scan.cosines:
+        images = count * IMAGES_PER_IDENTITY
+        while True:
+            distinct = dict.fromkeys(scan.pool.identities[highest(cosines, images)].tolist())
+            if len(distinct) >= count or images >= len(cosines):
+                break
+            images *= 8
+        found += list(distinct)[:count]
+    return np.array(found, np.int64)
 
 
-def score_identities(pool: Pool, scanned: Scanned, wanted: Integers) -> Candidates:
-    """Those of the wanted identities that have a scanned row."""
-    identities = pool.identities[scanned.rows]
-    places = np.flatnonzero(np.isin(identities, wanted))
-    places = places[np.lexsort((-scanned.cosines[places], identities[places]))]
-    distinct, firsts, owners = np.unique(identities[places], return_index=True, return_inverse=True)
-    ranks = np.arange(len(places)) - firsts[owners]
-    is_near = ranks < IMAGES_AVERAGED
-    near, slots = places[is_near], (owners[is_near], ranks[is_near])
+def score_identities(scan: Scan, wanted: Integers) -> Scored:
+    """Each of them once, in the order in which they first appear."""
+    distinct, firsts = np.unique(wanted, return_index=True)
+    rows = np.flatnonzero(np.isin(scan.pool.identities, distinct))
+    columns = firsts.argsort().argsort()[np.searchsorted(distinct, scan.pool.identities[rows])]
+    each = [
+        _score(scan.pool, rows, cosines[rows], columns, len(distinct)) for cosines in scan.cosines
+    ]
+    return Scored(wanted[np.sort(firsts)], *map(np.array, zip(*each, strict=True)))
 
-    cosines = np.zeros((len(distinct), IMAGES_AVERAGED), np.float32)
-    vectors = np.zeros((*cosines.shape, pool.vectors.shape[1]), np.float32)
-    cosines[slots] = scanned.cosines[near]
-    vectors[slots] = pool.vectors[scanned.rows[near]]
+
+def _score(
+    pool: Pool, rows: Integers, cosines: Vectors, columns: Integers, count: int
+) -> tuple[Vectors, Integers, Vectors]:
+    order = np.lexsort((-cosines, columns))
+    ranks = np.arange(len(order)) - np.searchsorted(columns[order], columns[order])
+    is_near = (ranks < IMAGES_AVERAGED) & (cosines[order] > -np.inf)
+    near = order[is_near]
+    slots = columns[near], ranks[is_near]
+
+    ids = np.full((count, IMAGES_AVERAGED), NO_ID)
+    best = np.zeros(ids.shape, np.float32)
+    vectors = np.zeros((*ids.shape, pool.vectors.shape[1]), np.float32)
+    ids[slots], best[slots] = pool.ids[rows[near]], cosines[near]
+    vectors[slots] = pool.vectors[rows[near]]
     products = vectors @ vectors.transpose(0, 2, 1)  # (identities, images, images)
     squared_lengths = products.cumsum(1).cumsum(2).diagonal(axis1=1, axis2=2)
-    scores = (cosines.cumsum(1) / np.sqrt(squared_lengths.clip(1e-6))).max(1).clip(-1, 1)
-    order = np.argsort(-scores, kind="stable")
-    return Candidates(distinct[order], scores[order], scanned.rows[places[firsts]][order])
-
-
-def best_identities(pool: Pool, scanned: Scanned, count: int) -> Candidates:
-    """At least `count` of them, if the gallery has so many."""
-    return score_identities(pool, scanned, shortlist(pool, scanned, count))
+    scores = (best.cumsum(1) / np.sqrt(squared_lengths.clip(1e-6))).max(1).clip(-1, 1)
+    scores[ids[:, 0] == NO_ID] = UNSEEN
+    return scores, ids[:, 0], best[:, 0]

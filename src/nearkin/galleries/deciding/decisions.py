@@ -1,0 +1,158 @@
+"""A rule, with the merits that strangers reach by it; and fitting both to trials."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import astuple, dataclass, replace
+from itertools import product
+
+import numpy as np
+
+from nearkin.galleries.backend import Integers, Mask, Vectors
+from nearkin.galleries.deciding.rules import CROWD, Cues, Reals, Rule
+from nearkin.galleries.deciding.tails import (
+    Table,
+    among_more,
+    at_least,
+    merit_reached_by,
+    share_reaching,
+    table_of,
+)
+from nearkin.galleries.deciding.trials import LARGEST_SIGHTING, Trials, variety_of
+
+FEWEST_TO_FIT = 5  # identities
+
+_DETAILS_WEIGHTS = (0.1, 0.2, 0.4, 0.8, 1.6)
+_RIVAL_WEIGHTS = ((0, 0), (0.25, 0), (0, 0.3), (0, 0.6), (0.25, 0.3))  # runner-up and crowd
+_FITTED_RATES = (0.01, 0.05)
+_FOLDS = 5
+_FEWEST_PHOTOS = 20
+_EQUAL_SHARES = 0.02  # rules whose shares named are about this near are averaged
+_VARIED_QUANTILE = 0.25
+_SIGHTED_SHARE = 0.6  # of the strangers, who must have a sighting of some size for it to count
+
+
+@dataclass(frozen=True)
+class Decision:
+    """Attributes:
+    tables: the merits that strangers reach, with sightings of one photo, of two, and so on.
+    variety: that of a sighting whose photos each count in full.
+    """
+
+    rule: Rule
+    tables: list[Table]
+    variety: float = 0.0
+
+    def share_of_strangers(self, merit: float, photos: Vectors) -> float:
+        """Those whose sightings reach that merit. Near-copies count as fewer photos."""
+        varied = min(1.0, variety_of(photos) / self.variety) if self.variety else 0
+        count = min(1 + int((len(photos) - 1) * varied), len(self.tables))
+        return share_reaching(self.tables[count - 1], merit)
+
+    def among_more(self, factor: float) -> "Decision":
+        return replace(self, tables=[among_more(table, factor) for table in self.tables])
+
+    def not_below(self, strangers: Trials) -> "Decision":
+        """Trials that flatter it can still show that its tables are too low."""
+        tables = list(self.tables)
+        for place, table in enumerate(tables):
+            if len(tried := strangers.together(place + 1)):
+                tables[place] = at_least(table, self.rule.judge(tried.as_strangers)[1])
+        return replace(self, tables=tables)
+
+
+@dataclass(frozen=True)
+class Fitted:
+    """A decision, and how it does on photos of identities that did not fit it.
+
+    Attributes:
+        merits: of some trials as themselves; −inf where another identity comes first.
+    """
+
+    decision: Decision
+    merits: Callable[[Trials], Reals]
+
+    def are_named(self, known: Trials, rate: float, photos: int = 1) -> Mask:
+        bar = merit_reached_by(self.decision.tables[photos - 1], rate)
+        return np.asarray(self.merits(known) >= bar)
+
+
+def rules_to_try(labels: int, with_details: bool) -> list[Rule]:
+    """A small gallery has too few rivals, and hiding one of them changes the rest too much."""
+    rivals = _RIVAL_WEIGHTS if labels >= 2 * CROWD else _RIVAL_WEIGHTS[:1]
+    weights = _DETAILS_WEIGHTS if with_details else (0,)
+    return [Rule(details, *others) for details, others in product(weights, rivals)]
+
+
+def can_fit(known: Trials) -> bool:
+    return len(known) >= _FEWEST_PHOTOS and len(np.unique(known.identities)) >= FEWEST_TO_FIT
+
+
+def fit_decision(known: Trials, strangers: Trials, rules: Sequence[Rule]) -> Fitted:
+    """The tables come from folds of identities, each judged by a rule that the others fitted."""
+    everyone = np.unique(np.concatenate([known.identities, strangers.identities]))
+
+    def folds_of(identities: Integers) -> Integers:
+        return np.searchsorted(everyone, identities) % _FOLDS
+
+    as_known = np.array([_merits_if_right(rule, known.as_themselves) for rule in rules])
+    as_strangers = np.array([rule.judge(strangers.as_strangers)[1] for rule in rules])
+
+    def best_rule(without: int) -> Rule:
+        tried = folds_of(strangers.identities) != without
+        own = as_known[:, folds_of(known.identities) != without]
+        if len(rules) == 1 or not (own.size and tried.any()):
+            return rules[0]
+        return _best(rules, own, as_strangers[:, tried], strangers.identities[tried])
+
+    rule, *by_fold = map(best_rule, range(-1, _FOLDS))
+    center, spread = _center_and_spread(rule, strangers)
+    scales = [_center_and_spread(each, strangers) for each in by_fold]
+
+    def across_folds(trials: Trials, judge: Callable[[Rule], Reals]) -> Reals:
+        """In the units of the final rule."""
+        standard = [(judge(each) - c) / s for each, (c, s) in zip(by_fold, scales, strict=True)]
+        merits: Reals = center + spread * np.choose(folds_of(trials.identities), standard)
+        return merits
+
+    def table_for(trials: Trials) -> Table:
+        merits = across_folds(trials, lambda each: each.judge(trials.as_strangers)[1])
+        return table_of(merits, trials.identities)
+
+    def merits(trials: Trials) -> Reals:
+        return across_folds(trials, lambda each: _merits_if_right(each, trials.as_themselves))
+
+    sizes = _sightings_by_size(strangers)
+    variety = float(np.quantile(sizes[-1].variety, _VARIED_QUANTILE)) if sizes[1:] else 0.0
+    decision = Decision(rule, list(map(table_for, sizes)), variety)
+    return Fitted(decision.not_below(strangers), merits)
+
+
+def taken_over(decision: Decision) -> Fitted:
+    return Fitted(decision, lambda trials: _merits_if_right(decision.rule, trials.as_themselves))
+
+
+def _best(rules: Sequence[Rule], known: Reals, strangers: Reals, identities: Integers) -> Rule:
+    """By the share of known photos that they name. The merits are (rules, photos)."""
+    shares = np.empty(len(rules))
+    for place, (own, others) in enumerate(zip(known, strangers, strict=True)):
+        table = table_of(others, identities)
+        bars = np.array([[merit_reached_by(table, rate)] for rate in _FITTED_RATES])
+        softness = others.std() / 2 + 1e-6  # a hard count would jump from rule to rule
+        shares[place] = np.mean(1 + np.tanh((own - bars) / softness)) / 2
+    weights = np.exp((shares - shares.max()) / _EQUAL_SHARES)
+    return Rule(*np.average(list(map(astuple, rules)), 0, weights).round(3).tolist())
+
+
+def _merits_if_right(rule: Rule, cues: Cues) -> Reals:
+    firsts, merits = rule.judge(cues)
+    return np.where(firsts == 0, merits, -np.inf)
+
+
+def _center_and_spread(rule: Rule, strangers: Trials) -> tuple[float, float]:
+    merits = rule.judge(strangers.as_strangers)[1]
+    return float(merits.mean()), float(merits.std()) + 1e-6
+
+
+def _sightings_by_size(strangers: Trials) -> list[Trials]:
+    needed = max(FEWEST_TO_FIT, _SIGHTED_SHARE * len(np.unique(strangers.identities)))
+    larger = map(strangers.together, range(2, LARGEST_SIGHTING + 1))
+    return [strangers, *(each for each in larger if len(np.unique(each.identities)) >= needed)]

@@ -1,0 +1,62 @@
+"""How scores and details combine into a merit, which says how surely a photo shows an identity."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+Reals = NDArray[np.float64]
+
+CROWD = 4  # rivals whose mean says how crowded a photo's neighbourhood is
+SAME_PHOTO = 0.9999  # the score that an enrolled photo gets, after rounding
+
+
+class Cues(NamedTuple):
+    """What is known of some identities, for some photos. Both are (…, identities)."""
+
+    scores: NDArray[np.floating]
+    evidence: NDArray[np.floating]
+
+    def mean(self) -> "Cues":
+        """Of the photos of one sighting."""
+        return Cues(self.scores.mean(0), self.evidence.mean(0))
+
+
+@dataclass(frozen=True)
+class Rule:
+    """The weights of an identity's details, of its best rival, and of its nearest few rivals.
+
+    A photo that lies near many identities is thus held to a higher bar than one near a single one.
+    """
+
+    details: float = 0.0
+    runner_up: float = 0.0
+    crowd: float = 0.0
+
+    def support(self, cues: Cues) -> Reals:
+        """What speaks for each identity. It ranks them."""
+        return fisher_z(cues.scores) + self.details * cues.evidence
+
+    def merit(self, support: Reals, rivals: Reals) -> Reals:
+        """From one identity's support (…), and that of the others (…, identities)."""
+        nobody = np.zeros((*rivals.shape[:-1], CROWD))  # a rival below 0 is no rival
+        best = np.sort(np.concatenate([rivals, nobody], axis=-1))[..., -CROWD:]
+        merit: Reals = support - self.runner_up * best[..., -1] - self.crowd * best.mean(-1)
+        return merit
+
+    def best_support(self, cues: Cues) -> Reals:
+        best: Reals = self.support(cues).max(-1)
+        return best
+
+    def judge(self, cues: Cues) -> tuple[NDArray[np.intp], Reals]:
+        """The place of the identity that comes first, and its merit."""
+        support = self.support(cues)
+        rising = np.sort(support)
+        return support.argmax(-1), self.merit(rising[..., -1], rising[..., :-1])
+
+
+def fisher_z(scores: ArrayLike) -> Reals:
+    """It stretches cosines near 1, where a small step means much."""
+    stretched: Reals = np.arctanh(np.clip(np.asarray(scores, float), -SAME_PHOTO, SAME_PHOTO))
+    return stretched
