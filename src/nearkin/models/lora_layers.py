@@ -26,6 +26,6 @@ class _Conv2d(_UpdatedWeight, lora.Conv2d):
 
 
 def include_updates_in_weights(network: nn.Module) -> None:
-    kinds = {lora.Linear: _Linear, lora.Conv2d: _Conv2d}
+    kinds: dict[type, type] = {lora.Linear: _Linear, lora.Conv2d: _Conv2d}
     for layer in network.modules():
         layer.__class__ = kinds.get(type(layer), type(layer))

@@ -80,6 +80,7 @@ class Backbone(Protocol):
 
     def check_maps(self, network: nn.Module, images: Tensor) -> None:
         """Raise `InputError` if `feature_maps` and `tokens` would misread this network."""
+        return
 
     def current_names(self, network: nn.Module, saved: Collection[str]) -> dict[str, str]:
         """What the network now calls each tensor that it was saved with, if it still needs it."""

@@ -219,7 +219,7 @@ def _create_config(name: str, values: dict[str, Any]) -> Any:
         import transformers
     except ImportError as error:
         raise InputError(needs_extra(f"The backbone {name}", "transformers")) from error
-    kind = values.get("model_type")
+    kind = str(values.get("model_type"))
     require(
         kind in transformers.CONFIG_MAPPING,
         f"transformers {transformers.__version__} has no model of the type {kind}, and nearkin "
