@@ -10,6 +10,8 @@ from nearkin.data.holdout import Split
 from nearkin.embedding.catalogs import embed_catalog
 from nearkin.embedding.loop import inference_images
 from nearkin.evaluation.scoring import EmbeddedCatalog, compare, count_pairs, rank_all
+from nearkin.galleries.deciding.calibration import Calibration
+from nearkin.galleries.deciding.unenrolled import calibrate_held_out
 from nearkin.kernels.hardware import CPU
 from nearkin.metrics.comparison import Comparison
 from nearkin.metrics.rankings import Rankings
@@ -47,6 +49,12 @@ class Measurement:
             pairs.warn_if_too_few(false_accept_rate)
         threshold = pairs.threshold_for(false_accept_rate)
         return pairs.rates_at(threshold) if pairs.has_both_kinds else None
+
+    def calibrate(self, trained: TrainedClasses) -> Calibration | None:
+        """That of a gallery of all these images whose classes were never trained on."""
+        catalogs, vectors = zip(*filter(None, (self.queries, self.gallery)), strict=True)
+        joined = torch.cat(vectors).numpy()
+        return calibrate_held_out(Catalog.concatenate(catalogs), joined, trained)
 
 
 class ValidationImages:

@@ -14,7 +14,7 @@ from nearkin.models.onnx_format import FORMAT, FORMAT_VERSION, MOST_BYTES
 from nearkin.models.spec import ModelSpec
 from nearkin.models.trained_classes import UNKNOWN, TrainedClasses
 
-_MOST_METRICS_BYTES = 4000
+_MOST_METRICS_BYTES = 5000
 _MOST_CLASS_BYTES = 100_000  # the file is for shipping, and a list of classes must not outweigh it
 
 

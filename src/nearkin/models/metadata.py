@@ -4,7 +4,7 @@ import dataclasses
 import json
 import zlib
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -32,7 +32,8 @@ class ModelMetadata:
         calibration: the match `threshold`, with its error rates on held-out classes.
         trained_classes: those that it and its ancestors trained on.
         agreement: with the original whose `space_id` it has, if it was compressed or distilled.
-        decision: the calibration of a gallery of its held-out classes.
+        decision: the calibration of a gallery of its held-out classes. It stays out of the repr,
+            which galleries have stored digests of.
     """
 
     space_id: str
@@ -41,7 +42,7 @@ class ModelMetadata:
     calibration: dict[str, float] | None = None
     trained_classes: TrainedClasses = NONE
     agreement: Agreement | None = None
-    decision: dict[str, Any] | None = None
+    decision: dict[str, Any] | None = field(default=None, repr=False)
 
     @property
     def space_doubt(self) -> str | None:

@@ -28,7 +28,7 @@ from nearkin.models.spec import ModelSpec
 from nearkin.models.tuning import add_lora, merge_lora
 from nearkin.models.weight_names import with_current_names
 
-FORMAT, FORMAT_VERSION = "nearkin-model", 3
+FORMAT, FORMAT_VERSION = "nearkin-model", 4
 MODEL_FILE = "model.safetensors"
 
 _LOST_BLOCK = bytes(60_000)

@@ -1,6 +1,6 @@
 """The names in and around an ONNX file that nearkin wrote. They can be read without PyTorch."""
 
-FORMAT, FORMAT_VERSION = "nearkin-onnx", 3
+FORMAT, FORMAT_VERSION = "nearkin-onnx", 4
 INPUT, OUTPUT = "images", "embeddings"
 MOST_BYTES = 2**31 - 1  # protobuf's limit
 

@@ -1,6 +1,7 @@
 """The end of a compression run: exporting the model, and measuring the file itself."""
 
 import dataclasses
+from functools import partial
 
 import onnx
 
@@ -55,15 +56,19 @@ def write_compressed_file(results: Results, plan: Plan[Settings], method: Compre
     theirs = judge(plan, method.original)
     agreement = measure_agreement(plan, ours, theirs)
     validation = calibration = change = None
+    decision = plan.original.decision
     if ours.measured is not None and theirs.measured is not None:
         validation = ours.measured.metrics
         calibration = _fit_threshold(plan, plan.original, ours.measured, theirs.measured)
         change = change_in_recall(ours.measured, theirs.measured)
+        if refitted := on_leader(partial(ours.measured.calibrate, plan.trained)):
+            decision = as_dict(refitted)
     metadata = dataclasses.replace(
         metadata,
         validation=as_dict(validation) if validation else None,
         calibration=as_dict(calibration) if calibration else None,
         agreement=agreement,
+        decision=decision,
     )
     warn_of_no_threshold(plan.original, metadata)
 
@@ -88,7 +93,7 @@ def write_compressed_file(results: Results, plan: Plan[Settings], method: Compre
         )
         _warn_if_over_budget(stages, len(content), change)
         # The same weights as floats differ from the file only by the rounding of activations.
-        copy_model(run.model, run.model, agreement=agreement)
+        copy_model(run.model, run.model, agreement=agreement, decision=decision)
         save_onnx(run.onnx, content)
         results.save_compression(compression)
 

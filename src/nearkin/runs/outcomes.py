@@ -12,12 +12,24 @@ from nearkin.runs.trial_log import TrialSummary
 
 
 @dataclass(frozen=True)
+class Naming:
+    """In a gallery of the held-out identities. It `is_hopeful` if their photos have no groups."""
+
+    named_right: float
+    named_right_interval: list[float]
+    false_accept_rate: float
+    with_details: bool
+    is_hopeful: bool
+
+
+@dataclass(frozen=True)
 class Expectation(Estimate):
     """For the model of `step`. `optimism` has been taken off, for picking among trials."""
 
     step: int
     has_bursts: bool
     optimism: float | None = optional()
+    naming: Naming | None = optional()
 
 
 @dataclass(frozen=True)
@@ -78,6 +90,8 @@ class Summary:
     after: RetrievalMetrics | None
     expected_recall_at_1: float | None
     expected_recall_at_1_interval: list[float] | None
+    expected_named_right: float | None
+    expected_named_right_interval: list[float] | None
     expected: Expectation | None
     refitted: bool
     calibration: PairRates | None

@@ -5,7 +5,7 @@ import math
 
 from nearkin.distributed.messages import on_leader
 from nearkin.files import copy_file
-from nearkin.models.model_file import copy_model
+from nearkin.models.model_file import copy_model, read_description
 from nearkin.progress import log
 from nearkin.runs.report import write_report
 from nearkin.runs.results import Results
@@ -56,12 +56,12 @@ def _train_on_everything(first: Session, saved: Values, share: float) -> bool:
 
 
 def _adopt_model(results: Results) -> None:
-    """The new model keeps the first run's threshold, as it has no classes left to set one on."""
-    run, validated = results.run, results.kept
-    assert validated is not None
+    """The new model keeps the first's threshold and decision: it has no classes to fit them on."""
+    run = results.run
     if not run.validated_model.exists():
         copy_file(run.model, run.validated_model)
-    copy_model(RunFolder(run.refit).model, run.model, calibration=validated.calibration)
+    first, second = read_description(run.validated_model)[1], RunFolder(run.refit).model
+    copy_model(second, run.model, calibration=first.calibration, decision=first.decision)
 
 
 def _conclude(results: Results, state: str) -> None:

@@ -23,7 +23,7 @@ from nearkin.progress import log
 from nearkin.records import JsonObject
 from nearkin.version import __version__
 
-FORMAT, FORMAT_VERSION = "nearkin-run", 3
+FORMAT, FORMAT_VERSION = "nearkin-run", 4
 
 _FOLDER = FolderKind("a nearkin run", FORMAT, "run.json")
 

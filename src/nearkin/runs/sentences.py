@@ -5,11 +5,11 @@ from nearkin.methods import METHODS
 from nearkin.metrics.retrieval import RetrievalMetrics
 from nearkin.models.agreement import Agreement, doubt_about, in_words
 from nearkin.records import as_dict
-from nearkin.runs.outcomes import Distillation, Expectation, RecallChange, Summary
+from nearkin.runs.outcomes import Distillation, Expectation, Naming, RecallChange, Summary
 from nearkin.runs.record import RunRecord
 from nearkin.settings.train import DEFAULT_BACKBONE
 from nearkin.training.setup import LabelUse
-from nearkin.wording import span, with_interval
+from nearkin.wording import percent, span, with_interval
 
 _WIDEST_USEFUL_INTERVAL = 0.4
 _FEWEST_QUERIES = 50
@@ -118,7 +118,21 @@ def _of_expectation(expected: Expectation, record: RunRecord, novelty: str) -> l
         sentences.append(f"That is after taking off {points:.1f} points for picking among trials.")
     if expected.has_bursts:
         sentences.append("That is probably too high, as the photos seem to come in bursts.")
+    if expected.naming:
+        sentences.append(_of_naming(expected.naming))
     return sentences
+
+
+def _of_naming(naming: Naming) -> str:
+    means = ", with details," if naming.with_details else ""
+    fewer = "A larger one will name fewer."
+    if naming.is_hopeful:
+        fewer = "Expect fewer in a larger one, or from photos of another day."
+    return (
+        f"A gallery of the held-out identities{means} names {naming.named_right:.0%} of their "
+        f"photos ({span(naming.named_right_interval)}) while it lets in "
+        f"{percent(naming.false_accept_rate)} of strangers. {fewer}"
+    )
 
 
 def _of_compression(summary: Summary) -> str:

@@ -6,7 +6,7 @@ from nearkin.distributed.messages import on_leader
 from nearkin.exporting.timing import time_modules
 from nearkin.methods.distill import Distill, Settings
 from nearkin.models.embedder import ImageModel
-from nearkin.models.model_file import copy_model
+from nearkin.models.model_file import copy_model, read_description
 from nearkin.planning.plan import Plan
 from nearkin.runs.judging import judge, measure_agreement, point_of, warn_of_no_threshold
 from nearkin.runs.listeners.selection import load_kept_model
@@ -36,7 +36,9 @@ def judge_student(results: Results, plan: Plan[Settings], method: Distill) -> No
                 names, judged, models, time_modules(models), strict=True
             )
         ]
-        copy_model(run.model, run.model, agreement=agreement)
+        inherited = plan.original.decision if plan.original else None
+        decision = read_description(run.model)[1].decision or inherited
+        copy_model(run.model, run.model, agreement=agreement, decision=decision)
         results.save_distillation(Distillation(agreement, points))
 
     on_leader(write)

@@ -18,6 +18,7 @@ def summarise_run(results: Results) -> Summary:
     expected = results.expected
     if expected and not (kept and expected.step == kept.step):  # training has gone on since
         expected = None
+    naming = expected.naming if expected else None
     after = _as_record(RetrievalMetrics, kept.validation if kept else None)
     calibration = _as_record(PairRates, kept.calibration if kept else None)
     if results.compression:
@@ -34,6 +35,8 @@ def summarise_run(results: Results) -> Summary:
         after=after,
         expected_recall_at_1=expected.recall_at_1 if expected else None,
         expected_recall_at_1_interval=expected.recall_at_1_interval if expected else None,
+        expected_named_right=naming.named_right if naming else None,
+        expected_named_right_interval=naming.named_right_interval if naming else None,
         expected=expected,
         refitted=record.refit == "done",
         calibration=calibration,

@@ -26,7 +26,7 @@ from nearkin.models.checkpoint_model import FORMAT, Damaged, read_piece, read_sh
 from nearkin.models.model_file import packed
 from nearkin.records import JsonObject
 
-FORMAT_VERSION = 3
+FORMAT_VERSION = 4
 
 _PIECE_BYTES = 1 << 26  # bounds the memory that saving and loading need
 _RENAMED_IN_VERSION_2 = {"watch": "collapse_monitor", "start": "starting_backbone"}

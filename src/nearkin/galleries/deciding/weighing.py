@@ -62,7 +62,7 @@ def finding_of(trial: DetailsTrial, has_counted: bool = False) -> Finding:
     )
 
 
-def part_of(stage: Stage, most: int = MOST_MEASURED) -> MemoryStage:
+def part_of(stage: Stage, most: int = MOST_MEASURED, each: int = _MOST_PER_IDENTITY) -> MemoryStage:
     """Random identities, the new ones first, each with some of its images."""
     ids = shuffled(stage.enrolled())[: 100 * most]
     distinct, firsts, owners = np.unique(
@@ -70,7 +70,7 @@ def part_of(stage: Stage, most: int = MOST_MEASURED) -> MemoryStage:
     )
     is_new = stage.are_new(distinct)
     order = np.lexsort((firsts[owners], ~is_new[owners]))
-    ids = np.sort(ids[order][ranks_in_runs(owners[order]) < _MOST_PER_IDENTITY][:most])
+    ids = np.sort(ids[order][ranks_in_runs(owners[order]) < each][:most])
     pool = Pool(ids, stage.identities(ids), stage.groups(ids), stage.vectors(ids))
     return MemoryStage(pool, distinct[is_new], stage.features)
 

@@ -1,4 +1,4 @@
-"""Judging the kept model when training ends: what it will score in use."""
+"""Judging the kept model when training ends: what it will score and name in use."""
 
 from dataclasses import dataclass, replace
 from typing import Any
@@ -6,11 +6,13 @@ from typing import Any
 from nearkin.distributed.messages import on_leader
 from nearkin.evaluation.estimating import estimate
 from nearkin.evaluation.grouping import warn_of_bursts
-from nearkin.evaluation.validating import ValidationImages
+from nearkin.evaluation.validating import Measurement, ValidationImages
 from nearkin.metrics.intervals import within_shares
+from nearkin.models.model_file import copy_model
 from nearkin.planning.plan import Plan
+from nearkin.records import as_dict
 from nearkin.runs.listeners.selection import load_kept_model
-from nearkin.runs.outcomes import Expectation
+from nearkin.runs.outcomes import Expectation, Naming
 from nearkin.runs.results import Results
 from nearkin.training.events import Ended, Events, ModelKept, RunEvent
 
@@ -43,8 +45,28 @@ class Verdict:
         assert measured is not None
         estimated = estimate(kept.model, measured, self.plan.split.training)
         has_bursts = measured.gallery is None and warn_of_bursts(*measured.queries)
-        expected = Expectation(**vars(estimated), step=kept.step, has_bursts=has_bursts)
+        naming = on_leader(lambda: self._store_decision(measured))
+        expected = Expectation(
+            **vars(estimated), step=kept.step, has_bursts=has_bursts, naming=naming
+        )
         on_leader(lambda: self.results.save_expected(self._allowing_for_trials(expected)))
+
+    def _store_decision(self, measured: Measurement) -> Naming | None:
+        """In the kept model, for galleries whose own identities cannot play the strangers."""
+        calibration = measured.calibrate(self.plan.trained)
+        if calibration is None:
+            return None
+        path = self.results.run.model
+        copy_model(path, path, decision=as_dict(calibration))
+        if (outlook := calibration.outlook) is None:
+            return None
+        return Naming(
+            outlook.named,
+            outlook.named_interval,
+            calibration.false_accept_rate,
+            with_details=calibration.detailed is not None,
+            is_hopeful=calibration.is_hopeful,
+        )
 
     def _allowing_for_trials(self, expected: Expectation) -> Expectation:
         """The same images chose the settings, which flatters them."""
