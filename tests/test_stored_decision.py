@@ -86,9 +86,8 @@ def test_a_refit_carries_it_over(beetles, tmp_path):
 
 
 def test_a_student_measures_it_again_or_else_inherits_it(trained, beetles, tmp_path):
-    unlabelled = beetles / "beetle-0000"
-    for name, data in {"measured": beetles, "inherited": unlabelled}.items():
-        nearkin.distill(trained, data, tmp_path / name, **TINY, steps=2)
+    nearkin.distill(trained, beetles, tmp_path / "measured", **TINY, steps=2)
+    nearkin.distill(trained, beetles, tmp_path / "inherited", **TINY, steps=2, holdout=0)
     assert decision_of(tmp_path / "inherited") == decision_of(trained)
     assert decision_of(tmp_path / "measured")["scores"] != decision_of(trained)["scores"]
 

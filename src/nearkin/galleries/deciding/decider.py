@@ -7,6 +7,7 @@ from functools import cache, partial
 
 import numpy as np
 
+from nearkin.data.images.sources import StoredImage
 from nearkin.galleries.backend import Backend, Change, ChangeKind, Integers, View
 from nearkin.galleries.deciding.answers import Answer, Query, Question, answer
 from nearkin.galleries.deciding.calibrating import Calibrator, Precedent
@@ -66,15 +67,19 @@ class Decider:
 
     def answer(self, view: View, queries: Sequence[Query], question: Question) -> list[Answer]:
         """One for each query, in order."""
+        judge = self.judge(view, [query.image for query in queries if query.image], question)
+        return answer(view, judge, queries, question.together)
+
+    def judge(self, view: View, images: Sequence[StoredImage], question: Question) -> Judge:
+        """Of sightings whose places are among those images. There are none for vectors."""
         calibration, whole = self._read_once(view)
-        images = [query.image for query in queries if query.image]
         details = Details(
             of_photos=partial(features_of, images.__getitem__),
             matcher=cache(lambda: matcher_of(view, self._details)),
             weight=cache(lambda: self._weight(view, calibration).value),
             is_forced=question.match_details,
         )
-        judge = Judge(
+        return Judge(
             StoredStage(view, whole=whole),
             calibration,
             question.k,
@@ -82,7 +87,6 @@ class Decider:
             question.threshold,
             details if images else None,
         )
-        return answer(view, judge, queries, question.together)
 
     @contextmanager
     def changing(self, kind: ChangeKind) -> Iterator[Change]:

@@ -21,10 +21,14 @@ _SETTLED_SHARE = 0.1  # of the rate, which answers that skip the details may use
 
 
 class Sighting(NamedTuple):
-    """Photos that share an answer: their places among all that were asked, and their vectors."""
+    """Photos that share an answer: their places among all that were asked, and their vectors.
+
+    An evaluation keeps the images of a photo's own occasion `hidden` from it.
+    """
 
     places: Sequence[int]
     vectors: Vectors
+    hidden: Integers = NO_IDS
 
 
 class Candidates(NamedTuple):
@@ -161,7 +165,7 @@ def _match(sightings: Sequence[Sighting], details: Details) -> list[list[Matches
     features = details.of_photos([place for each in sightings for place in each.places])
     return [
         [
-            matcher(photo, vector, [Hidden()])[0]
+            matcher(photo, vector, [Hidden(each.hidden)])[0]
             for vector, photo in zip(each.vectors, islice(features, len(each.places)), strict=True)
         ]
         for each in sightings
@@ -175,7 +179,9 @@ def _candidates(
     count += SPARE_IDENTITIES
     also = [np.concatenate([NO_IDS, *(m.ids[m.nominees()] for m in each)]) for each in matches]
     scans = stage.scans([each.vectors for each in sightings], also, count)
-    for scan, own in zip(scans, matches, strict=True):
+    for sighting, scan, own in zip(sightings, scans, matches, strict=True):
+        if len(sighting.hidden):
+            scan.cosines[:, np.isin(scan.pool.ids, sighting.hidden)] = -np.inf
         nominees = (each.identities[each.nominees()] for each in own)
         scored = score_identities(scan, np.concatenate([shortlist(scan, count), *nominees]))
         evidence = np.array([each.evidence_for(scored.identities) for each in own or [Matches()]])
