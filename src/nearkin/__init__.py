@@ -6,6 +6,8 @@
 
 import lazy_loader
 
+from nearkin import installation as _installation
 from nearkin.version import __version__ as __version__
 
-__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)
+_import_name, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)
+__getattr__ = _installation.explaining_missing_packages()(_import_name)

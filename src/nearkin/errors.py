@@ -4,6 +4,7 @@ import difflib
 import numbers
 import signal
 from collections.abc import Collection, Iterable
+from importlib.util import find_spec
 
 
 class NearkinError(Exception):
@@ -65,4 +66,5 @@ def did_you_mean(word: str, known: Iterable[str]) -> str:
 
 def needs_extra(feature: str, extra: str) -> str:
     """A sentence that says how to install an optional part."""
-    return f'{feature} needs an extra. In the clone of nearkin, run: pip install ".[{extra}]"'
+    wanted = f"{'.' if find_spec('torch') else './runtime'}[{extra}]"
+    return f'{feature} needs an extra. In the clone of nearkin, run: pip install "{wanted}"'

@@ -36,6 +36,7 @@ from nearkin.cli.common import add_json
 from nearkin.cli.parser import Parser
 from nearkin.errors import InputError, NearkinError, Stopped, not_utf_8
 from nearkin.files import NO_ROOM
+from nearkin.installation import explaining_missing_packages
 from nearkin.progress import owning_console, printable, speaks
 from nearkin.startup import importing_torch
 from nearkin.version import __version__
@@ -97,7 +98,8 @@ def _run(arguments: dict[str, Any]) -> int:
     command = _COMMANDS[arguments.pop("command")]
     as_json = arguments.pop("json", False)
     try:
-        with owning_console(), redirect_stdout(sys.stderr):  # chatter must not break the JSON
+        # Chatter must not break the JSON.
+        with explaining_missing_packages(), owning_console(), redirect_stdout(sys.stderr):
             name = command.__name__.removeprefix("nearkin.cli.")
             with importing_torch():
                 import_module(f"nearkin.workflows.{name}")

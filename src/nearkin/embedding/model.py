@@ -14,6 +14,7 @@ from nearkin.embedding.loop import embed_rows, listed_images
 from nearkin.embedding.sizes import check_size, prefix, prefix_width
 from nearkin.errors import require, require_choice
 from nearkin.files import PathLike, replacing
+from nearkin.installation import explaining_missing_packages
 from nearkin.models.metadata import ModelMetadata
 from nearkin.models.onnx_format import COMPRESSION_FILE, ONNX_FILE
 from nearkin.settings.train import DEVICES
@@ -48,6 +49,7 @@ class Model:
         self.threshold = facts.calibration["threshold"] if facts.calibration else None
 
     @cached_property
+    @explaining_missing_packages()
     def module(self) -> "ImageModel":
         """A PyTorch module from float images (batch, 3, *size) in [0, 1] to unit rows."""
         from nearkin.embedding.onnx_module import OnnxModel
@@ -85,6 +87,7 @@ class Model:
 ModelLike = PathLike | Model
 
 
+@explaining_missing_packages()
 def load(
     model: ModelLike,
     *,

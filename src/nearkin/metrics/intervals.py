@@ -9,7 +9,6 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy import special
 
 from nearkin.seeds import generator
 
@@ -48,10 +47,26 @@ def resampled_interval(sums: Floats, statistic: Statistic = mean_of_queries) -> 
     if count < 2:
         return [-math.inf, math.inf]
     # Plain percentiles are too narrow with few identities; Student's t widens them (Hesterberg).
-    spread = math.sqrt(count / (count - 1)) * special.stdtrit(count - 1, _UPPER)
-    tail = special.ndtr(-spread)
+    spread = math.sqrt(count / (count - 1)) * students_t(count - 1)
+    tail = math.erfc(spread / math.sqrt(2)) / 2
     figures = statistic(identity_draws(count) @ sums)
     return [float(end) for end in np.quantile(figures, [tail, 1 - tail])]
+
+
+def students_t(freedom: int) -> float:
+    """Its upper quantile, without SciPy, which nearkin-runtime lacks.
+
+    With t = √freedom × tan θ the density is a power of cos θ, and Newton's method inverts its sum.
+    """
+    nodes, weights = np.polynomial.legendre.leggauss(16)
+    height = math.exp(math.lgamma((freedom + 1) / 2) - math.lgamma(freedom / 2)) / math.sqrt(
+        math.pi
+    )
+    angle = 0.0
+    for _ in range(10):
+        area = angle / 2 * weights @ np.cos(angle / 2 * (nodes + 1)) ** (freedom - 1)
+        angle += ((_UPPER - 0.5) / height - area) / math.cos(angle) ** (freedom - 1)
+    return math.sqrt(freedom) * math.tan(angle)
 
 
 def share_interval(sums: Floats, statistic: Statistic = mean_of_queries) -> list[float]:

@@ -19,11 +19,13 @@ from nearkin.embedding.loop import embed_batches, inference_images
 from nearkin.embedding.model import Model, ModelLike, load
 from nearkin.embedding.sizes import prefix, prefix_width
 from nearkin.files import PathLike, as_path
+from nearkin.installation import explaining_missing_packages
 from nearkin.records import as_dict
 from nearkin.retrieval.stored import write_details
 from nearkin.settings.values import ColumnNames
 
 
+@explaining_missing_packages()
 def embed(
     model: ModelLike,
     data: Data,

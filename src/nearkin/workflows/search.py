@@ -20,6 +20,7 @@ from nearkin.embedding.sizes import prefix
 from nearkin.errors import require, require_cosine, require_count
 from nearkin.files import PathLike, as_path
 from nearkin.galleries.embedded import open_embedded
+from nearkin.installation import explaining_missing_packages
 from nearkin.metrics.units import unit_copy
 from nearkin.pages.search_page import write_search_page
 from nearkin.progress import log
@@ -57,6 +58,7 @@ class Search:
     queries: list[QueryResults]
 
 
+@explaining_missing_packages()
 def search(
     model: ModelLike,
     gallery: Data,

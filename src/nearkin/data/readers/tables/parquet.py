@@ -11,6 +11,7 @@ from nearkin.data.readers.tables.cells import as_text, class_name
 from nearkin.data.readers.tables.headers import CORE_FIELDS, Header, Rows
 from nearkin.data.storage.retries import is_passing
 from nearkin.errors import InputError, require
+from nearkin.installation import explaining_missing_packages
 
 _ALWAYS_UNPACKED_BYTES = 10**8
 _MOST_EXPANSION = 1000
@@ -86,7 +87,8 @@ class ParquetFile:
 
 @contextmanager
 def open_parquet(file: IO[bytes], table: str) -> Iterator[ParquetFile]:
-    import pyarrow  # slow to import
+    with explaining_missing_packages():
+        import pyarrow  # slow to import
 
     try:
         yield ParquetFile(file, table)
