@@ -54,7 +54,7 @@ run("gallery", "calibrate", "known", "--false-accept-rate", "0.05")
 run("gallery", "copy", "known", "copy")
 run("gallery", "export", "copy", "--out", "vectors")
 assert run("gallery", "check", "copy")["ok"]
-results = {"identify": run("identify", "known", photo, "--match-details")}
+results = {"identify": run("identify", "known", photo)}
 
 folder.MOST_EXACT = cells._MOST_UNDIVIDED = 1000
 large = nearkin.Gallery.create("large", model)
