@@ -11,7 +11,7 @@ import onnxruntime
 from google.protobuf.message import DecodeError
 
 from nearkin.data.images.resizing import Pixels
-from nearkin.distributed.cores import own_cores
+from nearkin.distributed.cores import own_threads
 from nearkin.embedding.encoder import Encoder, Run, Vectors
 from nearkin.errors import InputError, require
 from nearkin.models.metadata import ModelMetadata, Weights, parse_description, verify_checksum
@@ -19,7 +19,6 @@ from nearkin.models.onnx_format import FORMAT, FORMAT_VERSION, INPUT, MOST_BYTES
 from nearkin.models.spec import ModelSpec
 
 _CPU, _CUDA = "CPUExecutionProvider", "CUDAExecutionProvider"
-_MOST_THREADS = 16
 _NO_CUDA = (
     "onnxruntime cannot use CUDA here. Install onnxruntime-gpu in place of onnxruntime, with the "
     "CUDA libraries that it needs; or use --device cpu."
@@ -89,7 +88,7 @@ def open_session(
 ) -> Any:
     """`save_to` gets the graph as it will run."""
     options, levels = onnxruntime.SessionOptions(), onnxruntime.GraphOptimizationLevel
-    options.intra_op_num_threads, options.log_severity_level = _threads(), 4
+    options.intra_op_num_threads, options.log_severity_level = own_threads(), 4
     options.add_session_config_entry("session.force_spinning_stop", "1")  # NumPy runs next
     if not optimise:
         options.graph_optimization_level = levels.ORT_ENABLE_BASIC  # it still unpacks only once
@@ -103,8 +102,3 @@ def open_session(
     session = onnxruntime.InferenceSession(content, options, [(_CUDA, own_gpu), _CPU])
     require(_CUDA in session.get_providers(), _NO_CUDA)  # it falls back to the CPU, unasked
     return session
-
-
-def _threads() -> int:
-    asked = os.environ.get("OMP_NUM_THREADS", "")
-    return int(asked) if asked.isdigit() else min(_MOST_THREADS, own_cores())

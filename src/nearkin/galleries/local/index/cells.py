@@ -12,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 
 from nearkin.clustering.inverted import Floats, Integers, fit_centers, probes_needed
-from nearkin.distributed.cores import usable_cores
+from nearkin.distributed.cores import own_threads
 from nearkin.galleries.local.index import codes
 from nearkin.galleries.local.index.codes import QUERY_ZERO, Queries, Rows
 from nearkin.galleries.local.index.products import products
@@ -55,7 +55,7 @@ def find_cells(rows: Rows, mean: Floats, spread: float) -> Cells:
     queries = Queries.of(_differences(rows, played) + mean, mean)
     sampled = min(len(others), _SAMPLED_PER_CELL * count)
     work = len(rows) + _STEPS * sampled + len(rows) * _PLAYED // count
-    with progress("Indexing", work) as advance, ThreadPoolExecutor(usable_cores()) as pool:
+    with progress("Indexing", work) as advance, ThreadPoolExecutor(own_threads()) as pool:
         neighbors, cosines = _neighbors(rows, played, queries, spread)
         advance(len(rows) * _PLAYED // count)
         metric = _Metric(rows, others[:_SAMPLED_FOR_AXES], played, neighbors, pool, advance)
