@@ -65,6 +65,8 @@ results["nearest"] = large.nearest(vectors[:3], 1)[1].tolist()
 with open("table.parquet", "wb") as file:
     file.write(b"PAR1")
 results["parquet"] = refusal(lambda: nearkin.inspect("table.parquet"))
+old = shutil.copytree(f"{stored}/gallery", "old")
+assert refusal(lambda: nearkin.Gallery.open(old).info()) == results["parquet"]
 results["commands"] = [
     run("train", images, "--out", "run", status=2),
     run("eval", model, images, status=2),
@@ -103,7 +105,7 @@ def test_it_enrols_upgrades_identifies_and_serves_and_says_what_needs_pytorch(tm
             process.send_signal(signal.SIGTERM)
 
     assert served.json()["candidates"][0]["label"] == photo.parent.name
-    assert results["identify"]["answers"][0]["candidates"][0]["label"] == photo.parent.name
+    assert results["identify"]["results"][0]["candidates"][0]["label"] == photo.parent.name
     assert results["nearest"] == [[0], [1], [2]]
     assert list(tmp_path.glob("large/*/*.cells"))
     assert 'pip install "./runtime[parquet]"' in results["parquet"]

@@ -47,6 +47,7 @@ from nearkin.galleries.local.packing import pack_if_wasteful
 from nearkin.galleries.local.salvaging import Salvage
 from nearkin.galleries.local.version_1 import files as version_1
 from nearkin.galleries.local.view import SqliteView, Surroundings
+from nearkin.installation import explaining_missing_packages
 from nearkin.progress import log
 
 if TYPE_CHECKING:
@@ -171,7 +172,8 @@ class LocalBackend(Backend):
 
     @cached_property
     def _old(self) -> "OldGallery":
-        from nearkin.galleries.local.version_1.gallery import OldGallery  # slow to import
+        with explaining_missing_packages():
+            from nearkin.galleries.local.version_1.gallery import OldGallery  # slow to import
 
         return OldGallery(self.folder)
 
