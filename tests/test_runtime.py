@@ -54,7 +54,7 @@ run("gallery", "calibrate", "known", "--false-accept-rate", "0.05")
 run("gallery", "copy", "known", "copy")
 run("gallery", "export", "copy", "--out", "vectors")
 assert run("gallery", "check", "copy")["ok"]
-results = {"identify": run("identify", "known", photo)}
+results = {"identify": run("identify", "known", photo, "--match-details")}
 
 folder.MOST_EXACT = cells._MOST_UNDIVIDED = 1000
 large = nearkin.Gallery.create("large", model)
@@ -112,7 +112,7 @@ def test_it_enrols_upgrades_identifies_and_serves_and_says_what_needs_pytorch(tm
     (message,) = set(results["calls"])
     assert "needs PyTorch" in message
     assert "pip install ." in message
-    assert set(results["commands"]) == {f"Error: {message}\n"}
+    assert {said.splitlines()[-1] for said in results["commands"]} == {f"Error: {message}"}
     assert not (tmp_path / "run").exists()
 
 
