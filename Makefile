@@ -3,7 +3,7 @@ BIN := .venv/bin
 
 .PHONY: demo test test-all lint docs bench
 
-demo: .venv/installed-gallery
+demo: .venv/installed
 	$(BIN)/nearkin demo
 
 # The tests start many processes, which would each compile the source where Python keeps no bytecode.
@@ -80,6 +80,10 @@ bench: .venv/installed-bench
 
 $(BIN)/python:
 	$(PYTHON) -m venv .venv
+
+.venv/installed: pyproject.toml | $(BIN)/python
+	$(BIN)/python -m pip install --editable .
+	touch $@
 
 .venv/installed-%: pyproject.toml | $(BIN)/python
 	$(BIN)/python -m pip install --editable ".[$*]"

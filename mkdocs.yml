@@ -36,6 +36,7 @@ nav:
       - reference/validation.md
       - reference/evaluation.md
       - reference/galleries.md
+      - reference/gallery-storage.md
       - reference/serving.md
       - reference/details.md
       - reference/clustering.md

@@ -143,7 +143,7 @@ def check_damaged_database(folder, right, images):
     return True
 
 
-@pytest.mark.parametrize("length", [6, 4096])
+@pytest.mark.parametrize("length", [pytest.param(6, marks=pytest.mark.slow), 4096])
 def test_a_partly_zeroed_database_answers_right_or_refuses(length, history, tmp_path, tries=14):
     right, images = answers_of(history[0]), stored_images(history[0])
     pages = np.fromfile(history[0] / DATABASE, np.uint8).reshape(-1, 1 << 14)

@@ -162,6 +162,7 @@ def test_lost_strangers_and_a_cut_upgrade_block_nothing(old, whole, messages):
     assert Gallery.open(old).remove("a vector") == 1
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("harm", HARMS)
 def test_each_file_in_turn_harmed(harm, whole, tmp_path):
     right = answers_of(USED / "gallery")

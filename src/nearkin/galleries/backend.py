@@ -34,7 +34,7 @@ Filter = tuple[tuple[str, frozenset[str]], ...]
 Attachment = Literal["thumbnail", "upload", "details"]
 Lookup = Literal["digest", "file_name", "place"]  # properties of an `Entry`
 ChangeKind = Literal[
-    "create", "convert", "add", "remove", "relabel", "calibrate", "stage", "upgrade"
+    "create", "convert", "add", "remove", "relabel", "calibrate", "stage", "upgrade", "reindex"
 ]
 
 ATTACHMENTS: tuple[Attachment, ...] = ("thumbnail", "upload", "details")

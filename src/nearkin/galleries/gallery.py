@@ -203,7 +203,7 @@ class Gallery:
 
     def reindex(self) -> None:
         """Make the index and the other caches again. A gallery of version 1 is converted."""
-        with self._decider.changing("convert"):
+        with self._decider.changing("reindex"):
             pass
         self._backend.reindex()
 

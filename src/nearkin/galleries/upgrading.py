@@ -141,7 +141,7 @@ class Upgrade:
         places = np.flatnonzero(np.isin(sample.ids, list(new)))
         if not len(places):
             return None
-        records = [originals.entries[place].record for place in places]
+        records = [originals.entries[place].record for place in places.tolist()]
         vectors = np.array([new[number] for number in sample.ids[places].tolist()])
         comparison = compare_models(records, old[places], vectors, sample.is_fair)
         self._judge(comparison)

@@ -97,7 +97,7 @@ class LocalBackend(Backend):
                 yield change
             if self._database.path.exists():
                 with self._holding_on_failure("what it replaced stays until the next change"):
-                    self._tidy()
+                    self._tidy(updates_index=kind != "reindex")  # which builds it anew next
 
     def cache(self, name: str, state: State, write: Callable[[Path], object]) -> None:
         def is_still_true(view: SqliteView) -> bool:
@@ -232,7 +232,7 @@ class LocalBackend(Backend):
             converted = self._filled(connection, self._old.contents())
             change = converted.following()
             yield change
-            if change.is_empty and kind != "convert":
+            if change.is_empty and kind != "reindex":
                 return
             change.commit(kind)
             if details := version_1.details_file(self.folder):
@@ -250,7 +250,7 @@ class LocalBackend(Backend):
             for listing in (LOST_FILE, MISSING_FILE):
                 drop_rows(self.folder / listing, set(map(str, erased)))
 
-    def _tidy(self) -> None:
+    def _tidy(self, updates_index: bool) -> None:
         """Bring the files beside the database into line with it."""
 
         def follow(view: SqliteView) -> None:
@@ -258,7 +258,8 @@ class LocalBackend(Backend):
                 view.model_file()
             if view.header.previous is not None:
                 (self.folder / view.header.previous).unlink(missing_ok=True)
-            self._index.update(view.source())
+            if updates_index:
+                self._index.update(view.source())
 
         version_1.remove_converted_files(self.folder)
         if not version_1.has_files(self.folder) and read_marker(self.folder) != MARKER:

@@ -245,7 +245,7 @@ class SqliteChange(SqliteView, Change):
         self._count_in(rows, {number: label for label, number in identities.items()}, 1)
         IMAGES.put(self.connection, rows)
         described = np.flatnonzero(rows["entry"] != NO_BLOB)
-        self._mark(ids[described], [entries[place] for place in described], 1)
+        self._mark(ids[described], [entries[place] for place in described.tolist()], 1)
 
     def _put_vectors(self, space: int, ids: Integers, vectors: Vectors) -> None:
         owners = ids.tolist()

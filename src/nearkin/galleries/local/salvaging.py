@@ -152,7 +152,7 @@ class Salvage:
     def _identities(self) -> dict[int, int]:
         """By image, from the index of the table of images."""
         listed = "SELECT id FROM images INDEXED BY images_by_identity WHERE identity = ?"
-        identities = {}
+        identities: dict[int, int] = {}
         for identity in self._blobs["label"]:
             with suppress(Damaged):
                 identities |= {n: identity for (n,) in self._view.connection.run(listed, identity)}

@@ -44,8 +44,10 @@ from nearkin.galleries.local.tables import (
     lookup_mark,
 )
 from nearkin.galleries.nearest import in_chunks
+from nearkin.kernels.spans import spans
 
 _RESULTS_KEPT = 16
+_VECTORS_AT_A_TIME = 1 << 12
 
 
 @dataclass
@@ -117,8 +119,8 @@ class SqliteView(View):
 
     def held_vectors(self, held: HeldModel, ids: Integers) -> Vectors:
         vectors = np.empty((len(ids), held.model.dim), np.float32)
-        for own, chunk in zip(in_chunks(vectors), in_chunks(ids), strict=True):
-            numbers = chunk.tolist()
+        for span in spans(len(ids), _VECTORS_AT_A_TIME):
+            numbers = ids[span].tolist()
             rows = self.connection.run(
                 "SELECT checksum, content FROM json_each(?) AS asked "
                 "LEFT JOIN vectors ON space = ? AND image = asked.value "
@@ -132,7 +134,8 @@ class SqliteView(View):
                     raise self.connection.damaged(
                         f"the vector of image {number} fails its checksum"
                     )
-            own.ravel()[:] = np.frombuffer(b"".join([content for _, content in rows]), "<f4")
+            joined = b"".join([content for _, content in rows])
+            vectors[span] = np.frombuffer(joined, "<f4").reshape(len(rows), -1)
         return vectors
 
     def identities(self, ids: Integers) -> Integers:

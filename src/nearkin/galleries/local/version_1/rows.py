@@ -35,7 +35,8 @@ def numbers_of(rows: pa.Table, name: str) -> Integers:
 
 def vectors_of(rows: pa.Table) -> Vectors:
     column = rows["vector"].combine_chunks()
-    return np.from_dlpack(column.flatten()).reshape(len(rows), column.type.list_size)
+    values = np.asarray(np.from_dlpack(column.flatten()), np.float32)
+    return values.reshape(len(rows), column.type.list_size)
 
 
 def entries_of(rows: pa.Table) -> list[Entry]:

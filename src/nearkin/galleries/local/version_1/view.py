@@ -252,7 +252,7 @@ class IndexView(View):
 
     def _distinct(self, column: str) -> tuple[list[str], Integers]:
         coded = self._records[column].combine_chunks().dictionary_encode()
-        return coded.dictionary.to_pylist(), np.from_dlpack(coded.indices)
+        return coded.dictionary.to_pylist(), np.from_dlpack(coded.indices).astype(np.int64)
 
 
 def _spans_in(rising: Integers, values: Integers) -> tuple[Integers, Integers]:
