@@ -7,6 +7,7 @@ mount -t tmpfs -o size=40m none DIR
 import argparse
 import io
 import multiprocessing
+import os
 import random
 import resource
 import shutil
@@ -14,6 +15,7 @@ import tempfile
 import time
 from collections import Counter
 from collections.abc import Iterator
+from contextlib import suppress
 from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import NamedTuple
@@ -110,9 +112,10 @@ def apply(folder: Path, change: Change) -> None:
 
 
 def write(pipe: Connection) -> None:
-    while True:
-        apply(*pipe.recv())
-        pipe.send("done")
+    with suppress(EOFError):  # the writer is no longer wanted
+        while True:
+            apply(*pipe.recv())
+            pipe.send("done")
 
 
 class Writer:
@@ -175,8 +178,6 @@ def kill_a_conversion(scratch: Path) -> str:
     converted, whole = nearkin.Gallery.open(second), nearkin.Gallery.open(first)
     assert converted.check()["damage"] == []
     assert all(converted.thumbnail(i["id"]) == whole.thumbnail(i["id"]) for i in whole.items())
-    for process in PROCESSES.active_children():
-        process.kill()
     shutil.rmtree(first), shutil.rmtree(second)
     return outcome
 
@@ -288,6 +289,7 @@ if __name__ == "__main__":
     parser.add_argument("--small-disk", type=Path)
     arguments = parser.parse_args()
     random.seed(0)
+    os.environ["PYTHONWARNINGS"] = "ignore:lancedb fork"  # the server of forks only imports it
     for name in arguments.checks:
         with tempfile.TemporaryDirectory() as scratch_name:
             CHECKS[name](Path(scratch_name), arguments.small_disk)

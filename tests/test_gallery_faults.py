@@ -387,6 +387,8 @@ def test_the_new_place_of_moved_photos_is_remembered(embed_again, photos, tmp_pa
     moved = photos.rename(tmp_path / "moved")
     assert gallery._backend.read(origins) == {"thumbnail"}
     assert "Thumbnails stand in" in messages[-1]
+    with pytest.raises(InputError, match=r"was enrolled from .*photos.*give --id 0"):
+        gallery.remove(paths=moved / "beetle-0000/00.jpg")
     gallery.upgrade(MODEL, images=moved, embed_again=embed_again)
     assert gallery._backend.read(origins) == {"file"}
     assert gallery.remove(paths=moved / "beetle-0000/00.jpg") == 1

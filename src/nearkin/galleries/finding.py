@@ -10,6 +10,7 @@ from nearkin.files import PathLike
 from nearkin.galleries.backend import OWN_COLUMNS, Filter, Integers, NotEnrolled, View
 from nearkin.galleries.inputs import label_text
 from nearkin.galleries.labels import identity_of, spelled
+from nearkin.galleries.originals import digest_of
 
 Where = Mapping[str, object] | None
 
@@ -64,7 +65,9 @@ def ids_of_paths(view: View, paths: Sequence[PathLike]) -> Integers:
         own = by_file.get(path.resolve())
         if own is None:
             if path not in by_text:
-                raise NotEnrolled(f"The gallery has no image {path}.")
+                raise NotEnrolled(
+                    f"The gallery has no image {path}.{_enrolled_elsewhere(view, path)}"
+                )
             require(
                 len(by_text[path]) == 1,
                 f"{path} was enrolled from each of {', '.join(by_text[path])}. Give its full path.",
@@ -72,6 +75,16 @@ def ids_of_paths(view: View, paths: Sequence[PathLike]) -> Integers:
             (own,) = by_text[path].values()
         found += own
     return np.array(found, np.int64)
+
+
+def _enrolled_elsewhere(view: View, path: Path) -> str:
+    """A sentence, with a leading space, if the file's photo was enrolled from another place."""
+    ids = view.find("digest", [digest_of(path.read_bytes(), None)] if path.is_file() else [])
+    if not len(ids):
+        return ""
+    record, root, _ = view.entries(ids)[0]
+    source = f"from {Path(root, record.path)}" if root else "as an upload"
+    return f" That photo was enrolled {source}. To remove it, give --id {ids[0]}."
 
 
 def enrolled_ids(view: View, numbers: Sequence[int]) -> Integers:
