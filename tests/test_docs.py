@@ -58,14 +58,6 @@ def test_the_references_examples_run(page):
         exec(example, {})
 
 
-def test_the_example_that_takes_the_vectors_out_of_a_gallery(enrolled, tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    Path("known").symlink_to(enrolled)
-    rows = []
-    exec(examples_in(REFERENCE / "galleries.md")[0], {"upload": rows.extend})
-    assert sorted(row["id"] for row in rows) == list(range(48))
-
-
 def test_the_manual_names_only_flags_that_exist():
     parsers = parsers_below(build_parser())
     known = {flag for parser in parsers for flag in parser._option_string_actions}

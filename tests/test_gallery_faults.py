@@ -340,7 +340,7 @@ def test_two_upgrades_at_once_keep_every_image(gallery, monkeypatch):
 def test_uploads_take_flat_memory_and_removing_one_rewrites_no_other(gallery, monkeypatch):
     uploads = [noise(seed, side=300) for seed in range(60)]
     monkeypatch.setattr("nearkin.galleries.enrolling.default_workers", lambda: 0)
-    gallery.identify(PHOTOS[0][0])
+    gallery.calibrate(details="off")  # trying them takes memory of its own
     tracemalloc.start()
     ids = gallery.add([bytearray(upload) for upload in uploads], "uploads")["ids"]
     peak = tracemalloc.get_traced_memory()[1]
