@@ -29,6 +29,7 @@ SECONDS_FOR_READERS = 5  # that a change waits, before it leaves itself in the j
 _PAGE_BYTES = 1 << 14
 _PAGE_COUNT = slice(28, 32)  # in the file's header
 _CACHE_KILOBYTES = 1 << 14
+_READS_BEFORE_KEEPING = 4  # an open connection keeps SQLite's files there, and a change needs a few
 _NETWORK_FILE_SYSTEMS = (
     *("9p", "afpfs", "afs", "beegfs", "ceph", "cifs", "davfs", "gfs2", "glusterfs", "gpfs"),
     *("lustre", "nfs", "ocfs2", "panfs", "smb", "vboxsf", "virtiofs", "webdav", "wekafs"),
@@ -40,6 +41,7 @@ class Database:
     def __init__(self, folder: Path) -> None:
         self.path = folder.resolve() / DATABASE_FILE
         self._shared_memory = f"{self.path}-shm"
+        self._reads = 0  # since the last write
         weakref.finalize(self, POOL.close_idle, self.path)
 
     def read(self, use: Callable[[Connection], Result]) -> Result:
@@ -69,6 +71,7 @@ class Database:
     @contextmanager
     def writing(self) -> Iterator[Connection]:
         """For the holder of the gallery's lock. The block begins and commits its transaction."""
+        self._reads = 0
         POOL.enter(self.path)
         try:
             POOL.close_idle(self.path)  # so that the journal's files go when the writer closes
@@ -123,7 +126,8 @@ class Database:
             if time.monotonic() - started > SECONDS_FOR_READERS:  # a writer may have given up
                 with suppress(DiskFailure):
                     connection.empty_journal(0)
-            is_reusable = self._is_local
+            self._reads += 1
+            is_reusable = self._is_local and self._reads > _READS_BEFORE_KEEPING
             return result
         finally:
             if connection is not None and not is_reusable:
