@@ -20,12 +20,13 @@ from PIL import Image
 
 import nearkin
 from harness import print_hardware, print_row
+from nearkin.clustering.inverted import unit
 from nearkin.data.catalog import Catalog
 from nearkin.data.images.resizing import load_thumbnail
 from nearkin.data.readers import read_catalog
 from nearkin.data.readers.tables import write_table
 from nearkin.evaluation.scoring import compare, rank_all
-from nearkin.matching.features import Features, as_descriptors, find_features, side_of, unit_rows
+from nearkin.matching.features import Features, as_descriptors, find_features, side_of
 from nearkin.matching.fusion import with_evidence
 from nearkin.matching.index import DetailIndex
 from nearkin.matching.reading import features_of
@@ -81,7 +82,7 @@ def resized(image: Image.Image, side: int) -> Image.Image:
 
 
 def as_features(points: np.ndarray, descriptors: np.ndarray) -> Features:
-    return Features(points.astype(np.float16), as_descriptors(unit_rows(descriptors)))
+    return Features(points.astype(np.float16), as_descriptors(unit(descriptors)))
 
 
 def opencv_sift() -> Finder:

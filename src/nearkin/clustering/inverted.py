@@ -35,7 +35,7 @@ class Lists(NamedTuple):
 
 def unit(rows: Floats) -> Floats:
     """Zero rows stay zero."""
-    lengths: Floats = np.linalg.norm(rows, axis=1, keepdims=True)
+    lengths: Floats = np.sqrt(np.einsum("ij,ij->i", rows, rows))[:, None]
     return rows / lengths.clip(1e-12)
 
 
@@ -50,11 +50,11 @@ def probe(queries: Floats, centers: Floats, count: int) -> Integers:
     step = max(1, _TILE_VALUES // len(centers))
     for start in range(0, len(queries), step):
         tile = slice(start, start + step)
-        opened[tile] = _highest(queries[tile] @ centers.T, opened.shape[1])
+        opened[tile] = take_highest(queries[tile] @ centers.T, opened.shape[1])
     return opened
 
 
-def _highest(products: Floats, count: int) -> Integers:
+def take_highest(products: Floats, count: int) -> Integers:
     """(rows, count) places. It overwrites the products."""
     if count > _MOST_PICKED_IN_TURN:
         places = np.argpartition(products, -count)[:, -count:]

@@ -1,14 +1,16 @@
 """What is learned from a gallery's descriptors: how to shorten them, and which cells they fill."""
 
 import math
+from itertools import repeat
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from nearkin.matching.features import Places, unit_rows
+from nearkin.clustering.inverted import assign, fit_centers, probe, unit
+from nearkin.matching.features import Places
 from nearkin.matching.filters import Floats
-from nearkin.matching.lists import InvertedLists, highest
+from nearkin.matching.lists import InvertedLists
 
 CODE_WIDTH = 64
 
@@ -38,9 +40,9 @@ class Codebook(NamedTuple):
     def fit(descriptors: NDArray[np.uint8], cells: int) -> "Codebook":
         """From a sample of descriptors in random order, which may be empty."""
         mean, projection = _whitening(descriptors[:_MOST_WHITENED].astype(np.float64))
-        codes = unit_rows((descriptors - mean) @ projection)
+        codes = unit((descriptors - mean) @ projection)
         regions = _centers(codes, math.isqrt(cells))
-        members, _ = InvertedLists.sort(codes, (codes @ regions.T).argmax(1), len(regions))
+        members, _ = InvertedLists.sort(codes, assign(codes, regions), len(regions))
         centers = [
             _centers(rows, round(cells * len(rows) / max(1, len(codes))))
             for rows in map(members.rows_of, range(len(regions)))
@@ -50,11 +52,11 @@ class Codebook(NamedTuple):
 
     def encode(self, descriptors: NDArray[np.uint8]) -> Floats:
         """Unit rows (n, 64)."""
-        return unit_rows((descriptors - self.mean) @ self.projection)
+        return unit((descriptors - self.mean) @ self.projection)
 
     def nearest_cells(self, codes: Floats, count: int) -> Places:
         """(n, count), ending in −1 if there are too few cells."""
-        regions = highest(codes @ self.regions.T, _REGIONS_OPENED)
+        regions = probe(codes, self.regions, _REGIONS_OPENED)
         return self.cells.top_k(codes, regions, count)
 
     def sign(self, codes: Floats, cells: Places) -> NDArray[np.uint64]:
@@ -78,11 +80,5 @@ def _whitening(descriptors: NDArray[np.float64]) -> tuple[Floats, Floats]:
 
 def _centers(rows: Floats, count: int) -> Floats:
     if min(count, len(rows)) <= 1:
-        return unit_rows(rows.sum(0, keepdims=True))
-    centers = rows[:count].copy()
-    for _ in range(_KMEANS_STEPS):
-        nearest = (rows @ centers.T).argmax(1)
-        lists, _ = InvertedLists.sort(rows, nearest, len(centers))
-        used = np.flatnonzero(np.diff(lists.starts))
-        centers[used] = unit_rows(np.add.reduceat(lists.table, lists.starts[used]))
-    return centers
+        return unit(rows.sum(0, keepdims=True))
+    return fit_centers(repeat(rows), count, _KMEANS_STEPS)

@@ -13,9 +13,10 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
+from nearkin.clustering.inverted import unit
 from nearkin.matching.filters import Floats, band, blur, eighths_of_a_turn, filter_down, is_extreme
 
-Places = NDArray[np.intp]
+Places = NDArray[np.integer]
 
 SIDES = (400, 320, 256, 205, 164, 131, 105, 84, 67, 54)  # square roots of areas, in pixels
 DECODED_SIDE = 800  # enough for the finest level, in shapes up to 4 to 1
@@ -82,12 +83,6 @@ def as_descriptors(units: Floats) -> NDArray[np.uint8]:
     return steps * np.uint8(_BYTE_STEP)
 
 
-def unit_rows(rows: Floats) -> Floats:
-    lengths = np.sqrt(np.einsum("ij,ij->i", rows, rows))
-    units: Floats = rows / lengths.clip(1e-12)[:, None]
-    return units
-
-
 def _features_at(grey: Image.Image, side: int) -> Features:
     scale = side / side_of(grey.size)
     width, height = (max(2, round(length * scale)) for length in grey.size)
@@ -95,8 +90,8 @@ def _features_at(grey: Image.Image, side: int) -> Features:
     rows, columns = _find_marks(pixels, round(side * _POINTS_PER_PIXEL_OF_SIDE))
     points = (np.stack([columns, rows], axis=1) + 0.5) / side
     histograms = _histograms_around(_gradients_by_direction(pixels), rows, columns)
-    clipped = unit_rows(histograms).clip(0, _LARGEST_ENTRY)
-    return Features(points.astype(np.float16), as_descriptors(unit_rows(np.sqrt(clipped))))
+    clipped = unit(histograms).clip(0, _LARGEST_ENTRY)
+    return Features(points.astype(np.float16), as_descriptors(unit(np.sqrt(clipped))))
 
 
 def _find_marks(pixels: Floats, count: int) -> tuple[Places, Places]:

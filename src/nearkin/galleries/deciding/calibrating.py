@@ -166,7 +166,7 @@ class Calibrator:
         self._yardstick = self._yardstick or yardstick
         earlier = self._suspects
         self._suspects = suspects.find_suspects(
-            stage, suspects.worth_examining(judged), yardstick, earlier, matcher
+            stage, suspects.worth_examining(judged, yardstick), yardstick, earlier, matcher
         )
         found = np.setdiff1d(self._left_out, suspects.ids_of(earlier))
         if not len(found):
@@ -296,4 +296,5 @@ class Calibrator:
 
 
 def _table_of_scores(strangers: Trials) -> Table:
-    return table_of(Rule().best_support(strangers.as_strangers), strangers.identities)
+    support = Rule().best_support(strangers.as_strangers)
+    return table_of(support, support, strangers.identities)

@@ -17,7 +17,7 @@ SCORE_ALONE, DECISION = 1, 2  # the versions of a calibration
 Basis = Literal["identities", "strangers", "model", "guess", "none"]
 DetailsChoice = Literal["auto", "on", "off"]
 
-_FEWEST_ACCEPTED = 1  # photos above the bar, for it to be measured and not extrapolated
+_FEWEST_ACCEPTED = 3  # photos above the bar, for it to be measured and not extrapolated
 _ASK = "`nearkin gallery calibrate --strangers DATA`"
 _STRANGERS: dict[Basis, str] = {
     "identities": "enrolled identities in turn",

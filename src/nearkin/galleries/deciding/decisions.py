@@ -21,11 +21,11 @@ from nearkin.galleries.deciding.trials import LARGEST_SIGHTING, Trials, variety_
 FEWEST_TO_FIT = 5  # identities
 
 _DETAILS_WEIGHTS = (0.1, 0.2, 0.4, 0.8, 1.6)
-_RIVAL_WEIGHTS = ((0, 0), (0.25, 0), (0, 0.3), (0, 0.6), (0.25, 0.3))  # runner-up and crowd
+_RIVAL_WEIGHTS = ((0, 0), (0.15, 0.3), (0, 0.6))  # runner-up and crowd
 _FITTED_RATES = (0.01, 0.05)
 _FOLDS = 5
 _FEWEST_PHOTOS = 20
-_EQUAL_SHARES = 0.02  # rules whose shares named are about this near are averaged
+_EQUAL_SHARES = 0.03  # rules whose shares named are about this near are averaged
 _VARIED_QUANTILE = 0.25
 _SIGHTED_SHARE = 0.6  # of the strangers, who must have a sighting of some size for it to count
 
@@ -94,14 +94,15 @@ def fit_decision(known: Trials, strangers: Trials, rules: Sequence[Rule]) -> Fit
         return np.searchsorted(everyone, identities) % _FOLDS
 
     as_known = np.array([_merits_if_right(rule, known.as_themselves) for rule in rules])
-    as_strangers = np.array([rule.judge(strangers.as_strangers)[1] for rule in rules])
+    cues = strangers.as_strangers
+    as_strangers = np.array([[rule.judge(cues)[1], rule.best_support(cues)] for rule in rules])
 
     def best_rule(without: int) -> Rule:
         tried = folds_of(strangers.identities) != without
         own = as_known[:, folds_of(known.identities) != without]
         if len(rules) == 1 or not (own.size and tried.any()):
             return rules[0]
-        return _best(rules, own, as_strangers[:, tried], strangers.identities[tried])
+        return _best(rules, own, as_strangers[..., tried], strangers.identities[tried])
 
     rule, *by_fold = map(best_rule, range(-1, _FOLDS))
     center, spread = _center_and_spread(rule, strangers)
@@ -115,7 +116,7 @@ def fit_decision(known: Trials, strangers: Trials, rules: Sequence[Rule]) -> Fit
 
     def table_for(trials: Trials) -> Table:
         merits = across_folds(trials, lambda each: each.judge(trials.as_strangers)[1])
-        return table_of(merits, trials.identities)
+        return table_of(merits, rule.best_support(trials.as_strangers), trials.identities)
 
     def merits(trials: Trials) -> Reals:
         return across_folds(trials, lambda each: _merits_if_right(each, trials.as_themselves))
@@ -131,10 +132,10 @@ def taken_over(decision: Decision) -> Fitted:
 
 
 def _best(rules: Sequence[Rule], known: Reals, strangers: Reals, identities: Integers) -> Rule:
-    """By the share of known photos that they name. The merits are (rules, photos)."""
+    """By the share named. Merits are (rules, photos), and the strangers have support too."""
     shares = np.empty(len(rules))
-    for place, (own, others) in enumerate(zip(known, strangers, strict=True)):
-        table = table_of(others, identities)
+    for place, (own, (others, support)) in enumerate(zip(known, strangers, strict=True)):
+        table = table_of(others, support, identities)
         bars = np.array([[merit_reached_by(table, rate)] for rate in _FITTED_RATES])
         softness = others.std() / 2 + 1e-6  # a hard count would jump from rule to rule
         shares[place] = np.mean(1 + np.tanh((own - bars) / softness)) / 2

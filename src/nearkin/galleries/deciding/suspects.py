@@ -4,7 +4,7 @@ A suspect is much nearer to another identity than to its own. It is also a copy 
 or is as far from its own identity as a stranger would be. A true look-alike is neither.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -18,12 +18,12 @@ from nearkin.galleries.deciding.trials import Trials, rehearse, shuffled
 Suspects = dict[int, int]  # from each one's id to that of the image which it is like
 
 _DETAILS_WEIGHT = 0.4
-_SPREADS = 2
-_LEAST_SPREAD = 0.05
+_SPREADS = 3
+_LEAST_SPREAD = 0.04
+_HIGH_MARGINS = 1.5
 _WEAKEST_SHARE = 0.1  # of photos, by what speaks for their own identity
-_COPY_DISTANCE = 0.15  # as a share of the distance at which strangers lie
+_COPY_DISTANCE = 0.1  # as a share of the distance at which strangers lie
 _SAMPLED = 100  # photos, to see how much speaks for their own identity
-_EXAMINED_SHARE = 0.1  # of the trials: those that did best as strangers
 _RULE = Rule(details=_DETAILS_WEIGHT)
 
 
@@ -42,21 +42,25 @@ class Yardstick:
 
 
 def measure_yardstick(stage: Stage, trials: Trials, matcher: Matcher | None) -> Yardstick:
-    """By quantiles that a few wrong labels do not move."""
-    usual, above = np.quantile(_RULE.best_support(trials.as_strangers), [0.5, 0.8])
+    """From each photo's third best stranger, as one wrong label can be the best for many photos."""
+    rank = -min(3, max(1, stage.labels - 1))
+    usual, above = np.quantile(np.sort(_RULE.support(trials.as_strangers))[:, rank], [0.5, 0.8])
     margin = _SPREADS * max(_LEAST_SPREAD, above - usual)
+    high = usual + _HIGH_MARGINS * margin
+    copy = 1 - _COPY_DISTANCE * (1 - np.median(np.sort(trials.scores[:, 1:])[:, rank]))
+    lenient = Yardstick(*map(float, (high, high, margin, copy)))
     sample = _alone(stage, shuffled(trials.ids)[:_SAMPLED], NO_IDS, matcher)
-    own = _RULE.support(sample.as_themselves)[sample.sees_itself, 0]
-    low = min(usual + margin, np.quantile(own, _WEAKEST_SHARE)) if len(own) else usual
-    distance = 1 - np.median(trials.cosines[:, 1:].max(1))
-    return Yardstick(*map(float, (usual + margin, low, margin, 1 - _COPY_DISTANCE * distance)))
+    is_plain = sample.sees_itself & (_examine(sample, lenient)[1] == 0)
+    own = _RULE.support(sample.as_themselves)[is_plain, 0]
+    return replace(
+        lenient, low=float(min(high, np.quantile(own, _WEAKEST_SHARE))) if len(own) else lenient.low
+    )
 
 
-def worth_examining(trials: Trials) -> Integers:
-    """The photos that did best as strangers, and the images that they were taken for."""
-    support = _RULE.support(trials.as_strangers)
-    best = np.argsort(-support.max(1))[: max(10, round(_EXAMINED_SHARE * len(trials)))]
-    return np.union1d(trials.ids[best], trials.nearest[best, 1 + support[best].argmax(1)])
+def worth_examining(trials: Trials, yardstick: Yardstick) -> Integers:
+    """The photos that did well as strangers, and the images that they were taken for."""
+    rows, columns = np.nonzero(_RULE.support(trials.as_strangers) > yardstick.high)
+    return np.union1d(trials.ids[rows], trials.nearest[rows, 1 + columns])
 
 
 def find_suspects(

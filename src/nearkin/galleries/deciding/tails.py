@@ -19,18 +19,24 @@ Table = list[float]
 _STRANGERS_PER_DEGREE = 4  # of freedom: look-alikes make the tail heavier than their count does
 _FEWEST_DEGREES = 4
 _ENOUGH_BEYOND = 3  # strangers above a quantile, for it to count as much as the forecast
+_TWIN_SHARE = 0.25  # of the spread that rivals take away
 _IN_TAIL = 20  # photos, whose trend goes on beyond the highest
 _DEVIATIONS = (np.arange(40) + 0.5) / 40  # quantiles
 _GRID = np.sinh(np.linspace(-5, 5, 401))
 
 
-def table_of(merits: Reals, strangers: Integers) -> Table:
-    """From each photo's merit, and which stranger it shows."""
+def table_of(merits: Reals, support: Reals, strangers: Integers) -> Table:
+    """From each photo's merit, the support that this was made from, and which stranger it shows.
+
+    Rivals even out the merits of common strangers, but not that of one identity's twin. So the
+    spread of the support counts too.
+    """
     _, owners, counts = np.unique(strangers, return_inverse=True, return_counts=True)
-    means = np.bincount(owners, merits) / counts
+    means, supports = (np.bincount(owners, each) / counts for each in (merits, support))
     deviations = np.quantile(merits - means[owners], _DEVIATIONS)
     count = len(means)
-    spread = means.std() * np.sqrt((count + 1) / max(1, count - 1))
+    spread = means.std() + _TWIN_SHARE * max(0, supports.std() - means.std())
+    spread *= np.sqrt((count + 1) / max(1, count - 1))
     spread = max(spread, deviations.std() / np.sqrt(len(merits)), 1e-4)
 
     degrees = max(_FEWEST_DEGREES, count / _STRANGERS_PER_DEGREE)

@@ -91,7 +91,7 @@ class Recalibration:
         if self._change.state.images <= MOST_MEASURED:
             self._source.remember(self._change.ids())
             return self._try_whole()
-        part = weighing.part_of(self._stage)
+        part = weighing.part_of(self._stage, MOST_MEASURED)
         self._source.remember(part.enrolled())
         calibrator = Calibrator(part, self._settings.false_accept_rate, self._precedent)
         return weighing.try_in_memory(part, calibrator)
