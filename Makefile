@@ -48,7 +48,12 @@ bench: .venv/installed-bench
 	$(SMALL) omniglot direct -- --size 64 --epochs 1 --holdout 0
 	$(SMALL) omniglot compress --model $(KEPT)/small-models/omniglot-direct -- --max-mb 3.1 --epochs 0.5
 	$(BENCH) details.py $(SETS) growth
-	$(BENCH) gallery_answers.py $(SETS) $(KEPT)/accuracy/cattle-resnet
+	$(BENCH) cow_vectors.py $(SETS) $(KEPT)/accuracy/cattle-resnet
+	$(BENCH) naming.py herds $(SETS)/cattle/test.csv $(KEPT)/accuracy/cattle-resnet $(KEPT)/accuracy/cattle
+	$(BENCH) naming.py faults $(SETS)/cattle/test.csv $(KEPT)/accuracy/cattle-resnet --splits 4
+	$(BENCH) naming.py trained $(SETS)/cattle/test.csv $(KEPT)/accuracy/cattle-resnet
+	$(BENCH) naming.py products $(SETS)/grocery/test $(KEPT)/accuracy/grocery-neck
+	$(BENCH) naming_speed.py $(SETS) $(KEPT)/accuracy/cattle-resnet --padded
 	$(BENCH) gallery_speed.py $(KEPT)/accuracy/cattle-resnet $(SETS)/cattle warm shell disk serve
 	$(BENCH) gallery_scale.py 1000000x512 --faiss
 	$(BENCH) gallery_scale.py 1000000x128 10000000x128

@@ -36,6 +36,7 @@ nav:
       - reference/validation.md
       - reference/evaluation.md
       - reference/galleries.md
+      - reference/naming.md
       - reference/gallery-storage.md
       - reference/serving.md
       - reference/details.md
@@ -52,6 +53,7 @@ nav:
   - Results:
       - results/index.md
       - results/accuracy.md
+      - results/naming.md
       - results/galleries.md
       - results/small-models.md
       - results/training.md

@@ -10,6 +10,7 @@ that the models left out.
 import argparse
 import logging
 import shlex
+import sys
 import tempfile
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
@@ -29,6 +30,8 @@ from nearkin.data.readers import read_catalog
 from nearkin.data.readers.tables import write_table
 
 RATES = (0.01, 0.05)
+RESNET = "--backbone resnet18.a1_in1k --size 96 --epochs 6"
+FILTERED_HERDS = 5
 KNOWN_COWS, KNOWN_PRODUCTS = 26 / 41, 24 / 40
 SIGHTING = 5
 WRONG_SHARE = 0.02
@@ -78,6 +81,7 @@ class Bench:
             exact = np.quantile(others, 1 - rate, method="higher")
             row += [np.mean(own >= 1 - rate), np.mean(own > exact), np.mean(others >= 1 - rate)]
         self.rows[name].append(row)
+        print(name, np.round(row, 3), file=sys.stderr, flush=True)
 
     def print_rows(self) -> None:
         each_rate = ("named", "at the strangers' own bar", "strangers (worst)")
@@ -159,7 +163,7 @@ def herds(bench: Bench, photos: Photos, models: Sequence[Path], splits: int, fla
                 split.known,
                 *map(gallery.identify_vectors, vectors),
             )
-            for kept in (1, 3, len(cows) // 2):
+            for kept in (1, 3, len(cows) // 2) if number < FILTERED_HERDS else ():
                 labels = cows[:kept].tolist()
                 part = split._replace(known=[p for p in split.known if p.label in labels])
                 bench.ask(
@@ -253,7 +257,7 @@ def main() -> None:
     parser.add_argument("data", type=Path)
     parser.add_argument("models", type=Path, nargs="+")
     parser.add_argument("--splits", type=int, default=20, help="at most so many herds or sets")
-    parser.add_argument("--flags", default="", help="of `nearkin train`, for `trained`")
+    parser.add_argument("--flags", default=RESNET, help="of `nearkin train`, for `trained`")
     arguments = parser.parse_args()
     logging.getLogger("nearkin").setLevel(logging.WARNING)
     remember_work()

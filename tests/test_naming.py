@@ -252,7 +252,7 @@ def test_an_identity_that_came_as_vectors_is_named_without_details(patterned, wo
 
 def test_details_that_do_not_help_are_not_kept(empty, patterns):
     files = sorted(patterns.glob("*-0.png"))
-    empty.add(files, labels=[number % 6 for number in range(len(files))])
+    empty.add(files, labels=[number % 12 for number in range(len(files))])
     info = empty.info()
     assert not info["details_count"]
     assert "Details do not count: a trial named" in info["description"]

@@ -23,6 +23,7 @@ _LEAST_SPREAD = 0.04
 _HIGH_MARGINS = 1.5
 _WEAKEST_SHARE = 0.1  # of photos, by what speaks for their own identity
 _COPY_DISTANCE = 0.1  # as a share of the distance at which strangers lie
+_COPY_LEAD = 0.7  # four times as near as its own identity; twins lie about equally near
 _SAMPLED = 100  # photos, to see how much speaks for their own identity
 _RULE = Rule(details=_DETAILS_WEIGHT)
 
@@ -113,7 +114,7 @@ def _examine(trials: Trials, yardstick: Yardstick) -> tuple[Integers, Reals]:
     support = _RULE.support(trials.as_themselves)
     rows, columns = np.arange(len(trials)), 1 + support[:, 1:].argmax(1)
     own, other = support[:, 0], support[rows, columns]
-    is_copy = trials.cosines[rows, columns] >= yardstick.copy
+    is_copy = (trials.cosines[rows, columns] >= yardstick.copy) & (other - own > _COPY_LEAD)
     is_astray = trials.sees_itself & (own < yardstick.low) & (other > yardstick.high)
     is_suspect = (is_copy | is_astray) & (other - own > yardstick.margin)
     return trials.nearest[rows, columns], np.where(is_suspect, other - own, 0)
