@@ -16,12 +16,12 @@ import torch
 import nearkin
 from harness import isolated, print_hardware, timed
 from nearkin.kernels.hardware import FLOAT_TYPES, choose_precision
-from nearkin.settings.train import DEFAULT_BACKBONE
+from nearkin.settings.train import QUICK_BACKBONE
 
 
 class Job(NamedTuple):
     size: int
-    backbone: str = DEFAULT_BACKBONE
+    backbone: str = QUICK_BACKBONE
     is_pretrained: bool = True
     device: str = "cpu"
     batch: int = 64

@@ -19,7 +19,7 @@ from nearkin.metrics.intervals import share_interval, sums_by_identity
 from nearkin.models.embedder import ImageModel
 from nearkin.seeds import generator
 
-_MOST_DISTRACTORS = 5000  # images
+MOST_DISTRACTORS = 5000  # images
 _QUERIES_AT_A_TIME = 1024
 _MOST_CAMERAS = 12
 _DAY_BINS = {"the same day": 0, "1 day": 1, "2–7 days": 2, "8–30 days": 8, "over 30 days": 31}
@@ -98,7 +98,7 @@ def _of_other_classes(training: Catalog, validation: Catalog) -> Catalog:
 def _whole_classes(catalog: Catalog) -> Catalog | None:
     """Random classes with all their images, as one with fewer would be an easier distractor."""
     order = generator("distractors").permutation(catalog.num_classes)
-    chosen = order[catalog.labels.counts()[order].cumsum() <= _MOST_DISTRACTORS]
+    chosen = order[catalog.labels.counts()[order].cumsum() <= MOST_DISTRACTORS]
     if not len(chosen):
         return None
     return catalog.take(np.flatnonzero(np.isin(catalog.labels.codes, chosen)))

@@ -24,7 +24,7 @@ from nearkin.training.pair_losses import Pairs, create_pair_loss, resolve_pairs
 from nearkin.training.setup import Defaults, LabelUse, Setup, Situation
 
 _MOSTLY_LABELLED = 0.8
-_SAMPLED_IMAGES = 2048  # embedded to fit the neck and start the centres
+SAMPLED_IMAGES = 2048  # embedded to fit the neck and start the centres
 
 
 @dataclass(frozen=True)
@@ -116,7 +116,7 @@ class Supervised(Method[Settings]):
         return self._finished[0]
 
     def _embed_sample(self) -> tuple[Catalog, Tensor]:
-        sample = sample_by_class(self.setup.catalog, _SAMPLED_IMAGES, self.seed)
+        sample = sample_by_class(self.setup.catalog, SAMPLED_IMAGES, self.seed)
         images = inference_images(sample, self.embedder.spec)
         return sample, embed_on_all_ranks(self.embedder, images, self.embedder.features)
 

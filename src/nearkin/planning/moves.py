@@ -5,8 +5,8 @@ from functools import partial
 from typing import NamedTuple
 
 from nearkin.settings.request import Values
+from nearkin.settings.train import ACCURATE_BACKBONE
 
-_STRONG_BACKBONE = "facebook/dinov2-small"
 _LARGEST_SIDE = 448
 
 
@@ -27,9 +27,9 @@ class Move(NamedTuple):
 
 def _stronger_backbone(now: Values) -> Values:
     """At about the same size, as the backbone's own could cost far more."""
-    if now["weights"] != "pretrained" or now["backbone"] == _STRONG_BACKBONE:
+    if now["weights"] != "pretrained" or now["backbone"] == ACCURATE_BACKBONE:
         return {}
-    return {"backbone": _STRONG_BACKBONE, "size": _scaled(now["size"], 1, multiple=14)}
+    return {"backbone": ACCURATE_BACKBONE, "size": _scaled(now["size"], 1, multiple=14)}
 
 
 def _other_preset(now: Values) -> Values:

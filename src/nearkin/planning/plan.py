@@ -24,10 +24,14 @@ class Inputs:
     """The DATA arguments, and any settings that were given as Python objects.
 
     A config file cannot hold those, so the request has a text in the place of each.
+
+    Attributes:
+        is_model_open: whether no recipe, config file or setting says which model to train.
     """
 
     data: list[Data]
     objects: Mapping[str, Any] = field(default_factory=dict)
+    is_model_open: bool = False
 
     def value_of(self, name: str, text: str | None) -> Any:
         """A setting's object if it has one, or else its text."""
@@ -77,12 +81,14 @@ class ValidationPlan:
 
     Attributes:
         every: the number of steps between validations.
+        refit_length: as a share of the run's, if the refit goes on from the run's model.
         novelty: whether the validation classes are new to the model; see `judge_novelty`.
     """
 
     every: int
     keep: str
     refit: bool
+    refit_length: float | None
     novelty: str | None
     false_accept_rate: float
     cache_bytes: float

@@ -15,6 +15,7 @@ from nearkin.models.backbones.user_module import name_of_module
 from nearkin.planning.plan import OBJECT_PREFIX, Inputs
 from nearkin.settings.config import requested_settings
 from nearkin.settings.request import PLACES, Options, Request
+from nearkin.settings.train import SETTINGS_OF_A_MODEL
 
 
 def read_request(
@@ -31,7 +32,9 @@ def read_request(
     given = requested_settings({**keywords, **texts}, options, recipe, config)
     if given.get("log_to") == "tensorboard":
         require(find_spec("tensorboard"), needs_extra("--log-to tensorboard", "tensorboard"))
-    return Request(given, options), Inputs(sets, objects)
+    has_preset = recipe is not None or config is not None
+    is_model_open = not has_preset and given.keys().isdisjoint(SETTINGS_OF_A_MODEL)
+    return Request(given, options), Inputs(sets, objects, is_model_open)
 
 
 def _is_object(name: str, value: object) -> bool:

@@ -33,7 +33,7 @@ def lazy_statistics(catalog: Catalog) -> Statistics:
 
 
 def resolve_preset(request: Request, statistics: Statistics) -> str:
-    if "augment" in request:
+    if "augment" in request or "augment" in request.resolved:
         return str(request.resolve("augment"))
     found = statistics()
     log.info(f"Chose --augment {found.augment} from the images: {found.reason}.")

@@ -24,7 +24,7 @@ from nearkin.progress import log
 from nearkin.seeds import derive_seed
 from nearkin.settings.groups import Architecture
 from nearkin.settings.request import Request
-from nearkin.settings.train import DEFAULT_BACKBONE
+from nearkin.settings.train import QUICK_BACKBONE
 
 _DIM = 512
 _STAGES = 2
@@ -70,7 +70,7 @@ def rebuild_model(request: Request, inputs: Inputs, spec: ModelSpec) -> Embedder
 def _from_backbone(
     request: Request, inputs: Inputs, preset: str, typical_size: Size | None
 ) -> Embedder:
-    name = request.resolve("backbone", DEFAULT_BACKBONE)
+    name = request.resolve("backbone", QUICK_BACKBONE)
     adapter = find_backbone(name, inputs.objects.get("backbone"))
     preprocessing = adapter.preprocessing
     pooling = request.resolve("pooling", _default_pooling(request, adapter))

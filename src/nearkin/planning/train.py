@@ -9,6 +9,8 @@ from nearkin.distributed.messages import failing_together
 from nearkin.errors import InputError, require_choice
 from nearkin.methods import METHODS
 from nearkin.methods.neck_only import NeckOnly
+from nearkin.methods.supervised import Supervised
+from nearkin.planning.choosing.chooser import Chooser
 from nearkin.planning.completing import complete_plan
 from nearkin.planning.data import read_data, split_data, usable_images
 from nearkin.planning.plan import EarlierStart, Inputs, Plan, RunData
@@ -44,6 +46,8 @@ def plan_training(
     split = split_data(request, sets, usable, inherited, earlier)
 
     statistics = lazy_statistics(split.training)
+    if earlier is None and inputs.is_model_open and method is Supervised:
+        Chooser(request, split, statistics(), device).choose()
     preset = resolve_preset(request, statistics)
     if earlier is None:
         embedder = create_starting_model(request, inputs, preset, lambda: statistics().typical_size)

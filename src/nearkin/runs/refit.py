@@ -3,9 +3,11 @@
 import dataclasses
 import math
 
-from nearkin.distributed.messages import on_leader
+from nearkin.distributed.messages import failing_together, on_leader
+from nearkin.embedding.model import load
 from nearkin.files import copy_file
 from nearkin.models.model_file import copy_model, read_description
+from nearkin.planning.plan import OBJECT_PREFIX, Inputs
 from nearkin.progress import log
 from nearkin.runs.report import write_report
 from nearkin.runs.results import Results
@@ -19,6 +21,8 @@ _OF_THE_FIRST_RUN = (
     "holdout",
     "holdout_by",
     "refit",
+    "refit_length",
+    "minutes",
     "trials",
     "keep",
     "validate_every",
@@ -43,25 +47,59 @@ def refit_if_asked(session: Session, results: Results) -> None:
 
 def _train_on_everything(first: Session, saved: Values, share: float) -> bool:
     """Returns whether it got as far through its schedule as the kept model had."""
-    log.info("Training again, with the held-out images included.")
     options = first.request.options
     settings = without_auto(saved)
     settings |= {k: v for k, v in first.request.given.items() if not options[k].defines_result}
     settings = {name: value for name, value in settings.items() if name not in _OF_THE_FIRST_RUN}
-    request = Request(settings | {"holdout": 0.0}, options)
-    run = RunFolder(first.run.refit)
-    results = dataclasses.replace(first, run=run, request=request, share=share, trials=None)()
+    inputs = dataclasses.replace(first.inputs, is_model_open=False)
+    if length := saved.get("refit_length"):
+        log.info("Going on from that model, with the held-out images included.")
+        settings, inputs = _going_on(first.run, settings, inputs, length)
+        share = 1.0
+    else:
+        log.info("Training again, with the held-out images included.")
+    results = dataclasses.replace(
+        first,
+        run=RunFolder(first.run.refit),
+        request=Request(settings | {"holdout": 0.0}, options),
+        inputs=inputs,
+        share=share,
+        trials=None,
+        is_refit=True,
+    )()
     summary = on_leader(lambda: summarise_run(results))
     return summary.step >= math.ceil(share * summary.total_steps)
 
 
+def _going_on(
+    run: RunFolder, settings: Values, inputs: Inputs, length: float
+) -> tuple[Values, Inputs]:
+    """The model is handed over as an object, so that the run's folder may move before a resume."""
+    with failing_together():
+        source = run.validated_model if run.validated_model.exists() else run.model
+        model = load(source, device="cpu", backbone=inputs.objects.get("backbone"))
+    scaled = ("epochs", "lr", "base_lr")
+    changes = {name: length * settings[name] for name in scaled if name in settings}
+    if "steps" in settings:
+        changes["steps"] = math.ceil(length * settings["steps"])
+    changes["weights"] = OBJECT_PREFIX + model.space_id
+    objects = {**inputs.objects, "weights": model}
+    return settings | changes, dataclasses.replace(inputs, objects=objects)
+
+
 def _adopt_model(results: Results) -> None:
-    """The new model keeps the first's threshold and decision: it has no classes to fit them on."""
+    """The new model keeps what the first run measured, as it has no classes left to measure on."""
     run = results.run
     if not run.validated_model.exists():
         copy_file(run.model, run.validated_model)
-    first, second = read_description(run.validated_model)[1], RunFolder(run.refit).model
-    copy_model(second, run.model, calibration=first.calibration, decision=first.decision)
+    first = read_description(run.validated_model)[1]
+    copy_model(
+        RunFolder(run.refit).model,
+        run.model,
+        calibration=first.calibration,
+        decision=first.decision,
+        validation=first.validation if "refit_length" in results.settings else None,
+    )
 
 
 def _conclude(results: Results, state: str) -> None:

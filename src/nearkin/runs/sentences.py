@@ -7,7 +7,7 @@ from nearkin.models.agreement import Agreement, doubt_about, in_words
 from nearkin.records import as_dict
 from nearkin.runs.outcomes import Distillation, Expectation, Naming, RecallChange, Summary
 from nearkin.runs.record import RunRecord
-from nearkin.settings.train import DEFAULT_BACKBONE
+from nearkin.settings.train import QUICK_BACKBONE
 from nearkin.training.setup import LabelUse
 from nearkin.wording import percent, span, with_interval
 
@@ -95,7 +95,7 @@ def _of_training(
 
 
 def _could_use_the_recipe(record: RunRecord) -> bool:
-    is_default = record.spec["backbone"] == DEFAULT_BACKBONE
+    is_default = record.spec["backbone"] == QUICK_BACKBONE
     return bool(is_default and record.labels == LabelUse.REQUIRED)
 
 

@@ -59,6 +59,7 @@ class Session:
         share: how much of its schedule the run goes through.
         scorer: makes it a trial, which only validates for this listener, and leaves no model.
         trials: those that chose its settings.
+        is_refit: whether it follows a run whose report and estimate of the time stand for both.
     """
 
     command: str
@@ -71,6 +72,7 @@ class Session:
     share: float = 1.0
     scorer: Callable[[Events], Listener] | None = None
     trials: TrialLog | None = None
+    is_refit: bool = False
 
     def __call__(self) -> Results:
         run = self.run
@@ -114,7 +116,9 @@ class Session:
             announce_plan(plan, request)
             trainer = self._create_trainer(plan, stepper, record)
             stack.enter_context(
-                listening(trainer, results, plan, method, self.callbacks, self.scorer)
+                listening(
+                    trainer, results, plan, method, self.callbacks, self.scorer, self.is_refit
+                )
             )
             trainer.start(resumes, stop)
             try:

@@ -23,7 +23,13 @@ from nearkin.settings.values import (
     section,
 )
 
-DEFAULT_BACKBONE = "resnet18.a1_in1k"
+QUICK_BACKBONE = "resnet18.a1_in1k"
+ACCURATE_BACKBONE = "facebook/dinov2-small"
+# Without any of these, a run with labels chooses its model from the data.
+SETTINGS_OF_A_MODEL = (
+    "backbone", "weights", "stages", "last_stride", "pooling", "lr", "base_lr", "optimizer",
+    "trials",
+)  # fmt: skip
 SHRINKAGE = 0.3
 WORKERS_HELP = "Batches that each process decodes at once. Default: its cores, up to 16."
 DEVICES = (AUTO, "cpu", "cuda", "mps")
@@ -63,7 +69,13 @@ SELECTION = section(
     trials=Option(
         int, "First make this many short runs, to choose what was left open.", limits="[2, inf)",
         defines_result=False, is_saved=False),
-    refit=Option(bool, "After the run, train again with the held-out images included.", False),
+    refit=Option(
+        bool, "After the run, train again with the held-out images included. Default: where "
+        "nearkin chooses the model and the holdout, up to 200 classes."),
+    refit_length=Option(
+        float, "Let --refit go on from the run's model, for this share of its epochs and at this "
+        "share of its rate. Default: it starts again, unless nearkin chooses the model.",
+        limits="(0, 1]"),
 )
 
 AUGMENTATION = section(
@@ -89,11 +101,11 @@ MODEL = section(
     "model",
     backbone=Option(
         str, "A timm model's name, hf-hub:OWNER/NAME or local-dir:PATH; or a transformers model's "
-        f"OWNER/NAME or folder. Default: {DEFAULT_BACKBONE}."),
+        f"OWNER/NAME or folder. Default: with labels, from the data; else {QUICK_BACKBONE}."),
     weights=Option(
         str, "Start from: pretrained, none, or an earlier run or model file.", "pretrained"),
     size=Option(
-        parse_size, "Input size, N or HxW. Default: the backbone's, or the images' if less."),
+        parse_size, "Input size, N or HxW. Default: by the backbone and the images."),
     dim=Option(int, "Embedding width. Default: 512.", limits=COUNT),
     pooling=choice(
         ("backbone", "avg", "gem", "tokens"),
@@ -124,12 +136,19 @@ MODEL = section(
 
 BATCHES = section(
     "batches",
-    epochs=Option(float, "Length in epochs. Default: 10.", limits=POSITIVE),
+    epochs=Option(float, "Length in epochs. Default: by the model, at most 10.", limits=POSITIVE),
     steps=Option(int, "Length in steps, instead of epochs.", limits=COUNT),
     batch_size=Option(
         int, "Images in a batch, over all processes. Default: 64.", limits="[2, inf)"),
     accumulate=Option(int, "Batches averaged into one step.", 1, COUNT),
     seed=Option(int, "Decides every random choice.", 0, NOT_NEGATIVE),
+)
+
+TIME = section(
+    "batches",
+    minutes=Option(
+        float, "Choose what was left open so that the run takes about this long here.",
+        limits=POSITIVE, defines_result=False, is_saved=False),
 )
 
 SAMPLING = section(
@@ -290,7 +309,7 @@ RUNTIME = section(
 )
 
 TRAIN_OPTIONS = (
-    METHOD | DATA | SELECTION | AUGMENTATION | MODEL | BATCHES | SAMPLING | HEAD | PAIRS
+    METHOD | DATA | SELECTION | AUGMENTATION | MODEL | BATCHES | TIME | SAMPLING | HEAD | PAIRS
     | WITHOUT_LABELS | OPTIMIZER | UPDATES | RUNTIME
 )
 # fmt: on

@@ -34,6 +34,7 @@ def listening(
     method: Method[Any],
     callbacks: Sequence[Callback],
     scorer: Callable[[Events], Listener] | None,
+    is_refit: bool,
 ) -> Iterator[None]:
     """Those that record come first, so that they hear of an event before its consequences.
 
@@ -47,7 +48,7 @@ def listening(
         if is_leader() and callbacks:
             events.listeners.append(Callbacks(events, callbacks, method.embedder, run.path))
         if scorer is None:
-            events.listeners += _reviewers(trainer, results, plan, method)
+            events.listeners += _reviewers(trainer, results, plan, method, is_refit)
         else:
             steps = _review_steps(plan, method) - {0}
             schedule = ReviewSchedule(events, method, steps, False, trainer.clock)
@@ -74,7 +75,7 @@ def _review_steps(plan: Plan[Any], method: Method[Any]) -> set[int]:
 
 
 def _reviewers(
-    trainer: Trainer, results: Results, plan: Plan[Any], method: Method[Any]
+    trainer: Trainer, results: Results, plan: Plan[Any], method: Method[Any], is_refit: bool
 ) -> list[Listener]:
     events = trainer.events
     held_out = plan.split.validation
@@ -86,8 +87,9 @@ def _reviewers(
         ReviewSchedule(events, method, steps, held_out is None, trainer.clock),
         HealthCheck(events, method),
         CheckpointModel(method, lineage),
-        Examples(results, plan.split.training, shows_clusters),
     ]
+    if not is_refit:
+        listeners.append(Examples(results, plan.split.training, shows_clusters))
     if held_out is None:
         return [*listeners, KeepLast(events, results, lineage)]
     images = _held_out(plan)
