@@ -1,3 +1,5 @@
+import json
+
 import numpy as np
 import pytest
 from PIL import Image
@@ -63,3 +65,22 @@ def test_a_page_of_noise_stays_under_five_megabytes(trained, tmp_path):
     (tmp_path / "t.csv").write_text("path,label\n" + f"a.png,{'<' * 5000}\n" * 200)
     nearkin.search(trained, tmp_path / "t.csv", tmp_path / "t.csv", html=tmp_path / "page.html")
     assert 1e6 < (tmp_path / "page.html").stat().st_size < 5e6
+
+
+def test_the_report_leads_with_one_figure_its_mistakes_and_a_command(trained, beetles):
+    page = nearkin.report(trained).read_text("utf-8")
+    examples, expected = (
+        json.loads((trained / name).read_text()) for name in ("examples.json", "verdict.json")
+    )
+    rows = expected["breakdowns"]["photos"]
+    failed = round(sum(row["queries"] * (1 - row["recall_at_1"]) for row in rows))
+    assert examples["mistakes"]["failed"] == failed > 0
+    for query, first, *others in examples["worst"]:
+        assert first["label"] != query["label"] in [card["label"] for card in others]
+    parts = [
+        f"right for {expected['recall_at_1']:.0%} of new photos",
+        f"{failed} of {examples['mistakes']['queries']} searches",
+        f"nearkin gallery add known/ {beetles} --model {trained}",
+        "Mean average precision",
+    ]
+    assert sorted(parts, key=page.index) == parts

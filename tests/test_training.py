@@ -132,11 +132,10 @@ def test_recipes_run(recipe, beetles, tmp_path):
 
 @pytest.mark.usefixtures("pretrained_weights")
 @pytest.mark.slow
-def test_default_training_from_pretrained_weights(beetles, tmp_path):
-    summary = nearkin.train(beetles, tmp_path, epochs=5)
+def test_quick_training_from_pretrained_weights(beetles, tmp_path):
+    summary = nearkin.train(beetles, tmp_path, recipe="quick", epochs=5)
     assert config(tmp_path)["backbone"] == "resnet18.a1_in1k"
     assert summary["kept_step"] > 0
-    assert "--recipe accurate" in summary["verdict"]
     assert summary["after"]["map"] > summary["before"]["map"] + 0.1
 
 

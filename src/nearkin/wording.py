@@ -32,3 +32,12 @@ def counted(count: int, noun: str) -> str:
 
 def percent(rate: float) -> str:
     return f"{100 * rate:g}%"
+
+
+def duration(seconds: float) -> str:
+    """Roughly, such as "about 12 minutes"."""
+    if seconds < 50:
+        return "under a minute"
+    if seconds < 100 * 60:
+        return f"about {counted(round(seconds / 60), 'minute')}"
+    return f"about {seconds / 3600:,.1f} hours"

@@ -11,8 +11,8 @@ from nearkin.settings.train import TRAIN_OPTIONS
 def add_arguments(parser: Parser) -> None:
     parser.introduce(
         "nearkin train photos/ --out run/",
-        "nearkin train photos/ --out run/ --recipe accurate",
-        common="--recipe --backbone --size --epochs --batch-size --augment --holdout --validate "
+        "nearkin train photos/ --out run/ --minutes 10",
+        common="--minutes --recipe --backbone --size --epochs --augment --holdout --validate "
         "--columns --processes --json",
     )
     add_run_arguments(parser, TRAIN_OPTIONS)

@@ -52,8 +52,20 @@ class Estimate:
     breakdowns: dict[str, list[BreakdownRow]]
 
 
-def estimate(model: ImageModel, measured: Measurement, training: Catalog) -> Estimate:
-    """Collective. A gallery that the user gave is taken as it is.
+def embed_distractors(
+    model: ImageModel, measured: Measurement, training: Catalog
+) -> EmbeddedCatalog | None:
+    """Training images of classes other than the queries', unless there is a gallery. Collective."""
+    if measured.gallery is not None:
+        return None
+    distractors = _whole_classes(_of_other_classes(training, measured.queries[0]))
+    return None if distractors is None else embed_catalog(model, distractors)
+
+
+def estimate(
+    measured: Measurement, training: Catalog, distractors: EmbeddedCatalog | None
+) -> Estimate:
+    """A gallery that the user gave is taken as it is.
 
     Otherwise the training classes join the gallery as distractors. A well-trained model keeps
     those further from a query than new classes would be, so the validation classes' own trend is
@@ -68,11 +80,9 @@ def estimate(model: ImageModel, measured: Measurement, training: Catalog) -> Est
     chance = measured.rankings.mean("chance")
     if measured.gallery is None:
         others = _of_other_classes(training, measured.queries[0])
-        distractors = _whole_classes(others)
         if distractors is not None:
-            embedded = embed_catalog(model, distractors)
-            rivals = rivals + _count_rivals(measured, embedded)[scored]
-            contests.append(Contest(rivals, identities - 1 + embedded[0].num_classes))
+            rivals = rivals + count_rivals(measured, distractors)[scored]
+            contests.append(Contest(rivals, identities - 1 + distractors[0].num_classes))
         total = identities + others.num_classes
         chance *= identities / total
         identities = total
@@ -104,7 +114,7 @@ def _whole_classes(catalog: Catalog) -> Catalog | None:
     return catalog.take(np.flatnonzero(np.isin(catalog.labels.codes, chosen)))
 
 
-def _count_rivals(measured: Measurement, distractors: EmbeddedCatalog) -> NDArray[np.float64]:
+def count_rivals(measured: Measurement, distractors: EmbeddedCatalog) -> NDArray[np.float64]:
     """For each query: the distractors' classes that have an image nearer than its first match."""
     catalog, vectors = distractors
     labels = torch.tensor(catalog.labels.codes).long()

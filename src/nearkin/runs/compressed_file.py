@@ -17,11 +17,12 @@ from nearkin.methods.compress.budget import BYTES_PER_MB
 from nearkin.methods.compress.method import Compress
 from nearkin.methods.compress.settings import Settings, Stages
 from nearkin.metrics.verification import PairRates
+from nearkin.models.agreement import doubt_about
 from nearkin.models.metadata import ModelMetadata
 from nearkin.models.model_file import copy_model
 from nearkin.planning.plan import Plan
 from nearkin.progress import log
-from nearkin.records import as_dict
+from nearkin.records import as_dict, from_dict
 from nearkin.runs.judging import (
     change_in_recall,
     judge,
@@ -63,6 +64,8 @@ def write_compressed_file(results: Results, plan: Plan[Settings], method: Compre
         change = change_in_recall(ours.measured, theirs.measured)
         if refitted := on_leader(partial(ours.measured.calibrate, plan.trained)):
             decision = as_dict(refitted)
+    if calibration is None and not doubt_about(agreement):
+        calibration = _inherited_threshold(plan, plan.original)
     metadata = dataclasses.replace(
         metadata,
         validation=as_dict(validation) if validation else None,
@@ -118,6 +121,14 @@ def _fit_threshold(
 ) -> PairRates | None:
     if plan.trained.is_complete or _holds_out_as_original(plan, original, theirs):
         return ours.fit_pair_threshold(plan.validation.false_accept_rate, plan.trained, warn=True)
+    return None
+
+
+def _inherited_threshold(plan: Plan[Settings], original: ModelMetadata) -> PairRates | None:
+    """An original that was refitted has trained on every class, which leaves none to set one on."""
+    names = plan.sets.training.labels.names
+    if original.calibration and len(names) and original.trained_classes.among(names).all():
+        return from_dict(PairRates, original.calibration)
     return None
 
 

@@ -84,7 +84,8 @@ def warn_of_no_threshold(original: ModelMetadata, ours: ModelMetadata) -> None:
         log.warning(
             'The new model has no match threshold, so `search` cannot answer "unknown": setting '
             "one takes classes that the original never trained on, and none were held out here. "
-            "Give the original's own DATA without --holdout, or such classes as --validate."
+            "Give such classes as --validate, or the original's own DATA without --holdout. If the "
+            "original was refitted, start from its validated.safetensors."
         )
 
 

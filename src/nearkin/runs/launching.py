@@ -1,7 +1,8 @@
-"""All that a command which trains does: any trials, the run itself, and any refit."""
+"""All that a command which trains does: any trials or rehearsal, the run itself, and any refit."""
 
 from nearkin.distributed.launch import run_on_processes
 from nearkin.distributed.messages import on_leader
+from nearkin.runs.minutes import within_minutes
 from nearkin.runs.outcomes import Summary
 from nearkin.runs.refit import refit_if_asked
 from nearkin.runs.session import Session
@@ -14,7 +15,7 @@ def launch(session: Session) -> Summary:
 
 
 def _on_each_rank(session: Session) -> Summary:
-    session = with_winning_settings(session)
+    session = with_winning_settings(within_minutes(session))
     results = session()
     refit_if_asked(session, results)
     return on_leader(lambda: summarise_run(results))

@@ -11,13 +11,13 @@ from nearkin.data.readers import name_of_data
 from nearkin.distributed.ranks import world_size
 from nearkin.methods.compress.method import Compress
 from nearkin.planning.plan import Inputs, Plan
+from nearkin.planning.workload import is_solved
 from nearkin.progress import log
 from nearkin.records import JsonObject, as_dict, optional
 from nearkin.runs.run_folder import FORMAT, FORMAT_VERSION, describe_launch
 from nearkin.settings.request import Request
 from nearkin.training.method import Method
 from nearkin.training.setup import LabelUse
-from nearkin.training.solving import SolvedMethod
 
 _BAR_WIDTH = 40
 
@@ -93,7 +93,7 @@ def announce_plan(plan: Plan[Any], request: Request) -> None:
     sampled = f", sampling {rate:g} of the classes" if rate != 1 else ""
     work = f"{setup.length.steps:,} steps of batch {setup.batches.batch_size}"
     work = f"{work} in {setup.updates.precision}"
-    if issubclass(plan.method_class, SolvedMethod):
+    if is_solved(plan):
         work = "solving for the neck, in one pass over the images,"
     log.info(
         f"{spec.backbone} at {spec.size[0]}x{spec.size[1]}: {work} on {world_size()} × "

@@ -13,6 +13,7 @@ from nearkin.pages.charts import line_chart, map_chart, score_chart, tradeoff_ch
 from nearkin.pages.rendering import write_page
 from nearkin.progress import log
 from nearkin.records import JsonObject, as_dict
+from nearkin.runs.next_steps import next_steps
 from nearkin.runs.outcomes import Point
 from nearkin.runs.results import Results
 from nearkin.runs.summary import summarise_run
@@ -58,6 +59,7 @@ def write_report(results: Results, others: Sequence[Results] = ()) -> None:
         points=points,
         tradeoffs=_tradeoffs(points),
         examples=examples,
+        next_steps=next_steps(summary, results.record, bool(examples.get("worst"))),
         scores=score_chart(examples["scores"], threshold) if "scores" in examples else None,
         map=map_chart(*examples["map"]) if "map" in examples else None,
         seconds=dict(seconds.most_common()),

@@ -13,6 +13,8 @@ from nearkin.wording import percent, span, with_interval
 
 _WIDEST_USEFUL_INTERVAL = 0.4
 _FEWEST_QUERIES = 50
+_SMALL_SIDE = 64
+_WIDE_GAP = 0.05  # in Recall@1
 _MEASURED_ON = {
     "new": "classes that it never trained on",
     "trained": "other images of classes that it trained on",
@@ -38,6 +40,7 @@ def verdict_of(summary: Summary, record: RunRecord) -> str:
         sentences.append("The starting model has not been measured yet.")
     if summary.distillation:
         sentences += _of_student(summary.distillation)
+        sentences += _of_direct_training(summary.distillation, record)
     return " ".join(sentences)
 
 
@@ -50,6 +53,22 @@ def _of_student(metrics: Distillation) -> list[str]:
     if metrics.agreement is None:
         return [*sentences, "It has an embedding space of its own."]
     return [*sentences, _of_agreement(metrics.agreement)]
+
+
+def _of_direct_training(metrics: Distillation, record: RunRecord) -> list[str]:
+    """Only such a run can tell, so this says when one is worth making."""
+    *teachers, student = metrics.points
+    best = max(teacher.recall_at_1 or 0 for teacher in teachers)
+    if record.labels != LabelUse.OPTIONAL or student.recall_at_1 is None:
+        return []
+    if (gap := best - student.recall_at_1) < _WIDE_GAP:
+        return []
+    height, width = record.spec["size"]
+    return [
+        f"Its Recall@1 is {100 * gap:.0f} points below its teacher's, so training it directly on "
+        f"the labels may do better: compare with `nearkin train` and --backbone "
+        f"{record.spec['backbone']} --size {height}x{width}."
+    ]
 
 
 def _of_agreement(agreement: Agreement) -> str:
@@ -89,14 +108,15 @@ def _of_training(
         )
     elif record.refit == "pending":
         sentences.append("The second run, for --refit, is still to finish.")
-    if summary.finished and _could_use_the_recipe(record):
+    if summary.finished and could_be_more_accurate(record):
         sentences.append("For more accuracy on photos, at more cost, try --recipe accurate.")
     return sentences
 
 
-def _could_use_the_recipe(record: RunRecord) -> bool:
-    is_default = record.spec["backbone"] == QUICK_BACKBONE
-    return bool(is_default and record.labels == LabelUse.REQUIRED)
+def could_be_more_accurate(record: RunRecord) -> bool:
+    is_quick = record.spec["backbone"] == QUICK_BACKBONE
+    suits_it = max(record.spec["size"]) <= _SMALL_SIDE  # drawings and tiny images
+    return is_quick and not suits_it and record.labels == LabelUse.REQUIRED
 
 
 def _of_expectation(expected: Expectation, record: RunRecord, novelty: str) -> list[str]:

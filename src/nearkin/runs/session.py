@@ -22,9 +22,11 @@ from nearkin.models.metadata import spec_from_json
 from nearkin.models.model_file import read_description
 from nearkin.models.trained_classes import UNKNOWN, TrainedClasses
 from nearkin.planning.plan import EarlierStart, Inputs, Plan
+from nearkin.planning.workload import is_solved
 from nearkin.progress import log
 from nearkin.runs.listeners.callbacks import Callback
 from nearkin.runs.listeners.choosing import listening
+from nearkin.runs.pacing import forecast_neck
 from nearkin.runs.record import RunRecord, announce_plan, new_record
 from nearkin.runs.report import write_report
 from nearkin.runs.results import Results
@@ -44,7 +46,7 @@ from nearkin.training.stepping import Stepper
 
 Planner = Callable[[Request, Inputs, torch.device, EarlierStart | None], Plan[Any]]
 
-_MEMORY_ADVICE = (
+MEMORY_ADVICE = (
     "Add --gradient-checkpointing. Or lower --batch-size, and raise --accumulate to match. With "
     "very many classes, lower --sample-rate or --dim, or use more --processes."
 )
@@ -83,9 +85,9 @@ class Session:
         device = join(given.get("device", "auto"))
         on_leader(run.check_usable)
         with ExitStack() as stack:
-            stack.enter_context(_own_random_state(device))
+            stack.enter_context(own_random_state(device))
             stack.enter_context(loading_with(given.get("workers"), given.get("cache_dir")))
-            stack.enter_context(if_out_of_memory(_MEMORY_ADVICE))
+            stack.enter_context(if_out_of_memory(MEMORY_ADVICE))
             warnings = stack.enter_context(recording_warnings())
             record = self._open_existing(results, stack)
             is_finished = on_leader(lambda: _is_finished(run, record))
@@ -98,6 +100,8 @@ class Session:
             stack.enter_context(
                 algorithms(plan.runtime.cudnn_benchmark, plan.runtime.deterministic)
             )
+            if is_solved(plan) and not self.is_refit:
+                forecast_neck(plan)
             stepper = _create_stepper(plan)
             method = stepper.method
             if record is None:  # a new folder is created only once all checks have passed
@@ -241,7 +245,7 @@ def _protect_earlier_model(run: RunFolder, record: RunRecord | None, plan: Plan[
         log.warning(f"{run.path} has no checkpoint, so it starts again. Its model is now {aside}.")
 
 
-def _own_random_state(device: torch.device) -> AbstractContextManager[None]:
+def own_random_state(device: torch.device) -> AbstractContextManager[None]:
     if device.type == "cpu":
         return torch.random.fork_rng([])
     return torch.random.fork_rng([device], device_type=device.type)

@@ -67,8 +67,8 @@ SELECTION = section(
         (AUTO, "best", "last"),
         "Which model to save. auto: the last, unless an earlier one is better beyond noise.", AUTO),
     trials=Option(
-        int, "First make this many short runs, to choose what was left open.", limits="[2, inf)",
-        defines_result=False, is_saved=False),
+        int, "Start from --recipe quick, and first make this many short runs to change it.",
+        limits="[2, inf)", defines_result=False, is_saved=False),
     refit=Option(
         bool, "After the run, train again with the held-out images included. Default: where "
         "nearkin chooses the model and the holdout, up to 200 classes."),

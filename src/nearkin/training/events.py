@@ -4,6 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
+from nearkin.evaluation.scoring import EmbeddedCatalog
 from nearkin.evaluation.validating import Measurement
 from nearkin.models.embedder import Embedder
 from nearkin.records import JsonObject
@@ -69,6 +70,14 @@ class ModelKept(RunEvent):
 
     model: Embedder
     measured: Measurement | None = None
+
+
+@dataclass(frozen=True)
+class Judged(RunEvent):
+    """The kept model's last validation, and the training images that the verdict adds to it."""
+
+    measured: Measurement
+    distractors: EmbeddedCatalog | None
 
 
 class SavingCheckpoint(RunEvent):

@@ -19,6 +19,11 @@ from nearkin.planning.workload import Workload, count_held_out
 from nearkin.progress import log, quietly
 from nearkin.settings.request import Request, Values
 
+CHOSEN_SETTINGS = (
+    *("backbone", "size", "tune", "augment", "mirror", "solve_neck", "layer_decay", "batch_size"),
+    *("refit", "refit_length", "validate_every"),
+)
+
 # Sizes, in a network's cells. Those above the usual one are for a GPU, or for time to spare.
 _PATCHES = (256, 196, 144, 100, 81, 64, 50, 36, 24, 16)
 _USUAL_PATCHES = {"last-4": 64, "neck": 100}

@@ -18,6 +18,7 @@ from nearkin.runs.listeners.selection import CheckpointModel, KeepLast, KeepVali
 from nearkin.runs.listeners.tensorboard import TensorBoard
 from nearkin.runs.listeners.validation import Validation, ValidationProbe
 from nearkin.runs.listeners.verdict import Verdict
+from nearkin.runs.pacing import Forecast
 from nearkin.runs.results import Results
 from nearkin.runs.run_folder import RunFolder
 from nearkin.training.events import Events, ImagesSkipped, Listener, RunEvent
@@ -89,7 +90,7 @@ def _reviewers(
         CheckpointModel(method, lineage),
     ]
     if not is_refit:
-        listeners.append(Examples(results, plan.split.training, shows_clusters))
+        listeners += [Forecast(plan), Examples(results, plan.split.training, shows_clusters)]
     if held_out is None:
         return [*listeners, KeepLast(events, results, lineage)]
     images = _held_out(plan)

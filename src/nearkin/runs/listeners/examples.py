@@ -12,17 +12,14 @@ from nearkin.distributed.messages import on_leader
 from nearkin.embedding.catalogs import embed_catalog
 from nearkin.evaluation.scoring import EmbeddedCatalog, compare
 from nearkin.evaluation.validating import Measurement
-from nearkin.metrics.comparison import Comparison
 from nearkin.metrics.verification import pair_histograms
 from nearkin.models.embedder import ImageModel
-from nearkin.pages.cards import Card, card
+from nearkin.pages.cards import card
 from nearkin.records import JsonObject
+from nearkin.runs.listeners.searches import all_mistakes, sample_searches
 from nearkin.runs.results import Results
-from nearkin.training.events import Ended, ModelKept, RunEvent
+from nearkin.training.events import Ended, Judged, ModelKept, RunEvent
 
-_TRIED_QUERIES = 500
-_SHOWN_QUERIES = 4
-_RESULTS = 5
 _CLASSES = 40
 _IMAGES = 600
 _MAP_WIDTH = 32
@@ -46,6 +43,13 @@ class Examples:
         match event:
             case ModelKept(measured=Measurement() as measured):
                 self._save(measured.queries, measured.gallery)
+            case Judged(measured=measured, distractors=distractors):
+                results = self.results
+                on_leader(
+                    lambda: results.save_examples(
+                        results.examples | all_mistakes(measured, distractors)
+                    )
+                )
             case ModelKept():
                 self._unvalidated = event.model
             case Ended() if self._unvalidated is not None:
@@ -62,7 +66,7 @@ def _find_examples(
 ) -> JsonObject:
     """Searches, scores and a map; with `clusters`, groups that use no label."""
     catalog, vectors = queries
-    examples: JsonObject = _searches(queries, gallery)
+    examples: JsonObject = sample_searches(queries, gallery)
     few = _whole_classes(catalog, _MOST_PAIRED, catalog.num_classes)
     counts = pair_histograms(compare((catalog.take(few), vectors[few]), gallery), range(len(few)))
     if counts.any(1).all():
@@ -84,50 +88,6 @@ def _whole_classes(catalog: Catalog, images: int, classes: int) -> Any:
     enough = int(np.searchsorted(catalog.labels.counts().cumsum(), images)) + 1
     rows = np.flatnonzero(catalog.labels.codes < min(classes, max(enough, _CLASSES)))
     return rows[np.linspace(0, len(rows) - 1, min(images, len(rows))).round().astype(int)]
-
-
-def _searches(
-    queries: EmbeddedCatalog, gallery: EmbeddedCatalog | None
-) -> dict[str, list[list[Card]]]:
-    """Evenly spaced successes and the worst failures, under the same rules as the metrics."""
-    catalog = queries[0]
-    searched = (gallery or queries)[0]
-    comparison = compare(queries, gallery)
-    misses = {}
-    tried = catalog.spread(_TRIED_QUERIES)
-    for query in tried:
-        scores, matches = _scores(comparison, query)
-        if len(matches):
-            misses[query] = int((scores > scores[matches].max()).sum())
-    good = [query for query, count in misses.items() if not count] if misses else tried
-    worst = sorted((query for query in misses if misses[query]), key=lambda query: -misses[query])
-
-    def show(query: int) -> list[Card]:
-        scores, matches = _scores(comparison, query)
-        ranked = [row for row in np.argsort(-scores)[:_RESULTS] if np.isfinite(scores[row])]
-        otherwise = "wrong" if misses else ""
-        marks = ["right" if row in matches else otherwise for row in ranked]
-        found = (
-            card(searched, r, f"{scores[r]:.3f} {m}", m) for r, m in zip(ranked, marks, strict=True)
-        )
-        title = f"Match at rank {misses[query] + 1:,}" if misses.get(query) else "Query"
-        return [card(catalog, query, title, "query"), *found]
-
-    return {
-        "good" if misses else "unjudged": [
-            show(query) for query in good[:: max(1, len(good) // _SHOWN_QUERIES)][:_SHOWN_QUERIES]
-        ],
-        "worst": [show(query) for query in worst[:_SHOWN_QUERIES]],
-    }
-
-
-def _scores(comparison: Comparison, query: int) -> tuple[Any, Any]:
-    scores = comparison.cosines(slice(query, query + 1))[0]
-    matches, related = comparison.same_label(query)
-    if comparison.gallery is comparison.queries:
-        related = np.append(related, query)
-    scores[np.setdiff1d(related, matches)] = -np.inf
-    return scores, matches
 
 
 def _clusters(catalog: Catalog, points: Tensor) -> tuple[Any, list[JsonObject]]:

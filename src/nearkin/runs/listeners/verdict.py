@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from nearkin.distributed.messages import on_leader
-from nearkin.evaluation.estimating import estimate
+from nearkin.evaluation.estimating import embed_distractors, estimate
 from nearkin.evaluation.grouping import warn_of_bursts
 from nearkin.evaluation.validating import Measurement, ValidationImages
 from nearkin.metrics.intervals import within_shares
@@ -14,7 +14,7 @@ from nearkin.records import as_dict
 from nearkin.runs.listeners.selection import load_kept_model
 from nearkin.runs.outcomes import Expectation, Naming
 from nearkin.runs.results import Results
-from nearkin.training.events import Ended, Events, ModelKept, RunEvent
+from nearkin.training.events import Ended, Events, Judged, ModelKept, RunEvent
 
 
 @dataclass
@@ -43,7 +43,10 @@ class Verdict:
     def _judge(self, kept: ModelKept) -> None:
         measured = kept.measured
         assert measured is not None
-        estimated = estimate(kept.model, measured, self.plan.split.training)
+        training = self.plan.split.training
+        distractors = embed_distractors(kept.model, measured, training)
+        estimated = estimate(measured, training, distractors)
+        self.events.announce(Judged(kept.step, measured, distractors))
         has_bursts = measured.gallery is None and warn_of_bursts(*measured.queries)
         naming = on_leader(lambda: self._store_decision(measured))
         expected = Expectation(
