@@ -36,7 +36,7 @@ bench: .venv/installed-bench
 	@test -d "$(DATA)/omniglot" || { echo "Give DATA=FOLDER; see docs/results/index.md."; exit 2; }
 	$(BENCH) quality.py $(SETS) grocery
 	$(BENCH) verdict.py $(SETS) halves folders harm alarms --keep $(KEPT)/verdict
-	$(BENCH) accuracy.py $(SETS) cattle cattle-resnet cattle-trials --keep $(KEPT)/accuracy
+	$(BENCH) accuracy.py $(SETS) cattle-default cattle cattle-resnet cattle-trials --keep $(KEPT)/accuracy
 	$(BENCH) accuracy.py $(SETS) grocery-neck grocery-neck-no-labels --keep $(KEPT)/accuracy
 	$(BENCH) accuracy.py $(SETS) cattle grocery --keep $(KEPT)/84 -- --size 84
 	$(SMALL) cattle distill --model $(KEPT)/84/cattle -- --size 64 --epochs 20 --teacher-views 4 $(SHORT)
@@ -75,9 +75,9 @@ bench: .venv/installed-bench
 	$(BENCH) large_data.py
 	$(BENCH) kmeans.py --omniglot $(SETS)/omniglot --plot ../docs/results/kmeans.png
 	$(BENCH) pseudo_labels.py
-	$(BIN)/nearkin train $(SETS)/omniglot/train --out $(KEPT)/omniglot --size 64 --epochs 3
+	$(BIN)/nearkin train $(SETS)/omniglot/train --out $(KEPT)/omniglot --recipe quick --size 64 --epochs 3
 	$(BENCH) audit.py labels $(KEPT)/omniglot $(SETS)/omniglot/test
-	$(BIN)/nearkin train $(SETS)/omniglot/train --out $(KEPT)/32 --size 32 --dim 128 --epochs 1 --holdout 0
+	$(BIN)/nearkin train $(SETS)/omniglot/train --out $(KEPT)/32 --recipe quick --size 32 --dim 128 --epochs 1 --holdout 0
 	$(BENCH) audit.py scale $(KEPT)/32 $(SETS)/omniglot/test
 	$(BENCH) audit.py copies $(KEPT)/omniglot $(SETS)/grocery/test
 	$(BENCH) label_free.py $(SETS)/grocery start auto cluster size=64 epochs=2

@@ -18,6 +18,8 @@ from quality import score
 DINOV2 = "--backbone facebook/dinov2-small"
 RESNET = "--backbone resnet18.a1_in1k --size 96 --epochs 6"
 CHECKS = {
+    "cattle-default": ("cattle/train.csv", ""),
+    "grocery-default": ("grocery/train", ""),
     "cattle": ("cattle/train.csv", "--recipe accurate"),
     "cattle-resnet": ("cattle/train.csv", RESNET),
     "cattle-trials": ("cattle/train.csv", f"{RESNET} --trials 4"),
@@ -44,7 +46,8 @@ def score_grocery(run: Path, root: Path) -> tuple[str, int]:
 def measure(check: str, root: Path, run: Path, more_flags: list[str]) -> None:
     """Times are CPU seconds, which other programs on the machine disturb less than the clock."""
     data, flags = CHECKS[check]
-    command = ["train", str(root / data), "--out", str(run), "--holdout", "0"]
+    command = ["train", str(root / data), "--out", str(run)]
+    command += ["--holdout", "0"] if flags else []
     command += [*flags.split(), *more_flags]
     print(f"nearkin {shlex.join(command)}", flush=True)
     started = time.process_time()

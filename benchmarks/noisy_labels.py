@@ -43,7 +43,13 @@ def main(root: Path, size: int, epochs: float, folder: Path) -> None:
     print_row("Head", "Held-out Recall@1 / mAP", "Test Recall@1 / mAP")
     for name, options in HEADS.items():
         nearkin.train(
-            folder / "noisy.csv", folder / name, size=size, epochs=epochs, holdout=0, **options
+            folder / "noisy.csv",
+            folder / name,
+            recipe="quick",
+            size=size,
+            epochs=epochs,
+            holdout=0,
+            **options,
         )
         scores = (
             nearkin.evaluate(folder / name, data) for data in (folder / "clean.csv", root / "test")

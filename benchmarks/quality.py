@@ -43,7 +43,12 @@ def main(root: Path, names: list[str]) -> None:
         with tempfile.TemporaryDirectory() as folder:
             run = Path(folder) / "run"
             _, seconds = timed(
-                nearkin.train, root / name / "train", run, holdout=0, **SETTINGS[name]
+                nearkin.train,
+                root / name / "train",
+                run,
+                recipe="quick",
+                holdout=0,
+                **SETTINGS[name],
             )
             test = read_catalog(root / name / "test")
             vectors = nearkin.load(run).embed(map(test.image, range(len(test))))

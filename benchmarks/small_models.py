@@ -86,7 +86,9 @@ def main() -> None:
     print_hardware()
     with runs_folder(given.keep) as folder:
         run = folder / (given.name or f"{given.set}-{given.check}")
-        command = ["train"] if given.model is None else [given.check, str(given.model)]
+        command = (
+            ["train", "--recipe=quick"] if given.model is None else [given.check, str(given.model)]
+        )
         command += [str(training), "--out", str(run), *sys.argv[end + 1 :]]
         print(f"nearkin {shlex.join(command)}", flush=True)
         started = time.process_time()

@@ -9,7 +9,9 @@ from harness import print_row, runs_folder
 if __name__ == "__main__":
     root = Path(sys.argv[1])
     with runs_folder(Path(sys.argv[2]) if len(sys.argv) > 2 else None) as run:
-        summary = nearkin.train(root / "train", run, size=64, epochs=3, false_accept_rate=0.01)
+        summary = nearkin.train(
+            root / "train", run, recipe="quick", size=64, epochs=3, false_accept_rate=0.01
+        )
         tested = nearkin.evaluate(run, root / "test", verify=True)["verification"]
     print(summary["verdict"])
     print_row("Pairs", "Threshold", "False accepts", "True accepts")

@@ -19,7 +19,7 @@ import numpy as np
 import nearkin
 from harness import add_keep, print_hardware, print_row, runs_folder
 
-QUICK = {"size": 64, "epochs": 4}
+QUICK = {"recipe": "quick", "size": 64, "epochs": 4}
 SEEDS = range(10, 20)  # the estimate was designed on the halves of seeds 0 to 9
 
 
@@ -84,7 +84,9 @@ def harm(root: Path, folder: Path) -> None:
 
 
 def alarms(root: Path, folder: Path) -> None:
-    summary = nearkin.train(root / "omniglot/train", folder / "omniglot", size=32, epochs=1)
+    summary = nearkin.train(
+        root / "omniglot/train", folder / "omniglot", recipe="quick", size=32, epochs=1
+    )
     check(folder / "omniglot", summary, root / "omniglot/test")
     print(f"Warnings: {summary['warnings']}")
 

@@ -148,7 +148,7 @@ def test_tuning_the_neck_embeds_each_image_once(
     monkeypatch.setattr(Embedder, "_pooled", lambda m, x: counts.append(len(x)) or pooled(m, x))
     settings |= {"holdout": 0.25, "tune": "neck", "method": method, "keep": "last"}
     summary = nearkin.train(beetles, tmp_path, **settings)
-    assert sum(counts) == 240 + 5  # four images try the backbone, and one checks for NaN
+    assert sum(counts) == 240 + 21  # 4 images try the backbone, 16 time it, and one checks for NaN
     assert summary["after"]["map"] != summary["before"]["map"]
     assert any("does not use" in message and "--steps" in message for message in messages)
     assert not any("steps of batch" in message for message in messages)

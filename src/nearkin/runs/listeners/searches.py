@@ -14,7 +14,7 @@ from nearkin.pages.cards import Card, card
 from nearkin.records import JsonObject
 
 _TRIED_QUERIES = 500
-_SHOWN_SUCCESSES = 3
+_SHOWN_SUCCESSES = 4
 _SHOWN_MISTAKES = 6
 _RESULTS = 5
 
