@@ -76,7 +76,7 @@ class Bench:
         own, others = (np.array(list(map(confidence_of, each))) for each in (known, strangers))
         own = np.where(is_right, own, -1)
         info = gallery.info()
-        row = [np.mean(is_right), info["details_count"], info["named_right"] or np.nan]
+        row = [np.mean(is_right), info["details_count"], np.float64(info["named_right"])]
         for rate in RATES:
             exact = np.quantile(others, 1 - rate, method="higher")
             row += [np.mean(own >= 1 - rate), np.mean(own > exact), np.mean(others >= 1 - rate)]

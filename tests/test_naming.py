@@ -260,6 +260,17 @@ def test_details_that_do_not_help_are_not_kept(empty, patterns):
     assert "evidence" not in empty.identify(patterns / "0-1.png")[0]["candidates"][0]
 
 
+def test_details_do_not_count_where_siblings_share_their_print(empty, patterns, tmp_path):
+    for identity in range(ANIMALS):
+        for number in range(4):
+            view = Image.open(patterns / f"{identity}-{number}.png")
+            if identity < 4:
+                view.paste(Image.open(patterns / f"0-{number}.png").crop((0, 0, 30, 50)))
+            view.save(tmp_path / f"{identity}-{number}.png")
+    empty.add(write_table(tmp_path / "packets.csv", range(ANIMALS), range(4)))
+    assert "do not count: some identities share many" in empty.info()["description"]
+
+
 @pytest.mark.slow
 def test_a_large_gallery_matches_a_shortlist_only_if_asked(patterned, patterns, monkeypatch):
     monkeypatch.setattr(upkeep, "MOST_INDEXED", 20)

@@ -32,7 +32,13 @@ from nearkin.galleries.deciding.pools import NO_IDS
 from nearkin.galleries.deciding.rules import SAME_PHOTO, Rule, fisher_z
 from nearkin.galleries.deciding.scoring import UNSEEN
 from nearkin.galleries.deciding.stages import Stage
-from nearkin.galleries.deciding.tails import Table, among_more, merit_reached_by, table_of
+from nearkin.galleries.deciding.tails import (
+    Table,
+    among_more,
+    merit_reached_by,
+    spread_between,
+    table_of,
+)
 from nearkin.galleries.deciding.trials import Trials, choose_sightings, rehearse, shuffled
 from nearkin.metrics.intervals import is_clearly_better, sums_by_identity
 from nearkin.models.metadata import ModelMetadata
@@ -68,12 +74,16 @@ class Precedent(NamedTuple):
 
 
 class DetailsTrial(NamedTuple):
-    """A calibration with details, and the shares of the same photos named without and with them."""
+    """A calibration with details, and the shares of the same photos named without and with them.
+
+    `unevenness` is how much strangers differ in the evidence that they get for others.
+    """
 
     calibration: Calibration
     before: float = 0.0
     after: float = 0.0
     is_clear: bool = False
+    unevenness: float = 0.0
 
 
 class Calibrator:
@@ -132,10 +142,12 @@ class Calibrator:
         is_clear = is_clearly_better(
             *(sums_by_identity(known.identities, n) for n in (after, before))
         )
-        shares = (
+        without, with_them = (
             float(each.are_named(known, self._rate).mean()) for each in (self._plain, detailed)
         )
-        return DetailsTrial(calibration, *shares, is_clear)
+        tried = self._playing_strangers(enrolled, strangers)
+        unevenness = spread_between(tried.as_strangers.evidence.max(1), tried.identities)
+        return DetailsTrial(calibration, without, with_them, is_clear, unevenness)
 
     @property
     def _left_out(self) -> Integers:

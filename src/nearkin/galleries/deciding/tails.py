@@ -49,6 +49,14 @@ def table_of(merits: Reals, support: Reals, strangers: Integers) -> Table:
     return _rising(seen + trust * (foretold - seen).clip(0))
 
 
+def spread_between(values: Reals, strangers: Integers) -> float:
+    """The deviation of strangers' true means, without what their few photos add to it."""
+    _, owners, counts = np.unique(strangers, return_inverse=True, return_counts=True)
+    means = np.bincount(owners, values) / counts
+    within = np.square(values - means[owners]).sum() / max(1, len(values) - len(means))
+    return float(np.sqrt(max(0, means.var() - np.mean(within / counts))))
+
+
 def at_least(table: Table, merits: Reals) -> Table:
     return _rising(np.maximum(table, _quantiles(merits)))
 

@@ -81,11 +81,10 @@ class Recalibration:
         return weighing.weigh_details(self._calibrator, side, self._precedent, self._measure)
 
     def _stands_by_measure(self) -> bool:
-        """Details that did not help are tried again when the gallery has doubled."""
-        settings = self._settings
-        return (
-            not settings.detailed and self._change.state.images < 2 * settings.details_measured_on
-        )
+        """Details that did not help are tried again when it has doubled, or lost a label."""
+        settings, state = self._settings, self._change.state
+        is_alike = state.images < 2 * settings.details_measured_on
+        return is_alike and state.labels >= settings.enrolled_labels and not settings.detailed
 
     def _measure(self) -> DetailsTrial:
         if self._change.state.images <= MOST_MEASURED:

@@ -19,7 +19,8 @@ MOST_MEASURED = 1600  # images; a larger gallery measures on a part of itself
 _SMALLEST_SIDE = 48  # pixels
 _PLENTY = 0.9  # of known photos named
 _LEAST_GAIN = 0.05
-_LEAST_HOPEFUL_GAIN = 0.2  # photos of one occasion share their background's details too
+_LEAST_HOPEFUL_GAIN = 0.1  # photos of one occasion share their background's details too
+_MOST_UNEVENNESS = 0.3  # cows have about 0.1, and groceries 0.4 to 1
 _MOST_PER_IDENTITY = 60
 
 
@@ -52,7 +53,12 @@ def weigh_details(
 
 
 def finding_of(trial: DetailsTrial, has_counted: bool = False) -> Finding:
-    """Details that count go on counting for as long as they gain anything."""
+    """Details that count go on counting for as long as they gain anything.
+
+    Where some identities share their print, a stranger may share it too, and would pass any bar.
+    """
+    if trial.unevenness > _MOST_UNEVENNESS and not has_counted:
+        return Finding(False, "some identities share many, as the packets of one brand do", True)
     least = _LEAST_HOPEFUL_GAIN if trial.calibration.is_hopeful else _LEAST_GAIN
     gain = trial.after - trial.before
     counts = gain > 0 if has_counted else trial.is_clear and gain >= least
