@@ -25,9 +25,9 @@ from nearkin.data.catalog import Catalog
 from nearkin.data.images.resizing import load_thumbnail
 from nearkin.data.readers import read_catalog
 from nearkin.data.readers.tables import write_table
+from nearkin.evaluation.fusion import with_evidence
 from nearkin.evaluation.scoring import compare, rank_all
 from nearkin.matching.features import Features, as_descriptors, find_features, side_of
-from nearkin.matching.fusion import with_evidence
 from nearkin.matching.index import DetailIndex
 from nearkin.matching.reading import features_of
 from nearkin.metrics.retrieval import summarise
@@ -130,7 +130,7 @@ def compare_features(root: Path) -> None:
         started = time.process_time()
         features = [find(load_thumbnail(images.image(row), 800)) for row in range(len(images))]
         each = (time.process_time() - started) / len(images)
-        evidence = match_all(DetailIndex.build(features), features, comparison)
+        evidence = match_all(DetailIndex.build(features), features, comparison.left_out)
         rankings = rank_all(comparison, with_evidence(comparison.cosines, evidence, 1))
         found = summarise(comparison, rankings)
         points = round(np.mean([len(image.points) for image in features]))

@@ -30,6 +30,8 @@ print(json.dumps(nearkin.load(model).embed(photo, dim=4)[0].tolist()))
 assert main(["inspect", images, "--json"]) == 0
 assert main(["embed", model, images, "--out", out, "--json"]) == 0
 assert main(["search", model, out, photo, "-k", "3", "--json", "--html", out + ".html"]) == 0
+weighted = ["--match-details", "--details-weight", "0.1", "--json"]
+assert main(["search", model, out, photo, *weighted]) == 0
 """
 
 
@@ -37,13 +39,14 @@ def test_an_onnx_model_answers_without_pytorch(tmp_path):
     arguments = [ONNX, STORED / "images", FILES[4], tmp_path / "vectors"]
     command = [sys.executable, "-c", WITHOUT_TORCH, *arguments]
     printed = subprocess.run(command, check=True, stdout=subprocess.PIPE).stdout
-    short, counts, manifest, found = map(json.loads, printed.splitlines())
+    short, counts, manifest, found, detailed = map(json.loads, printed.splitlines())
     expected = np.load(STORED / "embedded/embeddings.npy")
     assert counts["images"] == manifest["count"] == len(FILES)
     assert np.load(tmp_path / "vectors/embeddings.npy") == pytest.approx(expected, abs=1e-4)
     assert short == pytest.approx(expected[4, :4] / np.linalg.norm(expected[4, :4]), abs=1e-4)
     scores = [result["score"] for result in found["queries"][0]["results"]]
     assert scores == pytest.approx(np.sort(expected @ expected[4])[:-4:-1], abs=1e-4)
+    assert detailed["queries"][0]["results"][0]["evidence"] > 0
 
 
 @pytest.mark.parametrize("name", ["run", "float32.onnx"])

@@ -8,10 +8,10 @@ from PIL import Image, ImageFilter
 from scipy import ndimage
 
 from nearkin.errors import InputError
+from nearkin.evaluation.fusion import fit_weight, probing
 from nearkin.matching.evidence import Evidence
 from nearkin.matching.features import Features, find_features, side_of
 from nearkin.matching.filters import blur, eighths_of_a_turn, is_extreme
-from nearkin.matching.fusion import fit_weight, probing
 from nearkin.matching.geometry import count_support
 from nearkin.matching.hamming import near_signatures
 from nearkin.matching.index import DetailIndex

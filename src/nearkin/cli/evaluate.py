@@ -12,7 +12,7 @@ from nearkin.cli.common import (
     add_workers,
 )
 from nearkin.cli.parser import Parser
-from nearkin.wording import span, with_interval
+from nearkin.wording import percent, span, with_interval
 
 
 def add_arguments(parser: Parser) -> None:
@@ -56,6 +56,8 @@ def add_arguments(parser: Parser) -> None:
 
 def describe(metrics: dict[str, Any]) -> str:
     lines = _describe_retrieval(metrics) if metrics["queries"] else []
+    if "decision" in metrics:
+        lines += _describe_decision(metrics["decision"])
     lines.append(
         f"{metrics['queries']:,} queries scored; "
         f"{metrics['skipped_queries']:,} skipped for having no possible match."
@@ -96,9 +98,25 @@ def _describe_retrieval(metrics: dict[str, Any]) -> list[str]:
     return lines
 
 
+def _describe_decision(decision: dict[str, Any]) -> list[str]:
+    means = "with" if decision["with_details"] else "without"
+    rule = f"A gallery's decision at {percent(decision['false_accept_rate'])}, {means} details,"
+    result = f"lets in {with_interval(decision, 'strangers_accepted')} of the strangers"
+    if decision["queries"]:
+        result = f"names {with_interval(decision, 'named_right')} right, and {result}"
+    lines = [f"{rule} {result}."]
+    if decision["is_sample"]:
+        lines.append(
+            f"That is on a sample: {decision['queries']:,} known queries, "
+            f"{decision['strangers']:,} strangers and "
+            f"{decision['gallery_images']:,} gallery images."
+        )
+    return lines
+
+
 def _describe_strangers(metrics: dict[str, Any]) -> list[str]:
     threshold = metrics["threshold"]
-    rule = "With no threshold" if threshold is None else f"At a threshold of {threshold:.3f}"
+    rule = "With no threshold" if threshold is None else f"At a pair threshold of {threshold:.3f}"
     result = f"{rule}, {with_interval(metrics, 'strangers_accepted')} of them are accepted"
     if metrics["queries"]:
         result += f", and {with_interval(metrics, 'named_right')} of the others are named right"

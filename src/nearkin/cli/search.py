@@ -24,7 +24,7 @@ def add_arguments(parser: Parser) -> None:
         "--threshold",
         type=float,
         metavar="T",
-        help="The cosine from which it is a match. Default: the model's.",
+        help="The cosine from which it is a match. Default: the model's; a gallery decides.",
     )
     add_details(parser)
     add_embedding_options(parser)
@@ -33,7 +33,8 @@ def add_arguments(parser: Parser) -> None:
 def describe(found: dict[str, Any]) -> str:
     lines = []
     for query in found["queries"]:
-        lines.append(query["path"])
+        name = f": {query['label'] or 'unknown'}" if "label" in query else ""
+        lines.append(query["path"] + name)
         for result in query["results"]:
             cells = (
                 f"{result['score']:8.3f}",

@@ -1,43 +1,36 @@
 """Ranking an evaluation's queries by cosine and details together."""
 
-from typing import NamedTuple
-
 import numpy as np
 import torch
 
 from nearkin.data.catalog import Catalog
 from nearkin.distributed.collectives import all_sum
+from nearkin.evaluation.fusion import with_evidence
 from nearkin.evaluation.scoring import rank_all
 from nearkin.evaluation.weight_fitting import fit_across_halves
-from nearkin.matching.fusion import with_evidence
 from nearkin.metrics.comparison import Comparison, Scores
 from nearkin.metrics.rankings import Rankings, Scorer
 from nearkin.retrieval.details import index_catalog, match_all
 from nearkin.retrieval.weights import GalleryDetails, Weight
 
 
-class DetailRankings(NamedTuple):
-    rankings: Rankings
-    weight: Weight
-
-
 def rank_against_gallery(
     comparison: Comparison, queries: Catalog, details: GalleryDetails
-) -> DetailRankings:
+) -> Rankings:
     """Collective."""
     details.weight.announce()
     if details.weight.value == 0:
-        return DetailRankings(rank_all(comparison), details.weight)
-    evidence = match_all(details.index, queries, comparison)
+        return rank_all(comparison)
+    evidence = match_all(details.index, queries, comparison.left_out)
     score = with_evidence(comparison.cosines, evidence, details.weight.value)
-    return DetailRankings(_rank_keeping_cosines(comparison, score), details.weight)
+    return _rank_keeping_cosines(comparison, score)
 
 
 def rank_among_themselves(
     comparison: Comparison, images: Catalog, weight: float | None
-) -> DetailRankings:
+) -> tuple[Rankings, Weight]:
     """For images that query each other. A fitted weight is reported as its mean. Collective."""
-    evidence = match_all(*index_catalog(images), comparison)
+    evidence = match_all(*index_catalog(images), comparison.left_out)
     if weight is None:
         weights, basis = fit_across_halves(comparison, evidence)
     else:
@@ -45,7 +38,7 @@ def rank_among_themselves(
     mean = Weight(round(float(np.mean(weights)), 6), basis)
     mean.announce()
     rankings = rank_all(comparison, with_evidence(comparison.cosines, evidence, weights))
-    return DetailRankings(rankings, mean)
+    return rankings, mean
 
 
 def _rank_keeping_cosines(comparison: Comparison, score: Scorer) -> Rankings:

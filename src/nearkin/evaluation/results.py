@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, replace
 
+from nearkin.evaluation.naming import DecisionMetrics
 from nearkin.evaluation.scoring import rank_all
 from nearkin.metrics.comparison import Comparison
 from nearkin.metrics.rankings import Rankings
@@ -44,6 +45,7 @@ class DetailsEffect:
 class Evaluation:
     retrieval: RetrievalMetrics | Unscored = inline()
     strangers: StrangerMetrics | None = inline()
+    decision: DecisionMetrics | None = optional()
     details: DetailsEffect | None = optional()
     skipped_images: dict[str, str] | None = optional()
     verification: Verification | None = optional()

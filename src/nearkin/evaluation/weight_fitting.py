@@ -7,20 +7,16 @@ from numpy.typing import ArrayLike, NDArray
 
 from nearkin.data.catalog import Catalog
 from nearkin.data.columns import Indices
-from nearkin.data.images.decoding import Unreadable
-from nearkin.errors import InputError
+from nearkin.evaluation.fusion import fit_weight, probing
 from nearkin.evaluation.grouping import with_capture_days
 from nearkin.evaluation.scoring import compare
 from nearkin.matching.evidence import Evidence
 from nearkin.matching.features import Features
-from nearkin.matching.fusion import fit_weight, probing
 from nearkin.matching.index import DetailIndex
 from nearkin.metrics.comparison import Codes, Comparison
 from nearkin.models.metadata import ModelMetadata
-from nearkin.progress import log
-from nearkin.retrieval.details import index_catalog, match_all
-from nearkin.retrieval.stored import StoredVectors
-from nearkin.retrieval.weights import DEFAULT_WEIGHT, Basis, GalleryDetails, Weight
+from nearkin.retrieval.details import match_all
+from nearkin.retrieval.weights import DEFAULT_WEIGHT, Basis, Weight
 from nearkin.seeds import generator
 
 _MOST_PROBES = 300
@@ -29,39 +25,6 @@ _FEWEST_PROBES = 30
 _FEWEST_IDENTITIES = 5
 _ENOUGH_UNTRAINED = 100  # probes
 _UNMEASURED_RECALL = 0.5
-
-
-def gallery_details(
-    metadata: ModelMetadata,
-    gallery: Catalog,
-    vectors: ArrayLike,
-    stored: StoredVectors | None,
-    weight: float | None,
-) -> GalleryDetails:
-    """Those that are stored, if any. Otherwise they are found. Collective."""
-    if stored is None:
-        return prepare_gallery(metadata, gallery, vectors, weight)
-    if details := stored.stored_details():
-        return details if weight is None else GalleryDetails(details.index, Weight.given(weight))
-    advice = "Run `nearkin embed --match-details` to store them."
-    log.warning(f"{stored.name} holds no details, so they are found in its images now. {advice}")
-    try:
-        return prepare_gallery(metadata, gallery, vectors, weight)
-    except Unreadable as error:
-        raise InputError(
-            f"{stored.name} holds no details, and not all of its images can be read any more "
-            f"({error.reason}). {advice}"
-        ) from error
-
-
-def prepare_gallery(
-    metadata: ModelMetadata, gallery: Catalog, vectors: ArrayLike, weight: float | None = None
-) -> GalleryDetails:
-    """Index a gallery's details, and fit their weight on it unless one is given. Collective."""
-    index, features = index_catalog(gallery)
-    if weight is not None:
-        return GalleryDetails(index, Weight.given(weight))
-    return GalleryDetails(index, _fit_on_gallery(metadata, gallery, vectors, index, features))
 
 
 def fit_across_halves(
@@ -79,13 +42,14 @@ def fit_across_halves(
     return np.where(is_odd, on_even, on_odd).tolist(), "other queries"
 
 
-def _fit_on_gallery(
+def fit_on_gallery(
     metadata: ModelMetadata,
     gallery: Catalog,
     vectors: ArrayLike,
     index: DetailIndex,
     features: Sequence[Features],
 ) -> Weight:
+    """Some of its images search the rest. Collective."""
     if gallery.num_classes < _FEWEST_IDENTITIES:
         return Weight(DEFAULT_WEIGHT, "default")
     (grouped,) = with_capture_days([gallery])
@@ -98,7 +62,7 @@ def _fit_on_gallery(
     if not _are_enough(labels[rows]):
         return Weight(DEFAULT_WEIGHT, "default")
     probes = probing(comparison, rows)
-    evidence = match_all(index, [features[row] for row in rows], probes)
+    evidence = match_all(index, [features[row] for row in rows], probes.left_out)
     if not is_trained[rows].any():
         return Weight(fit_weight(probes, evidence), "gallery")
     recall = (metadata.validation or {}).get("recall_at_1", _UNMEASURED_RECALL)

@@ -1,23 +1,34 @@
 """Queries whose identity is not in the gallery, and what turning them away costs the others."""
 
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from nearkin.data.columns import MISSING
-from nearkin.metrics.comparison import Comparison
+from nearkin.metrics.comparison import Codes, Comparison
 from nearkin.metrics.intervals import share_interval, sums_by_identity
 from nearkin.metrics.rankings import Rankings
 from nearkin.records import inline, optional
+
+Mask = NDArray[np.bool_]
 
 _CURVE_RATES = (0.0, 0.001, 0.01, 0.02, 0.05, 0.1, 0.2, 0.5)
 
 
 @dataclass(frozen=True)
-class NamingRates:
+class Shares:
     """A share is None if there is no query of its kind."""
 
+    strangers_accepted: float | None
+    named_right: float | None
+    strangers_accepted_interval: list[float] | None = optional()
+    named_right_interval: list[float] | None = optional()
+
+
+@dataclass(frozen=True)
+class CurvePoint:
     threshold: float | None
     strangers_accepted: float | None
     named_right: float | None
@@ -26,13 +37,37 @@ class NamingRates:
 @dataclass(frozen=True, kw_only=True)
 class StrangerMetrics:
     strangers: int
-    at_threshold: NamingRates = inline()
-    strangers_accepted_interval: list[float] | None = optional()
-    named_right_interval: list[float] | None = optional()
-    stranger_curve: list[NamingRates]
+    threshold: float | None
+    shares: Shares = inline()
+    stranger_curve: list[CurvePoint]
 
 
-def find_strangers(comparison: Comparison) -> NDArray[np.bool_]:
+class Outcomes(NamedTuple):
+    """For each query. It `is_right` if its own identity comes first."""
+
+    labels: Codes
+    is_stranger: Mask
+    is_known: Mask
+    is_right: Mask
+
+    def rates(self, is_accepted: Mask) -> list[float | None]:
+        """Strangers accepted, and known queries named right."""
+        return [float(hits.mean()) if len(hits) else None for _, hits in self._kinds(is_accepted)]
+
+    def shares(self, is_accepted: Mask) -> Shares:
+        accepted, named = self.rates(is_accepted)
+        intervals = (
+            share_interval(sums_by_identity(labels, hits.astype(float))) if len(hits) else None
+            for labels, hits in self._kinds(is_accepted)
+        )
+        return Shares(accepted, named, *intervals)
+
+    def _kinds(self, is_accepted: Mask) -> list[tuple[Codes, Mask]]:
+        kinds = (self.is_stranger, is_accepted), (self.is_known, is_accepted & self.is_right)
+        return [(self.labels[among], hits[among]) for among, hits in kinds]
+
+
+def find_strangers(comparison: Comparison) -> Mask:
     """The queries with a label that no gallery item has."""
     asked, searched = comparison.labels
     return np.isin(asked, np.append(searched, MISSING), invert=True)
@@ -46,39 +81,19 @@ def stranger_metrics(
     With no threshold, every query is. The curve has the lowest threshold for some shares of
     strangers accepted.
     """
-    is_stranger = find_strangers(comparison)
-    is_known = rankings.is_scored
-    best = rankings["best_score"]
+    is_stranger, best = find_strangers(comparison), rankings["best_score"]
     is_right = rankings["recall_at_1"] > 0
+    outcomes = Outcomes(comparison.labels[0], is_stranger, rankings.is_scored, is_right)
 
-    def outcomes(lowest: float | None) -> dict[str, tuple[NDArray[np.bool_], NDArray[np.bool_]]]:
-        """For each share: the queries that it is of, and those that count towards it."""
-        is_accepted = best >= (-np.inf if lowest is None else lowest)
-        return {
-            "strangers_accepted": (is_stranger, is_accepted),
-            "named_right": (is_known, is_accepted & is_right),
-        }
+    def reaching(lowest: float | None) -> Mask:
+        return np.asarray(best >= (-np.inf if lowest is None else lowest))
 
-    def point(lowest: float | None) -> NamingRates:
-        shares = {
-            name: float(counts[among].mean()) if among.any() else None
-            for name, (among, counts) in outcomes(lowest).items()
-        }
-        return NamingRates(lowest, **shares)
-
-    intervals = {
-        f"{name}_interval": share_interval(
-            sums_by_identity(comparison.labels[0][among], counts[among].astype(float))
-        )
-        for name, (among, counts) in outcomes(threshold).items()
-        if among.any()
-    }
     falling = np.sort(best[is_stranger]).astype(np.float32)[::-1]
     allowed = sorted({int(rate * len(falling)) for rate in _CURVE_RATES})
-    thresholds = [float(np.nextafter(falling[count], np.float32(2))) for count in allowed]
+    bars = [*(float(np.nextafter(falling[count], np.float32(2))) for count in allowed), None]
     return StrangerMetrics(
         strangers=int(is_stranger.sum()),
-        at_threshold=point(threshold),
-        **intervals,
-        stranger_curve=[*map(point, thresholds), point(None)],
+        threshold=threshold,
+        shares=outcomes.shares(reaching(threshold)),
+        stranger_curve=[CurvePoint(bar, *outcomes.rates(reaching(bar))) for bar in bars],
     )

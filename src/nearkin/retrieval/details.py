@@ -1,20 +1,49 @@
 """The details of a catalog's images, found and matched with the work split among the ranks."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import chain
 
 from nearkin.data.catalog import Catalog
+from nearkin.data.columns import Indices
+from nearkin.data.images.decoding import Unreadable
 from nearkin.distributed.messages import all_objects, failing_together, on_leader
 from nearkin.distributed.ranks import own_rows
 from nearkin.embedding.encoder import Vectors
+from nearkin.errors import InputError
 from nearkin.matching.evidence import Evidence, evidence_of
 from nearkin.matching.features import Features
 from nearkin.matching.index import DetailIndex, Match
 from nearkin.matching.reading import features_of
-from nearkin.metrics.comparison import Comparison
-from nearkin.progress import progress
+from nearkin.progress import log, progress
 from nearkin.retrieval.searching import Result
-from nearkin.retrieval.weights import GalleryDetails
+from nearkin.retrieval.stored import StoredVectors
+from nearkin.retrieval.weights import GalleryDetails, Weight
+
+Fitter = Callable[[DetailIndex, Sequence[Features]], Weight]
+
+
+def gallery_details(
+    gallery: Catalog, fit: Fitter, stored: StoredVectors | None = None, weight: float | None = None
+) -> GalleryDetails:
+    """Those that are stored, or else they are found. A weight that is given counts. Collective."""
+    given = None if weight is None else Weight.given(weight)
+    advice = "Run `nearkin embed --match-details` to store them."
+    if stored and (details := stored.stored_details()):
+        return GalleryDetails(details.index, given or details.weight)
+    if stored:
+        log.warning(
+            f"{stored.name} holds no details, so they are found in its images now. {advice}"
+        )
+    try:
+        index, features = index_catalog(gallery)
+    except Unreadable as error:
+        if stored is None:
+            raise
+        raise InputError(
+            f"{stored.name} holds no details, and not all of its images can be read any more "
+            f"({error.reason}). {advice}"
+        ) from error
+    return GalleryDetails(index, given or fit(index, features))
 
 
 def index_catalog(catalog: Catalog) -> tuple[DetailIndex, list[Features]]:
@@ -30,11 +59,11 @@ def index_catalog(catalog: Catalog) -> tuple[DetailIndex, list[Features]]:
 
 
 def match_all(
-    index: DetailIndex, queries: Catalog | Sequence[Features], comparison: Comparison
+    index: DetailIndex, queries: Catalog | Sequence[Features], left_out: Callable[[int], Indices]
 ) -> list[Evidence]:
     """Every query's evidence, on every rank. Collective.
 
-    A query does not see the images that the comparison leaves out for it, such as itself.
+    A query does not see the images that are left out for it, such as itself.
     """
     rows = own_rows(len(queries))
     if isinstance(queries, Catalog):
@@ -42,7 +71,7 @@ def match_all(
     else:
         features = queries[rows.start : rows.stop]
     with failing_together():
-        found = index.search(features, map(comparison.left_out, rows))
+        found = index.search(features, map(left_out, rows))
         own = list(map(evidence_of, _with_progress(found, len(rows))))
     return list(chain.from_iterable(all_objects(own)))
 

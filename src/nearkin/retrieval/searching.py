@@ -24,6 +24,7 @@ class Result(NamedTuple):
     cosine: float
     evidence: float = 0.0
     pairs: Floats = _NO_PAIRS
+    match: bool | None = None
 
     def combined_score(self, weight: float) -> float:
         return self.cosine + weight * self.evidence

@@ -1,4 +1,7 @@
-"""What a threshold for one pair of images does against a whole gallery."""
+"""Which results of a search are matches, and how many strangers that lets in."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 
@@ -6,10 +9,34 @@ from nearkin.data.catalog import Catalog
 from nearkin.data.columns import MISSING
 from nearkin.embedding.encoder import Vectors
 from nearkin.embedding.model import Model
+from nearkin.retrieval.searching import Result
 
 _MOST_TRIED = 300  # gallery images
 _MOST_COMPARISONS = 10**7
 _FEWEST_TRIED = 20
+
+
+class MatchRule(NamedTuple):
+    """Attributes:
+    stranger_rate: the share of strangers' photos that would match something.
+    names: what a gallery has named each query. Without those, the threshold decides.
+    """
+
+    threshold: float | None = None
+    stranger_rate: float | None = None
+    caution: str | None = None
+    names: Sequence[str | None] = ()
+
+    def marked(self, found: Sequence[Sequence[Result]], gallery: Catalog) -> list[list[Result]]:
+        def is_match(query: int, result: Result) -> bool | None:
+            if self.names:
+                return gallery.labels[result.row] == self.names[query]
+            return None if self.threshold is None else result.cosine >= self.threshold
+
+        return [
+            [each._replace(match=is_match(query, each)) for each in results]
+            for query, results in enumerate(found)
+        ]
 
 
 def can_play_strangers(images: int) -> bool:
@@ -17,20 +44,28 @@ def can_play_strangers(images: int) -> bool:
     return images * _FEWEST_TRIED <= _MOST_COMPARISONS
 
 
-def expect_strangers(
-    model: Model, gallery: Catalog | None, vectors: Vectors, threshold: float
-) -> tuple[float | None, str]:
-    """The share of strangers' photos that would match something, and a sentence that says so."""
-    opening = f"The threshold is for one pair of images. Against all {len(vectors):,} here,"
-    advice = "`nearkin eval --gallery` measures that on real strangers."
+def by_pair_threshold(
+    model: Model, gallery: Catalog | None, vectors: Vectors, threshold: float | None
+) -> MatchRule:
+    """The one that is given, or else the model's."""
+    if threshold is None and vectors.shape[1] == model.dim:  # a prefix has other cosines
+        threshold = model.threshold
+    if threshold is None:
+        return MatchRule()
     rate = None if gallery is None else _measure(model, gallery, vectors, threshold)
-    if rate is not None:
-        return rate, f"{opening} expect about {rate:.0%} of strangers to match something. {advice}"
     calibration = model.metadata.calibration
-    if calibration is None or threshold != model.threshold:
-        return None, f"{opening} strangers match something far more often. {advice}"
-    rate = 1 - (1 - calibration["false_accept_rate"]) ** len(vectors)
-    return rate, f"{opening} expect up to {rate:.0%} of strangers to match something. {advice}"
+    if rate is not None:
+        effect = f"expect about {rate:.0%} of strangers to match something"
+    elif calibration and threshold == model.threshold:
+        rate = 1 - (1 - calibration["false_accept_rate"]) ** len(vectors)
+        effect = f"expect up to {rate:.0%} of strangers to match something"
+    else:
+        effect = "strangers match something far more often"
+    caution = (
+        f"The threshold is for one pair of images. Against all {len(vectors):,} here, {effect}. "
+        "`nearkin eval --gallery` measures that on real strangers."
+    )
+    return MatchRule(threshold, rate, caution)
 
 
 def _measure(model: Model, gallery: Catalog, vectors: Vectors, threshold: float) -> float | None:

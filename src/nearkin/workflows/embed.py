@@ -21,6 +21,7 @@ from nearkin.embedding.sizes import prefix, prefix_width
 from nearkin.files import PathLike, as_path
 from nearkin.installation import explaining_missing_packages
 from nearkin.records import as_dict
+from nearkin.retrieval.details import gallery_details
 from nearkin.retrieval.stored import write_details
 from nearkin.settings.values import ColumnNames
 
@@ -80,6 +81,7 @@ def _write(
 
 
 def _add_details(model: Model, path: Path, catalog: Catalog, vectors: Vectors) -> object:
-    from nearkin.evaluation.weight_fitting import prepare_gallery  # needs PyTorch
+    from nearkin.evaluation.weight_fitting import fit_on_gallery  # needs PyTorch
 
-    return write_details(path, prepare_gallery(model.metadata, catalog, vectors))
+    fit = partial(fit_on_gallery, model.metadata, catalog, vectors)
+    return write_details(path, gallery_details(catalog, fit))

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -15,7 +16,7 @@ from nearkin.data.readers.options import ReadOptions
 from nearkin.data.readers.stored import root_text
 from nearkin.data.skipped import skipped_rows
 from nearkin.distributed.launch import join_if_launched, run_on_processes
-from nearkin.distributed.messages import failing_together
+from nearkin.distributed.messages import failing_together, on_leader
 from nearkin.embedding.catalogs import embed_catalog
 from nearkin.embedding.encoder import Vectors
 from nearkin.embedding.model import Model, ModelLike, load
@@ -23,17 +24,22 @@ from nearkin.embedding.sizes import prefix, prefix_width
 from nearkin.embedding.torch_encoder import device_beside
 from nearkin.errors import require, require_cosine
 from nearkin.evaluation.detail_scoring import (
-    DetailRankings,
     rank_against_gallery,
     rank_among_themselves,
 )
-from nearkin.evaluation.grouping import warn_of_bursts, with_groups
+from nearkin.evaluation.grouping import warn_of_bursts, with_capture_days, with_groups
+from nearkin.evaluation.naming import (
+    DecisionMetrics,
+    enrolled_namer,
+    measure_decision,
+    unenrolled_namer,
+)
 from nearkin.evaluation.results import Evaluation, effect_of_details, summarise_known
 from nearkin.evaluation.scoring import compare, count_pairs, has_matches, rank_all
 from nearkin.evaluation.validating import count_trained
-from nearkin.evaluation.weight_fitting import gallery_details
+from nearkin.evaluation.weight_fitting import fit_on_gallery
 from nearkin.files import PathLike
-from nearkin.galleries.embedded import open_embedded
+from nearkin.galleries.embedded import EnrolledVectors, open_embedded
 from nearkin.metrics.comparison import Comparison
 from nearkin.metrics.rankings import Rankings
 from nearkin.metrics.reranking import Reranker
@@ -41,8 +47,9 @@ from nearkin.metrics.strangers import StrangerMetrics, find_strangers, stranger_
 from nearkin.metrics.verification import FALSE_ACCEPT_RATES, check_rate
 from nearkin.progress import log
 from nearkin.records import as_dict
+from nearkin.retrieval.details import gallery_details
 from nearkin.retrieval.stored import StoredVectors
-from nearkin.retrieval.weights import check_weight
+from nearkin.retrieval.weights import GalleryDetails, check_weight
 from nearkin.settings.values import ColumnNames
 
 
@@ -84,7 +91,8 @@ def evaluate(
 
     Returns:
         What `retrieval_metrics` gives. If some queries' labels are not in the gallery, also
-        `strangers`, `strangers_accepted`, `named_right` and `stranger_curve`. With details, also
+        `strangers`, `strangers_accepted`, `named_right` and `stranger_curve`, which go by one
+        cosine; and `decision`, with the same shares as a `Gallery` decides. With details, also
         `details`: their `weight` and its `basis`, `recall_at_1_without` and `map_without`.
     """
     require_cosine("threshold", threshold)
@@ -149,14 +157,23 @@ class _Job:
             sides.append(_embed(model, catalogs[1], dim))
         comparison = compare(*sides, device=device_beside(model.encoder))
         models_threshold = model.threshold if dim == model.dim else None  # a prefix has others
-        details = None
-        if self.match_details:
-            asked = sides[0][0]
-            rankings, weight = self._rank_with_details(model, comparison, asked, gallery, ready)
-            details = effect_of_details(comparison, weight)
+        asked, details, effect = sides[0][0], None, None
+        # As it was read: its groups guard what is fitted on it, even if the queries have none.
+        gallery = gallery and gallery.take(gallery.readable_rows())
+        if self.match_details and gallery:
+            fit = partial(fit_on_gallery, model.metadata, gallery, comparison.gallery)
+            details = gallery_details(gallery, fit, ready, self.details_weight)
+            rankings = rank_against_gallery(comparison, asked, details)
+            effect = effect_of_details(comparison, details.weight)
+        elif self.match_details:
+            rankings, weight = rank_among_themselves(comparison, asked, self.details_weight)
+            effect = effect_of_details(comparison, weight)
         else:
             rankings = _rerank(comparison) if self.rerank else rank_all(comparison)
         strangers = self._count_strangers(comparison, rankings, models_threshold)
+        decision = None
+        if strangers and gallery and gallery.num_classes:
+            decision = _decide(model, asked, gallery, ready, details, comparison, rankings)
         retrieval = summarise_known(comparison, rankings, strangers.strangers if strangers else 0)
         _warn_of_trained_classes(model, catalogs[0])
         if len(sides) == 1:
@@ -165,7 +182,7 @@ class _Job:
         verification = None
         if self.rates:
             verification = count_pairs(comparison).summarise(self.rates, models_threshold)
-        return Evaluation(retrieval, strangers, details, skipped or None, verification)
+        return Evaluation(retrieval, strangers, decision, effect, skipped or None, verification)
 
     def _read(self, ready: StoredVectors | None) -> tuple[Catalog, Catalog | None]:
         if ready is None:
@@ -185,22 +202,6 @@ class _Job:
         )
         return catalogs
 
-    def _rank_with_details(
-        self,
-        model: Model,
-        comparison: Comparison,
-        queries: Catalog,
-        gallery: Catalog | None,
-        ready: StoredVectors | None,
-    ) -> DetailRankings:
-        """`gallery` is as it was read: its groups guard the weight even if queries have none."""
-        if gallery is None:
-            return rank_among_themselves(comparison, queries, self.details_weight)
-        readable = gallery.take(gallery.readable_rows())
-        weight = self.details_weight
-        details = gallery_details(model.metadata, readable, comparison.gallery, ready, weight)
-        return rank_against_gallery(comparison, queries, details)
-
     def _count_strangers(
         self, comparison: Comparison, rankings: Rankings, models_threshold: float | None
     ) -> StrangerMetrics | None:
@@ -211,6 +212,26 @@ class _Job:
         threshold = models_threshold if self.threshold is None else self.threshold
         with_cosines = rank_all(comparison) if self.rerank else rankings
         return stranger_metrics(comparison, with_cosines, threshold)
+
+
+def _decide(
+    model: Model,
+    queries: Catalog,
+    gallery: Catalog,
+    ready: StoredVectors | None,
+    details: GalleryDetails | None,
+    comparison: Comparison,
+    rankings: Rankings,
+) -> DecisionMetrics:
+    """By a gallery's own decision, or by the one that these images would get. Collective."""
+    vectors = comparison.gallery.numpy()
+    if isinstance(ready, EnrolledVectors) and vectors.shape[1] == model.dim:
+        namer = partial(enrolled_namer, ready, details is not None)
+    else:
+        namer = partial(unenrolled_namer, model, *with_capture_days([gallery]), vectors, details)
+    return on_leader(
+        lambda: measure_decision(namer(), model, queries, comparison, rankings.is_scored)
+    )
 
 
 def _embed(model: Model, catalog: Catalog, dim: int) -> tuple[Catalog, Vectors]:

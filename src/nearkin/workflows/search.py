@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -19,15 +20,20 @@ from nearkin.embedding.model import Model, ModelLike, load
 from nearkin.embedding.sizes import prefix
 from nearkin.errors import require, require_cosine, require_count
 from nearkin.files import PathLike, as_path
-from nearkin.galleries.embedded import open_embedded
+from nearkin.galleries.backend import NO_ID
+from nearkin.galleries.embedded import EnrolledVectors, open_embedded
+from nearkin.galleries.naming import Photos
 from nearkin.installation import explaining_missing_packages
+from nearkin.matching.features import Features
+from nearkin.matching.index import DetailIndex
 from nearkin.metrics.units import unit_copy
 from nearkin.pages.search_page import write_search_page
 from nearkin.progress import log
-from nearkin.records import as_dict, optional
+from nearkin.records import as_dict, inline, optional
+from nearkin.retrieval.details import gallery_details, rank_with_details
 from nearkin.retrieval.searching import Result, nearest
 from nearkin.retrieval.stored import StoredVectors
-from nearkin.retrieval.thresholds import can_play_strangers, expect_strangers
+from nearkin.retrieval.thresholds import MatchRule, by_pair_threshold, can_play_strangers
 from nearkin.retrieval.weights import Weight, check_weight
 from nearkin.settings.values import ColumnNames
 
@@ -44,8 +50,14 @@ class FoundImage:
 
 
 @dataclass(frozen=True)
+class Identified:
+    label: str | None
+
+
+@dataclass(frozen=True, kw_only=True)
 class QueryResults:
     path: str
+    identified: Identified | None = inline()
     results: list[FoundImage]
 
 
@@ -84,7 +96,8 @@ def search(
         query: one image, a list of them, or a data set. An image is a path, the bytes of a file,
             an array or a PIL image.
         html: where to write a page with thumbnails.
-        threshold: the cosine from which a result is a match. By default, the model's.
+        threshold: the cosine from which a result is a match. By default a `Gallery` decides, and
+            otherwise it is the model's.
         match_details: also match the images' local details, and rank by both.
         details_weight: how much those count beside the cosine. By default it is fitted.
 
@@ -92,6 +105,8 @@ def search(
         `queries`, each with its `results`. A result has a `path`, a `label`, a `score` (the
         cosine) and `match`, which is None if there is no threshold. The threshold is for one
         pair: `expected_strangers_accepted` is the share of strangers that would match something.
+        In a `Gallery`, a query has the `label` that `identify` gives it, and only that identity's
+        images match. The threshold and the share are then the gallery's.
         With details, a result also has their `evidence`, its number of `matched_points`, and the
         `combined_score` that ranks it.
     """
@@ -105,55 +120,77 @@ def search(
     options = ReadOptions.parse(columns, images, unknown_labels, encoding)
     asked = read_catalog(query, "query", options, "query")
     loaded = load(model, size=size, device=device)
-    if embedded := open_embedded(gallery):
+    embedded = open_embedded(gallery)
+    decides = embedded if isinstance(embedded, EnrolledVectors) and threshold is None else None
+    if embedded:
         vectors = embedded.vectors_for(loaded)
-        needs_all = match_details or can_play_strangers(len(vectors))
+        needs_all = match_details or (not decides and can_play_strangers(len(vectors)))
         searched = embedded.records() if needs_all else None
     else:
         searched, vectors = _embed(loaded, read_catalog(gallery, "gallery", options, "gallery"))
-    if threshold is None and vectors.shape[1] == loaded.dim:  # a prefix has other cosines
-        threshold = loaded.threshold
     asked, queries = _embed(loaded, asked)
     queries = prefix(queries, vectors.shape[1])
     found = nearest(queries, vectors, k, loaded)
     weight = None
     if match_details and searched:
-        from nearkin.evaluation.weight_fitting import gallery_details  # these need PyTorch
-        from nearkin.retrieval.details import rank_with_details
-
         with alone():
-            details = gallery_details(loaded.metadata, searched, vectors, embedded, details_weight)
+            fit = partial(_fit_weight, loaded, searched, vectors)
+            details = gallery_details(searched, fit, embedded, details_weight)
         weight = details.weight
         weight.announce()
         found = rank_with_details(asked, queries, vectors, found, details)
-    stranger_rate = caution = None
-    if threshold is not None:
-        stranger_rate, caution = expect_strangers(loaded, searched, vectors, threshold)
-        log.warning(caution)
+    if decides:
+        rule = _by_decision(decides, Photos(loaded, asked, queries), match_details)
+    else:
+        rule = by_pair_threshold(loaded, searched, vectors, threshold)
+    if rule.caution:
+        log.warning(rule.caution)
     if searched is None:
         assert embedded is not None
         searched, found = _read_found(embedded, found)
+    found = rule.marked(found, searched)
     if html is not None:
-        write_search_page(Path(html), asked, searched, found, threshold, caution, weight)
+        write_search_page(Path(html), asked, searched, found, rule, weight)
     described = [
-        QueryResults(path, [_describe(result, searched, threshold, weight) for result in results])
-        for path, results in zip(asked.paths, found, strict=True)
+        QueryResults(
+            path=asked.paths[query],
+            identified=Identified(rule.names[query]) if rule.names else None,
+            results=[_describe(result, searched, weight) for result in results],
+        )
+        for query, results in enumerate(found)
     ]
     answer = Search(
         skipped_images=dict(skipped_rows([asked.skipped, searched.skipped])) or None,
         details=None if weight is None else weight.as_json(),
-        threshold=threshold,
-        expected_strangers_accepted=stranger_rate,
+        threshold=rule.threshold,
+        expected_strangers_accepted=rule.stranger_rate,
         queries=described,
     )
     return as_dict(answer)
 
 
-def _describe(
-    result: Result, gallery: Catalog, threshold: float | None, weight: Weight | None
-) -> FoundImage:
-    is_match = None if threshold is None else result.cosine >= threshold
-    plain = gallery.paths[result.row], gallery.labels[result.row] or None, result.cosine, is_match
+def _fit_weight(
+    model: Model, gallery: Catalog, vectors: Vectors, index: DetailIndex, found: Sequence[Features]
+) -> Weight:
+    from nearkin.evaluation.weight_fitting import fit_on_gallery  # needs PyTorch
+
+    return fit_on_gallery(model.metadata, gallery, vectors, index, found)
+
+
+def _by_decision(gallery: EnrolledVectors, photos: Photos, match_details: bool) -> MatchRule:
+    calibration = gallery.calibration
+    if calibration.threshold is None:
+        return MatchRule()
+    named = gallery.name_photos(photos, match_details)
+    rows = np.unique(named[named != NO_ID])
+    labels = {row: each.label for row, each in zip(rows, gallery.records(rows), strict=True)}
+    rate = None if calibration.basis == "guess" else calibration.false_accept_rate
+    return MatchRule(calibration.threshold, rate, calibration.doubt(), list(map(labels.get, named)))
+
+
+def _describe(result: Result, gallery: Catalog, weight: Weight | None) -> FoundImage:
+    label = gallery.labels[result.row] or None
+    plain = gallery.paths[result.row], label, result.cosine, result.match
     if weight is None:
         return FoundImage(*plain)
     combined = result.combined_score(weight.value)
