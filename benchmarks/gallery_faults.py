@@ -246,6 +246,7 @@ def upload_and_remove(folder: Path) -> None:
         return f"{resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e3:.0f} MB"
 
     gallery, peaks = nearkin.Gallery.create(folder, MODELS[0]), []
+    gallery.calibrate(details="off")  # trying them on noise would take most of the time
     for number in range(UPLOADS):
         gallery.add([three_megabytes(number)], number // 10)
         if number + 1 in (UPLOADS // 10, UPLOADS):
