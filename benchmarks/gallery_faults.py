@@ -32,7 +32,7 @@ STORED = Path(__file__).parents[1] / "tests/fixtures"
 MODELS = (STORED / "version-1/float32.onnx", STORED / "version-3/compressed/model.onnx")
 VERSION_1 = STORED / "version-1/used-gallery/gallery"
 KINDS = ("add", "remove", "relabel", "upgrade")
-KILLS, CHANGES_ON_A_FULL_DISK, COPIES, UPLOADS = 200, 80, 50, 1000
+KILLS, CHANGES_ON_A_FULL_DISK, COPIES = 200, 80, 50
 
 PROCESSES = multiprocessing.get_context("forkserver")  # importing anew takes far longer
 PROCESSES.set_forkserver_preload(
@@ -144,7 +144,7 @@ class Writer:
         return is_acknowledged
 
 
-def kills(scratch: Path, _: Path | None) -> None:
+def kills(scratch: Path, _: argparse.Namespace) -> None:
     """Each writer first finishes one change, whose time says when to kill it in the next."""
     herd, outcomes = Herd(scratch, scratch / "herd"), Counter()
     for kill in range(KILLS):
@@ -187,8 +187,8 @@ def outcome_of(found: object, before: object, after: object, is_acknowledged: bo
     return "acknowledged" if is_acknowledged else "whole" if found == after else "absent"
 
 
-def disk(scratch: Path, small_disk: Path | None) -> None:
-    if small_disk is None:
+def disk(scratch: Path, options: argparse.Namespace) -> None:
+    if (small_disk := options.small_disk) is None:
         print("A full disk was not tried: give --small-disk.")
         return
     herd, filler, outcomes = Herd(scratch, small_disk / "herd"), small_disk / "filler", Counter()
@@ -210,7 +210,7 @@ def disk(scratch: Path, small_disk: Path | None) -> None:
     print(f"A full disk lost nothing: {dict(sorted(outcomes.items()))}")
 
 
-def copies(scratch: Path, _: Path | None) -> None:
+def copies(scratch: Path, _: argparse.Namespace) -> None:
     """Three changes are under way as each copy begins. It must hold some of them, each whole."""
     herd, writer, outcomes = Herd(scratch, scratch / "herd"), Writer(), Counter()
     for _turn in range(COPIES):
@@ -236,22 +236,22 @@ def copies(scratch: Path, _: Path | None) -> None:
 
 def three_megabytes(number: int) -> bytes:
     pixels = np.random.default_rng(number).integers(128, size=(1000, 1000, 3), dtype=np.uint8)
-    pixels[: 1 + number % 998] += 127
+    pixels[:500] += 127  # or it would count as blank
     Image.fromarray(pixels).save(file := io.BytesIO(), "BMP")
     return file.getvalue()
 
 
-def upload_and_remove(folder: Path) -> None:
+def upload_and_remove(folder: Path, count: int) -> None:
     def peak() -> str:
         return f"{resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e3:.0f} MB"
 
     gallery, peaks = nearkin.Gallery.create(folder, MODELS[0]), []
     gallery.calibrate(details="off")  # trying them on noise would take most of the time
-    for number in range(UPLOADS):
+    for number in range(count):
         gallery.add([three_megabytes(number)], number // 10)
-        if number + 1 in (UPLOADS // 10, UPLOADS):
+        if number + 1 in (count // 10, count):
             peaks.append(f"{peak()} after {number + 1:,} uploads")
-    removed = three_megabytes(number := UPLOADS // 2)
+    removed = three_megabytes(number := count // 2)
     traces = [removed[start : start + 24] for start in range(100, len(removed), 300_000)]
     traces.append(gallery.thumbnail(number)[-24:])
     found_before = traces_in(folder, traces)
@@ -276,10 +276,10 @@ def traces_in(folder: Path, traces: list[bytes]) -> int:
     return len({t for path in files for block in blocks(path) for t in traces if t in block})
 
 
-def uploads(scratch: Path, _: Path | None) -> None:
+def uploads(scratch: Path, options: argparse.Namespace) -> None:
     """In a process of its own, whose peak is theirs alone."""
     with multiprocessing.get_context("spawn").Pool(1) as pool:
-        pool.apply(upload_and_remove, [scratch / "uploads"])
+        pool.apply(upload_and_remove, [scratch / "uploads", options.uploads])
 
 
 CHECKS = {check.__name__: check for check in (kills, disk, copies, uploads)}
@@ -288,9 +288,10 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("checks", nargs="*", default=CHECKS, help=", ".join(CHECKS))
     parser.add_argument("--small-disk", type=Path)
+    parser.add_argument("--uploads", type=int, default=1000)
     arguments = parser.parse_args()
     random.seed(0)
     os.environ["PYTHONWARNINGS"] = "ignore:lancedb fork"  # the server of forks only imports it
     for name in arguments.checks:
         with tempfile.TemporaryDirectory() as scratch_name:
-            CHECKS[name](Path(scratch_name), arguments.small_disk)
+            CHECKS[name](Path(scratch_name), arguments)
