@@ -11,8 +11,8 @@ from nearkin.data.catalog import Catalog
 from nearkin.data.images.decoding import Unreadable
 from nearkin.embedding.model import Model
 from nearkin.galleries.backend import NO_ID, Integers, Mask, Vectors
-from nearkin.galleries.deciding.calibrating import Calibrator, Precedent
-from nearkin.galleries.deciding.calibration import DEFAULT_RATE, Basis, Calibration
+from nearkin.galleries.deciding.calibrating import Calibrator
+from nearkin.galleries.deciding.calibration import DEFAULT_RATE, Basis, Calibration, Precedent
 from nearkin.galleries.deciding.judging import Details, Judge
 from nearkin.galleries.deciding.matchers import IndexMatcher
 from nearkin.galleries.deciding.pools import MOST_POOLED

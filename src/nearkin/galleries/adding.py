@@ -16,7 +16,7 @@ from nearkin.embedding.folder import is_embed_folder, read_embed_folder
 from nearkin.embedding.model import Model
 from nearkin.errors import InputError, require
 from nearkin.galleries.backend import Change, Entry, Integers, NewImages, Vectors
-from nearkin.galleries.deciding.calibrating import MOST_PHOTOS
+from nearkin.galleries.deciding.rehearsal import MOST_PHOTOS
 from nearkin.galleries.enrolling import Enrolment
 from nearkin.galleries.finding import as_enrolled
 from nearkin.galleries.inputs import as_rows, label_texts, read_images, unit_vectors, with_labels

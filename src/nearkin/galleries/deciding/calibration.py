@@ -1,13 +1,15 @@
 """What a gallery decides by, what that rests on, and how to say so."""
 
 from dataclasses import dataclass, field
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from nearkin.errors import require
 from nearkin.galleries.deciding.decisions import Decision
 from nearkin.galleries.deciding.outlook import Outlook
 from nearkin.galleries.deciding.suspects import Yardstick
 from nearkin.galleries.deciding.tails import Table
+from nearkin.models.metadata import ModelMetadata
+from nearkin.records import from_dict
 from nearkin.wording import percent, span
 
 DEFAULT_RATE = 0.01
@@ -121,6 +123,22 @@ class Calibration:
                 "--gallery` measures it on new ones."
             )
         return f"{opening}: add a `group` column, or photos from another day."
+
+
+class Precedent(NamedTuple):
+    """What a model's held-out classes showed.
+
+    Attributes:
+        pair_threshold: for one pair of images. Earlier formats of a model hold only that.
+    """
+
+    calibration: Calibration | None = None
+    pair_threshold: float | None = None
+
+    @staticmethod
+    def of(metadata: ModelMetadata) -> "Precedent":
+        calibration = from_dict(Calibration, metadata.decision) if metadata.decision else None
+        return Precedent(calibration, (metadata.calibration or {}).get("threshold"))
 
 
 def check_rate(rate: object) -> None:

@@ -10,12 +10,13 @@ import numpy as np
 from nearkin.data.images.sources import StoredImage
 from nearkin.galleries.backend import Backend, Change, ChangeKind, Integers, View
 from nearkin.galleries.deciding.answers import Answer, Query, Question, answer
-from nearkin.galleries.deciding.calibrating import Calibrator, Precedent
+from nearkin.galleries.deciding.calibrating import Calibrator
 from nearkin.galleries.deciding.calibration import (
     DECISION,
     DEFAULT_RATE,
     Calibration,
     DetailsChoice,
+    Precedent,
 )
 from nearkin.galleries.deciding.details import ImageDetails
 from nearkin.galleries.deciding.details_cache import DetailsCache

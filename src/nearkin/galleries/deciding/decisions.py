@@ -75,9 +75,13 @@ class Fitted:
         return np.asarray(self.merits(known) >= bar)
 
 
-def rules_to_try(labels: int, with_details: bool) -> list[Rule]:
-    """A small gallery has too few rivals, and hiding one of them changes the rest too much."""
-    rivals = _RIVAL_WEIGHTS if labels >= 2 * CROWD else _RIVAL_WEIGHTS[:1]
+def has_rivals(labels: int) -> bool:
+    """A small gallery has too few, and hiding one of them changes the rest too much."""
+    return labels >= 2 * CROWD
+
+
+def rules_to_try(with_rivals: bool, with_details: bool) -> list[Rule]:
+    rivals = _RIVAL_WEIGHTS if with_rivals else _RIVAL_WEIGHTS[:1]
     weights = _DETAILS_WEIGHTS if with_details else (0,)
     return [Rule(details, *others) for details, others in product(weights, rivals)]
 

@@ -9,8 +9,8 @@ from nearkin.data.catalog import Catalog
 from nearkin.data.columns import MISSING
 from nearkin.data.images.resizing import load_thumbnail
 from nearkin.galleries.backend import Vectors
-from nearkin.galleries.deciding.calibrating import Calibrator, DetailsTrial, Precedent
-from nearkin.galleries.deciding.calibration import DEFAULT_RATE, Calibration
+from nearkin.galleries.deciding.calibrating import Calibrator, DetailsTrial
+from nearkin.galleries.deciding.calibration import DEFAULT_RATE, Calibration, Precedent
 from nearkin.galleries.deciding.pools import Pool
 from nearkin.galleries.deciding.stages import MemoryStage
 from nearkin.galleries.deciding.weighing import part_of, try_in_memory, weigh_details

@@ -4,8 +4,8 @@ from dataclasses import replace
 
 from nearkin.galleries.backend import Change, View
 from nearkin.galleries.deciding import weighing
-from nearkin.galleries.deciding.calibrating import Calibrator, DetailsTrial, Precedent
-from nearkin.galleries.deciding.calibration import SCORE_ALONE, Calibration
+from nearkin.galleries.deciding.calibrating import Calibrator, DetailsTrial
+from nearkin.galleries.deciding.calibration import SCORE_ALONE, Calibration, Precedent
 from nearkin.galleries.deciding.details import ImageDetails, drop_details, typical_side
 from nearkin.galleries.deciding.details_cache import DetailsCache
 from nearkin.galleries.deciding.matchers import IndexMatcher, Matcher, ShortlistMatcher
@@ -48,8 +48,10 @@ class Recalibration:
         )
         if finding.counts:
             self._source.keep(self._change, self._change.ids())
-            self._source.keep(self._change, self._calibrator.matched_strangers)
+            self._source.keep(self._change, self._calibrator.rehearsal.matched_strangers)
             calibration = self._try_whole().calibration
+            if calibration.detailed is None:
+                finding = Finding(False, "no photo with details can play a stranger yet")
         elif settings.detailed:
             drop_details(self._change)
         if not finding.counts and (settings.detailed or self._trial):

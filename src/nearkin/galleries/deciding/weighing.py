@@ -5,7 +5,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from nearkin.galleries.deciding.calibrating import Calibrator, DetailsTrial, Precedent
+from nearkin.galleries.deciding.calibrating import Calibrator, DetailsTrial
+from nearkin.galleries.deciding.calibration import Precedent
 from nearkin.galleries.deciding.matchers import IndexMatcher
 from nearkin.galleries.deciding.pools import Pool
 from nearkin.galleries.deciding.stages import MemoryStage, Stage
