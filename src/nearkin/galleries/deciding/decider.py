@@ -21,6 +21,7 @@ from nearkin.galleries.deciding.calibration import (
 from nearkin.galleries.deciding.details import ImageDetails
 from nearkin.galleries.deciding.details_cache import DetailsCache
 from nearkin.galleries.deciding.judging import Details, Judge
+from nearkin.galleries.deciding.matchers import Matcher
 from nearkin.galleries.deciding.pools import MOST_POOLED, Pool
 from nearkin.galleries.deciding.stages import StoredStage
 from nearkin.galleries.deciding.suspects import Suspects, find_suspects
@@ -32,8 +33,8 @@ from nearkin.records import as_dict, from_dict
 from nearkin.retrieval.weights import GalleryDetails, Weight
 
 _STALE_SHARE = 0.05  # of the images or labels; when more have changed, it is calibrated again
-_MOST_SCREENED = 1000  # new images of one change
-_MOST_CHECKED = 20_000  # images
+_MOST_SCREENED = 200  # new images of one change
+_MOST_CHECKED, _MOST_MATCHED = 20_000, 3000  # images, without details and with them
 _COSINE_PER_Z = 0.5  # the slope of tanh where answers are in doubt
 
 
@@ -120,8 +121,9 @@ class Decider:
             precedent = Precedent.of(self._model.of(view).metadata)
             yardstick = Calibrator(StoredStage(view), DEFAULT_RATE, precedent).calibration.yardstick
         if yardstick is not None:
-            ids = shuffled(view.ids())[:_MOST_CHECKED]
-            found = find_suspects(StoredStage(view), ids, yardstick, found, None)
+            ids = shuffled(view.ids())[: _MOST_MATCHED if calibration.detailed else _MOST_CHECKED]
+            matcher = self._matcher_if_details_count(view, calibration)
+            found = find_suspects(StoredStage(view), ids, yardstick, found, matcher)
         return _described(view, found)
 
     def details(self, view: View) -> GalleryDetails:
@@ -130,9 +132,12 @@ class Decider:
             self._details.of(view).index, self._weight(view, calibration_of(view))
         )
 
+    def _matcher_if_details_count(self, view: View, calibration: Calibration) -> Matcher | None:
+        return matcher_of(view, self._details) if calibration.detailed else None
+
     def _weight(self, view: View, calibration: Calibration) -> Weight:
         if calibration.detailed:
-            return Weight(_COSINE_PER_Z * calibration.detailed.rule.details, "gallery")
+            return Weight(_COSINE_PER_Z * calibration.detailed.rule.ranking_details, "gallery")
         if calibration.details_measured_on:
             return Weight(0.0, "gallery")
         return self._details.weight(view)
@@ -164,7 +169,10 @@ class Decider:
         elif calibration.detailed:
             ImageDetails(change).keep(change, new)
         if calibration.yardstick and 0 < len(new) <= _MOST_SCREENED and state.images <= MOST_POOLED:
-            found = find_suspects(StoredStage(change), new, calibration.yardstick, standing, None)
+            matcher = self._matcher_if_details_count(change, calibration)
+            found = find_suspects(
+                StoredStage(change), new, calibration.yardstick, standing, matcher
+            )
             if found != standing:
                 noted = replace(calibration, suspects=[list(pair) for pair in found.items()])
                 change.set_calibration(as_dict(noted), change.state.uncalibrated)

@@ -136,7 +136,7 @@ def taken_over(decision: Decision) -> Fitted:
 
 
 def _best(rules: Sequence[Rule], known: Reals, strangers: Reals, identities: Integers) -> Rule:
-    """By the share named. Merits are (rules, photos), and the strangers have support too."""
+    """By the share of known photos named. Merits are (rules, photos), beside any support."""
     shares = np.empty(len(rules))
     for place, (own, (others, support)) in enumerate(zip(known, strangers, strict=True)):
         table = table_of(others, support, identities)

@@ -138,7 +138,7 @@ class Judge:
             return self._weigh(sighting, ordered, field, self.calibration.plain)
         if self._is_settled(by_scores):
             return by_scores
-        ordered = candidates.in_order(detailed.rule.support(candidates.cues))
+        ordered = candidates.in_order(detailed.rule.ranking(candidates.cues))
         return self._weigh(sighting, ordered, field, detailed)
 
     def _weigh(

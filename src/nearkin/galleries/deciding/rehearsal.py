@@ -96,9 +96,12 @@ class Rehearsal:
         if not len(judged):
             return trials
         yardstick = suspects.measure_yardstick(stage, judged, matcher)
-        self.yardstick = self.yardstick or yardstick
-        examined = suspects.worth_examining(judged, yardstick)
-        self.suspects = suspects.find_suspects(stage, examined, yardstick, self.suspects, matcher)
+        self.yardstick = yardstick
+        # Details tell a copy from its original better, so earlier pairs are judged again.
+        given = {number: like for number, like in self.suspects.items() if number < 0}
+        pairs = np.array([pair for pair in self.suspects.items() if pair[0] >= 0], np.int64)
+        examined = np.union1d(suspects.worth_examining(judged, yardstick), pairs)
+        self.suspects = suspects.find_suspects(stage, examined, yardstick, given, matcher)
         found = np.setdiff1d(self._left_out, earlier)
         if not len(found):
             return trials

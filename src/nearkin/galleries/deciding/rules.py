@@ -11,6 +11,8 @@ Reals = NDArray[np.float64]
 CROWD = 4  # rivals whose mean says how crowded a photo's neighbourhood is
 SAME_PHOTO = 0.9999  # the score that an enrolled photo gets, after rounding
 
+_MOST_IN_RANKING = 0.3
+
 
 class Cues(NamedTuple):
     """What is known of some identities, for some photos. Both are (…, identities)."""
@@ -35,8 +37,16 @@ class Rule:
     crowd: float = 0.0
 
     def support(self, cues: Cues) -> Reals:
-        """What speaks for each identity. It ranks them."""
+        """What speaks for each identity."""
         return fisher_z(cues.scores) + self.details * cues.evidence
+
+    @property
+    def ranking_details(self) -> float:
+        """Details are better at telling a stranger than at choosing among the known."""
+        return min(self.details, _MOST_IN_RANKING)
+
+    def ranking(self, cues: Cues) -> Reals:
+        return fisher_z(cues.scores) + self.ranking_details * cues.evidence
 
     def merit(self, support: Reals, rivals: Reals) -> Reals:
         """From one identity's support (…), and that of the others (…, identities)."""
@@ -52,8 +62,9 @@ class Rule:
     def judge(self, cues: Cues) -> tuple[NDArray[np.intp], Reals]:
         """The place of the identity that comes first, and its merit."""
         support = self.support(cues)
-        rising = np.sort(support)
-        return support.argmax(-1), self.merit(rising[..., -1], rising[..., :-1])
+        firsts = self.ranking(cues).argmax(-1)
+        is_first = np.arange(support.shape[-1]) == firsts[..., None]
+        return firsts, self.merit((support * is_first).sum(-1), np.where(is_first, 0, support))
 
 
 def fisher_z(scores: ArrayLike) -> Reals:

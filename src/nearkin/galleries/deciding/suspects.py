@@ -20,7 +20,7 @@ Suspects = dict[int, int]  # from each one's id to that of the image which it is
 _DETAILS_WEIGHT = 0.4
 _SPREADS = 3
 _LEAST_SPREAD = 0.04
-_HIGH_MARGINS = 1.5
+_HIGH_MARGINS = 1.25
 _WEAKEST_SHARE = 0.1  # of photos, by what speaks for their own identity
 _COPY_DISTANCE = 0.1  # as a share of the distance at which strangers lie
 _COPY_LEAD = 0.7  # four times as near as its own identity; twins lie about equally near
@@ -31,11 +31,13 @@ _RULE = Rule(details=_DETAILS_WEIGHT)
 @dataclass(frozen=True)
 class Yardstick:
     """Attributes:
-    high, low: support that is high for a stranger, and low for a photo's own identity.
+    usual, high: support that is usual for a stranger's best identity, and high for it.
+    low: support that is low for a photo's own identity.
     margin: by how much another identity must lead.
     copy: the cosine from which two images are one photo.
     """
 
+    usual: float
     high: float
     low: float
     margin: float
@@ -45,11 +47,11 @@ class Yardstick:
 def measure_yardstick(stage: Stage, trials: Trials, matcher: Matcher | None) -> Yardstick:
     """From each photo's third best stranger, as one wrong label can be the best for many photos."""
     rank = -min(3, max(1, stage.labels - 1))
-    usual, above = np.quantile(np.sort(_RULE.support(trials.as_strangers))[:, rank], [0.5, 0.8])
-    margin = _SPREADS * max(_LEAST_SPREAD, above - usual)
-    high = usual + _HIGH_MARGINS * margin
+    third, above = np.quantile(np.sort(_RULE.support(trials.as_strangers))[:, rank], [0.5, 0.8])
+    margin = _SPREADS * max(_LEAST_SPREAD, above - third)
+    usual, high = third + margin / 2, third + _HIGH_MARGINS * margin
     copy = 1 - _COPY_DISTANCE * (1 - np.median(np.sort(trials.scores[:, 1:])[:, rank]))
-    lenient = Yardstick(*map(float, (high, high, margin, copy)))
+    lenient = Yardstick(*map(float, (usual, high, high, margin, copy)))
     sample = _alone(stage, shuffled(trials.ids)[:_SAMPLED], NO_IDS, matcher)
     is_plain = sample.sees_itself & (_examine(sample, lenient)[1] == 0)
     own = _RULE.support(sample.as_themselves)[is_plain, 0]
@@ -94,9 +96,7 @@ def former_strangers(stage: Stage, trials: Trials, yardstick: Yardstick) -> tupl
 
 def are_taken_for(stage: Stage, trials: Trials, ids: Integers, yardstick: Yardstick) -> Mask:
     """The trials in which the identity of one of these images has much support."""
-    rows, columns = np.nonzero(
-        _RULE.support(trials.as_strangers) > yardstick.high - yardstick.margin / 2
-    )
+    rows, columns = np.nonzero(_RULE.support(trials.as_strangers) > yardstick.high)
     is_theirs = np.isin(stage.identities(trials.nearest[rows, 1 + columns]), stage.identities(ids))
     return np.isin(np.arange(len(trials)), rows[is_theirs])
 
@@ -115,6 +115,6 @@ def _examine(trials: Trials, yardstick: Yardstick) -> tuple[Integers, Reals]:
     rows, columns = np.arange(len(trials)), 1 + support[:, 1:].argmax(1)
     own, other = support[:, 0], support[rows, columns]
     is_copy = (trials.cosines[rows, columns] >= yardstick.copy) & (other - own > _COPY_LEAD)
-    is_astray = trials.sees_itself & (own < yardstick.low) & (other > yardstick.high)
+    is_astray = trials.sees_itself & (own < yardstick.low) & (other > yardstick.usual)
     is_suspect = (is_copy | is_astray) & (other - own > yardstick.margin)
     return trials.nearest[rows, columns], np.where(is_suspect, other - own, 0)
