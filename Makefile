@@ -57,6 +57,7 @@ bench: .venv/installed-bench
 	$(BENCH) gallery_speed.py $(KEPT)/accuracy/cattle-resnet $(SETS)/cattle warm shell disk serve
 	$(BENCH) gallery_scale.py 1000000x512 --faiss
 	$(BENCH) gallery_scale.py 1000000x128 10000000x128
+	$(BENCH) gallery_scale.py 1000000x128 --filters
 	$(BENCH) gallery_faults.py
 	$(BENCH) reading.py $(SETS)/grocery
 	$(BENCH) annotations.py

@@ -38,6 +38,7 @@ nav:
       - reference/galleries.md
       - reference/naming.md
       - reference/gallery-storage.md
+      - reference/gallery-index.md
       - reference/serving.md
       - reference/details.md
       - reference/clustering.md

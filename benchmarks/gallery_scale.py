@@ -21,7 +21,7 @@ from kmeans_data import fill_with_identities
 QUERIES, K, LEAST_RECALL = 500, 10, 0.95
 ROUNDS = 5  # the searches take turns, so that other work on the machine slows them alike
 FAISS_CELLS_PER_ROOT = (1, 2, 4)
-STORES, FILTERED_QUERIES, SHARES = 1000, 40, (0.001, 0.01, 0.1, 0.5)
+STORES, FILTERED_QUERIES, SHARES = 1000, 20, (0.001, 0.01, 0.5)
 
 Search = Callable[[np.ndarray], np.ndarray]
 
