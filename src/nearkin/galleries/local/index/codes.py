@@ -9,6 +9,7 @@ The first term is a product of codes, the second is stored as the row's shift, a
 query's level. A page holds its codes by column, which is four times as quick for one query.
 """
 
+from collections.abc import Sequence
 from functools import cache
 from typing import NamedTuple
 
@@ -90,19 +91,19 @@ def erase(page: Pages, slots: Integers) -> None:
     page["shift"][:, slots] = ERASED
 
 
-def seal(pages: Pages, numbers: Integers, key: int) -> Pages:
+def seal(pages: Pages, numbers: Sequence[int], key: int) -> Pages:
     """Make each page's words add up to what its place and its file's key call for.
 
     A sum is quick enough to check on every read, where a CRC would cost more than the search.
     """
     pages["check"] = 0
     sums = pages.view("<u8").reshape(-1, pages.itemsize // 8).sum(1)
-    pages["check"][:, 0] = (numbers + 1).astype(np.uint64) * np.uint64(key) - sums
+    pages["check"][:, 0] = (np.array(numbers, np.uint64) + 1) * np.uint64(key) - sums
     return pages
 
 
-def are_sealed(pages: Pages, numbers: Integers, key: int) -> bool:
-    return int(pages.view("<u8").sum()) == (int(numbers.sum()) + len(numbers)) * key % 2**64
+def are_sealed(pages: Pages, numbers: Sequence[int], key: int) -> bool:
+    return int(pages.view("<u8").sum()) == (sum(numbers) + len(numbers)) * key % 2**64
 
 
 class Queries(NamedTuple):
@@ -130,7 +131,8 @@ class Queries(NamedTuple):
         """(queries, rows of the pages): the cosines, nearly, less each query's level."""
         found = products(self.codes, pages.view(np.int8).reshape(len(pages), -1, PAGE_ROWS))
         found = found.transpose(1, 0, 2)  # (queries, pages, rows)
-        estimates: Floats = (found - pages["offset"]).astype(np.float32, order="C")
+        found -= pages["offset"]
+        estimates: Floats = found.astype(np.float32, order="C")
         estimates *= pages["scale"]
         estimates *= self.scales[:, None, None]
         estimates += pages["shift"]

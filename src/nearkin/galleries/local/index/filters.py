@@ -17,7 +17,7 @@ class Allowed:
     def __init__(self, ids: Integers) -> None:
         self.ids = np.sort(np.asarray(ids, np.int64))
         self._vectors: Floats | None = None
-        self._in_segments = weakref.WeakKeyDictionary[Segment, tuple[Mask, Integers]]()
+        self._in_segments = weakref.WeakKeyDictionary[Segment, tuple[Mask, list[int]]]()
 
     def has(self, ids: Integers) -> Mask:
         return np.searchsorted(self.ids, ids, side="right") > np.searchsorted(self.ids, ids)
@@ -27,7 +27,7 @@ class Allowed:
             self._vectors = source.vectors_of(self.ids)
         return self._vectors
 
-    def within(self, segment: Segment) -> tuple[Mask, Integers]:
+    def within(self, segment: Segment) -> tuple[Mask, list[int]]:
         """Which of the segment's ids pass, and the pages that hold them."""
         if segment not in self._in_segments:
             start, stop = segment.header.start, segment.header.stop
@@ -35,5 +35,5 @@ class Allowed:
             passes = np.zeros(stop - start, bool)
             passes[own] = True
             pages = np.flatnonzero(np.bincount(segment.rows_of(own) // PAGE_ROWS))
-            self._in_segments[segment] = passes, pages
+            self._in_segments[segment] = passes, pages.tolist()
         return self._in_segments[segment]

@@ -21,7 +21,7 @@ def _session() -> Any:
 
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = 1  # a pool of threads would not survive a fork
-    options.enable_cpu_mem_arena = False
+    options.enable_cpu_mem_arena = options.enable_mem_pattern = False
     return onnxruntime.InferenceSession(_model(), options, ["CPUExecutionProvider"])
 
 

@@ -1,8 +1,10 @@
 """Searching one segment: which cells a query opens, and when cells are not to be trusted."""
 
 import math
+from bisect import bisect_left
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import accumulate
 
 import numpy as np
 
@@ -50,14 +52,18 @@ class Searcher:
         passes, pages = (self._standing, None) if among is None else among.within(self.segment)
         found: dict[int, Shortlist | None] = {}
         for place in range(len(vectors)):
-            query = queries.take(slice(place, place + 1))
+            query = queries if len(vectors) == 1 else queries.take(slice(place, place + 1))
             found[place] = self._probe(query, k) if among is None else self._sift(query, k, among)
         if unanswered := [place for place, best in found.items() if best is None]:
             blocks, spread = self.segment.blocks(pages), self.segment.header.spread
             scanned = among_pages(queries.take(unanswered), blocks, k, spread, passes)
             found.update(zip(unanswered, scanned, strict=True))
         start = self.segment.header.start
-        return [best._replace(ids=best.ids + start) for best in found.values() if best is not None]
+        return [
+            Shortlist(best.cosines, best.ids + start, best.margin)
+            for best in found.values()
+            if best
+        ]
 
     def _probe(self, query: Queries, k: int) -> Shortlist | None:
         """None if all rows must be scanned."""
@@ -91,10 +97,10 @@ class Searcher:
             return None
         distances = -query.estimates(segment.centers)[0, : segment.cells]
         nearest = distances.argpartition(most)[:most]
-        if most > probes:  # crowded cells give enough rows sooner
-            nearest = nearest[distances[nearest].argsort()]
-            nearest = nearest[: max(probes, segment.sizes[nearest].cumsum().searchsorted(rows) + 1)]
-        blocks = segment.blocks(segment.pages_of(nearest))
+        nearest = nearest[distances[nearest].argsort()]
+        # Crowded cells give enough rows sooner.
+        enough = bisect_left(list(accumulate(segment.sizes[nearest].tolist())), rows) + 1
+        blocks = segment.blocks(segment.pages_of(nearest[: max(probes, enough)].tolist()))
         return among_pages(query, blocks, k, segment.header.spread, self._standing)[0]
 
     @cached_property

@@ -7,7 +7,7 @@ id's row. Everything is checked whenever it is read. Only erasing ever changes t
 import json
 import struct
 import zlib
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property
 from itertools import pairwise
 from pathlib import Path
@@ -16,7 +16,7 @@ from typing import IO, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from nearkin.clustering.inverted import Integers, runs, visits
+from nearkin.clustering.inverted import Integers, visits
 from nearkin.forks import SharedFile
 from nearkin.galleries.local.index import codes
 from nearkin.galleries.local.index.codes import ERASED, PAGE_ROWS, Pages, count_pages
@@ -65,7 +65,7 @@ def write_segment(
     file.write(_PREFIX.pack(_MAGIC, len(text), zlib.crc32(text)) + text)
     written = 0
     for pages in blocks:
-        file.write(codes.seal(pages, written + np.arange(len(pages)), header.key).tobytes())
+        file.write(codes.seal(pages, range(written, written + len(pages)), header.key).tobytes())
         written += len(pages)
     file.write(row_of_id.data)
     file.flush()
@@ -86,25 +86,24 @@ class Segment:
         self._page_type = codes.page_type(len(self.mean))
         self._first_page = count_pages(self.cells)  # of the rows
         self._erased = np.empty(0, np.int64)
-        self.centers = self._read(np.arange(self._first_page))
+        self.centers = self._read(range(self._first_page))
         self._erased_cells = np.flatnonzero(self.centers["shift"] == ERASED)
         self.centers["shift"][self.centers["shift"] == ERASED] = -np.inf
 
-    def blocks(self, pages: Integers | None = None) -> Iterator[Pages]:
+    def blocks(self, pages: Sequence[int] | None = None) -> Iterator[Pages]:
         """Some rising pages of the rows, or all."""
         if pages is None:
-            pages = np.arange(count_pages(self.rows))
+            pages = range(count_pages(self.rows))
         step = max(1, _BLOCK_BYTES // self._page_type.itemsize)
         for start in range(0, len(pages), step):
-            yield self._read(pages[start : start + step] + self._first_page)
+            yield self._read([self._first_page + page for page in pages[start : start + step]])
 
-    def pages_of(self, cells: Integers) -> Integers:
+    def pages_of(self, cells: Iterable[int]) -> list[int]:
         """The pages that hold some cells, rising."""
-        cells = np.sort(cells)
-        firsts = self.starts[cells] // PAGE_ROWS
-        stops = (self.starts[cells + 1] + (PAGE_ROWS - 1)) // PAGE_ROWS
-        firsts[1:] = np.maximum(firsts[1:], stops[:-1])  # two cells can share a page
-        return runs(firsts, stops)
+        starts, pages = self.header.starts, set[int]()
+        for cell in cells:
+            pages.update(range(starts[cell] // PAGE_ROWS, count_pages(starts[cell + 1])))
+        return sorted(pages)
 
     def rows_of(self, ids: Integers) -> Integers:
         """The rows of those of some ids that it has. The ids count from the segment's start."""
@@ -124,7 +123,7 @@ class Segment:
         rows = np.concatenate([self._emptied_cells(removed), rows])
         file = self._file if self._path is None else SharedFile.open(self._path, "r+b")
         for number, places in visits(rows[:, None] // PAGE_ROWS):
-            numbers, slots = np.array([number]), rows[places] % PAGE_ROWS
+            numbers, slots = [number], rows[places] % PAGE_ROWS
             page = self._read(numbers)
             if (page["shift"][:, slots] != ERASED).any():
                 codes.erase(page, slots)
@@ -161,15 +160,14 @@ class Segment:
         version, *others = json.loads(text)
         return Header(Version(*version), *others), _PREFIX.size + length
 
-    def _read(self, numbers: Integers) -> Pages:
+    def _read(self, numbers: Sequence[int]) -> Pages:
         """Rising pages, counted from the first centre's. Neighbours are read at once."""
         pages = np.empty(len(numbers), self._page_type)
         buffer, size = pages.view(np.uint8).data, pages.itemsize
-        listed = numbers.tolist()
-        breaks = [at for at in range(1, len(listed)) if listed[at] != listed[at - 1] + 1]
+        breaks = [at for at in range(1, len(numbers)) if numbers[at] != numbers[at - 1] + 1]
         for _ in ("once", "again, as another process may have been erasing a row"):
             is_whole = all(
-                self._fill(self._offset_of(listed[first]), buffer[first * size : end * size])
+                self._fill(self._offset_of(numbers[first]), buffer[first * size : end * size])
                 for first, end in pairwise([0, *breaks, len(numbers)])
             )
             if is_whole and codes.are_sealed(pages, numbers, self.header.key):

@@ -13,6 +13,7 @@ Mask = NDArray[np.bool_]
 
 _MARGIN = 1.2  # times a query's scale and the rows' spread; about 3.5 times an estimate's error
 _MOST_SPARE = 200  # rows within the margin; beyond that they are copies of each other
+_MOST_SORTED = 50  # Python sorts so few sooner than NumPy starts to
 _LOWEST = -1e30  # below any estimate, and above a row that must not be found
 
 
@@ -37,10 +38,12 @@ class Shortlist(NamedTuple):
         """The k-th highest cosine, not counting erased rows."""
         if k > len(self.ids):
             return _LOWEST
-        highest = np.partition(self.cosines, -k)[-k:].tolist()
-        if ERASED in highest:
+        is_short = len(self.ids) <= _MOST_SORTED
+        highest = self.cosines if is_short else np.partition(self.cosines, -k)[-k:]
+        rising = sorted(highest.tolist())
+        if rising[-1] == ERASED:
             return self.take(self.cosines != ERASED).lowest_of_best(k)
-        return max(float(highest[0]), _LOWEST)
+        return max(float(rising[-k]), _LOWEST)
 
     def best(self, k: int) -> "Shortlist":
         """The best k, and those within the margin of them."""
@@ -82,14 +85,15 @@ def among_pages(
     """
     margins = (_MARGIN * spread * queries.scales).tolist()
     found = [NOTHING] * len(margins)
-    bars = np.full(len(margins), _LOWEST)
+    bars = [_LOWEST] * len(margins)
     for pages in blocks:
         estimates, ids = queries.estimates(pages), pages["id"].astype(np.int64).ravel()
         if wanted is not None:
             np.copyto(estimates, -np.inf, where=~wanted[ids])
-        for query in (estimates.max(1) >= bars).nonzero()[0].tolist():
-            offered = Shortlist(estimates[query], ids, margins[query])
-            best = found[query] = found[query].join(offered).best(k)
-            bars[query] = best.lowest_of_best(k) - best.margin
+        for query, highest in enumerate(estimates.max(1).tolist()):
+            if highest >= bars[query]:
+                offered = Shortlist(estimates[query], ids, margins[query])
+                best = found[query] = found[query].join(offered).best(k)
+                bars[query] = best.lowest_of_best(k) - best.margin
     levels = zip(found, queries.levels.tolist(), strict=True)
     return [Shortlist(cosines + level, ids, margin) for (cosines, ids, margin), level in levels]
