@@ -185,3 +185,27 @@ def test_a_stopped_version_3_run_resumes(command, third, second, stored):
     getattr(nearkin, command)(*model, stored / "images", run, stop_after=5, log_every=1)
     expected = json.loads((third / "losses.json").read_text())[command]
     assert losses(run) == pytest.approx(expected[:5], rel=2e-2)
+
+
+@pytest.mark.parametrize(
+    ("model", "basis"),
+    [
+        ("version-1/float32.onnx", "guess"),
+        ("version-2/model.safetensors", "guess"),
+        ("version-3/compressed", "guess"),
+        ("version-4/run", "model"),
+        ("version-4/float32.onnx", "model"),
+    ],
+)
+def test_only_version_4_models_promise_a_rate_for_trained_identities(model, basis, tmp_path):
+    gallery = nearkin.Gallery.create(tmp_path / "herd", HERE / "fixtures" / model)
+    gallery.add(VERSION_1 / "images")
+    info = gallery.info()
+    assert info["threshold_basis"] == basis
+    assert (info["warning"] is None) == (basis == "model")
+
+
+def test_a_version_4_run_still_tells_its_share_named(tmp_path):
+    run = shutil.copytree(HERE / "fixtures/version-4/run", tmp_path / "run")
+    share = json.loads((run / "verdict.json").read_text())["naming"]["named_right"]
+    assert f"names {share:.0%} of their photos" in nearkin.report(run).read_text("utf-8")
