@@ -197,12 +197,12 @@ def test_a_stopped_version_3_run_resumes(command, third, second, stored):
         ("version-4/float32.onnx", "model"),
     ],
 )
-def test_only_version_4_models_promise_a_rate_for_trained_identities(model, basis, tmp_path):
+def test_only_version_4_models_lend_strangers_to_trained_identities(model, basis, tmp_path):
     gallery = nearkin.Gallery.create(tmp_path / "herd", HERE / "fixtures" / model)
     gallery.add(VERSION_1 / "images")
     info = gallery.info()
     assert info["threshold_basis"] == basis
-    assert (info["warning"] is None) == (basis == "model")
+    assert ("cautious guess" in (info["warning"] or "")) == (basis == "guess")
 
 
 def test_a_version_4_run_still_tells_its_share_named(tmp_path):
