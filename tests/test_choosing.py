@@ -92,7 +92,7 @@ def test_a_size_has_about_its_patches_and_enlarges_little(typical):
 def test_drawings_and_tiny_images_get_a_convolutional_network(looks, size, choose):
     chosen = choose(looks=looks)
     assert (chosen["backbone"], chosen["size"]) == (QUICK_BACKBONE, size)
-    assert chosen["mirror"] == (looks.augment == "photos")
+    assert chosen["mirror"] == chosen["solve_neck"] == (looks.augment == "photos")
 
 
 @pytest.mark.parametrize(

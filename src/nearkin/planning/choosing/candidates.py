@@ -8,7 +8,7 @@ from nearkin.planning.workload import Workload
 from nearkin.settings.train import ACCURATE_BACKBONE, QUICK_BACKBONE
 
 _BLOCKS = 12  # of the transformer
-_LEAST_SHARE = 0.6  # of its usual epochs; with fewer, the next smaller model does better
+_LEAST_SHARE = 0.6  # of the usual epochs; with fewer, the next smaller model does better
 
 
 @dataclass(frozen=True)
@@ -17,13 +17,11 @@ class Network:
 
     Attributes:
         operations: for each pixel of one image, in a forward pass.
-        epochs: its usual length, over all of the data.
     """
 
     backbone: str
     cell: int
     operations: float
-    epochs: float
 
     def size_for(self, cells: int, typical: Size) -> Size:
         """About so many cells in the images' own shape, and no larger than the images."""
@@ -34,8 +32,8 @@ class Network:
         return rows * self.cell, columns * self.cell
 
 
-TRANSFORMER = Network(ACCURATE_BACKBONE, cell=14, operations=2.25e5, epochs=6)
-CONVOLUTIONAL = Network(QUICK_BACKBONE, cell=32, operations=7.2e4, epochs=8)
+TRANSFORMER = Network(ACCURATE_BACKBONE, cell=14, operations=2.25e5)
+CONVOLUTIONAL = Network(QUICK_BACKBONE, cell=32, operations=7.2e4)
 
 
 @dataclass(frozen=True)

@@ -41,6 +41,7 @@ _ENOUGH_TO_TUNE_ALL = 5000  # images
 _FLIPPING_PRESETS = ("photos", "people")
 _TRANSFORMER_BATCH = 32
 _LAYER_DECAY = 0.9
+_EPOCHS = 6  # over all of the data
 _FEWEST_STEPS = 100
 _MOST_EPOCHS = 10
 _STEPS_BETWEEN_VALIDATIONS = 1000  # each one solves a neck
@@ -154,17 +155,17 @@ class Chooser:
 
     def _fits(self, candidate: Candidate, may_shorten: bool) -> bool:
         may_shorten &= "minutes" in self.request and not self._has_length
-        epochs = self._epochs(candidate.network)
-        return candidate.fits(self._budget, self._workload, epochs, may_shorten)
+        return candidate.fits(self._budget, self._workload, self._epochs, may_shorten)
 
-    def _epochs(self, network: Network) -> float:
-        """Of the first run. With its refit they add up to the network's usual number."""
+    @property
+    def _epochs(self) -> float:
+        """Of the first run. With its refit they add up to the usual number."""
         given, work = self.request.given, self._workload
         if "steps" in given:
             images = given["steps"] * given.get("batch_size", _TRANSFORMER_BATCH)
             return float(images / work.training)
         everything = work.training + (work.held_out if work.refit_length else 0)
-        usual = network.epochs * everything / work.trained_per_epoch
+        usual = _EPOCHS * everything / work.trained_per_epoch
         for_a_small_set = min(_MOST_EPOCHS, _FEWEST_STEPS * _TRANSFORMER_BATCH / work.training)
         return float(given.get("epochs", math.floor(2 * max(usual, for_a_small_set)) / 2))
 
@@ -181,7 +182,7 @@ class Chooser:
         if candidate.tune == "neck":
             return settings
         settings["solve_neck"] = work.solves_neck
-        epochs = self._epochs(network)
+        epochs = self._epochs
         if not self._has_length:
             settings["epochs"] = epochs
         if epochs * work.training < 10 * _STEPS_BETWEEN_VALIDATIONS * _TRANSFORMER_BATCH:
@@ -195,12 +196,13 @@ class Chooser:
     @cached_property
     def _workload(self) -> Workload:
         given, preset = self.request.given, self.request.resolve("augment")
+        suits_a_solved_neck = preset != "drawings" and given.get("neck", "linear") == "linear"
         return Workload(
             training=len(self.split.training),
             held_out=count_held_out(self.split),
             refit_length=self._refit_length(),
             is_mirrored=given.get("mirror", preset in ("markings", *_FLIPPING_PRESETS)),
-            solves_neck=given.get("solve_neck", given.get("neck", "linear") == "linear"),
+            solves_neck=given.get("solve_neck", suits_a_solved_neck),
         )
 
     def _refit_length(self) -> float:
