@@ -26,7 +26,7 @@ class Lists(NamedTuple):
     starts: Integers
 
     @staticmethod
-    def of(cells: Integers, count: int) -> "Lists":
+    def of(cells: NDArray[np.integer], count: int) -> "Lists":
         """From each row's cell, out of `count`."""
         sizes = np.bincount(cells, minlength=count)
         narrow = cells.astype(np.min_scalar_type(len(sizes)))  # 16 bits sort in linear time
@@ -35,8 +35,8 @@ class Lists(NamedTuple):
 
 def unit(rows: Floats) -> Floats:
     """Zero rows stay zero."""
-    lengths: Floats = np.sqrt(np.einsum("ij,ij->i", rows, rows))[:, None]
-    return rows / lengths.clip(1e-12)
+    units: Floats = rows / np.sqrt(np.einsum("ij,ij->i", rows, rows))[:, None].clip(1e-12)
+    return units
 
 
 def assign(rows: Floats, centers: Floats) -> Integers:
@@ -96,7 +96,7 @@ def _cell_sums(rows: Floats, lists: Lists) -> Floats:
     return np.stack([rows[members].sum(0) for members in np.split(lists.order, lists.starts[1:-1])])
 
 
-def visits(opened: Integers) -> Iterator[tuple[int, Integers]]:
+def visits(opened: NDArray[np.integer]) -> Iterator[tuple[int, Integers]]:
     """Each cell that `opened` (queries, probes) names, with its places in `opened.ravel()`.
 
     A place divided by the probes is the query. Cell −1 is no cell.
@@ -109,7 +109,8 @@ def visits(opened: Integers) -> Iterator[tuple[int, Integers]]:
 def runs(starts: Integers, stops: Integers) -> Integers:
     """The numbers from each start up to its stop, one run after another."""
     sizes = stops - starts
-    return np.repeat(stops - sizes.cumsum(), sizes) + np.arange(sizes.sum())
+    numbers: Integers = np.repeat(stops - sizes.cumsum(), sizes) + np.arange(sizes.sum())
+    return numbers
 
 
 def probes_needed(nearness: NDArray[Any], wanted: Integers) -> Integers:

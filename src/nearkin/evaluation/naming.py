@@ -8,6 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from nearkin.data.catalog import Catalog
+from nearkin.data.columns import Indices
 from nearkin.data.images.decoding import Unreadable
 from nearkin.embedding.model import Model
 from nearkin.galleries.backend import NO_ID, Integers, Mask, Vectors
@@ -50,7 +51,7 @@ class Namer(NamedTuple):
     """`rows` are the gallery's that it knows. `name` is as `name_photos`."""
 
     calibration: Calibration
-    name: Callable[[Photos], Integers]
+    name: Callable[[Photos], Indices]
     rows: Integers
     is_sample: bool = False
 
@@ -82,7 +83,8 @@ def unenrolled_namer(
 
     def name(photos: Photos) -> Integers:
         of_photos = partial(features_of, photos.catalog.image)
-        matching = details and Details(of_photos, lambda: matcher, lambda: details.weight.value)
+        weight = details.weight.value if details else 0.0
+        matching = Details(of_photos, lambda: matcher, lambda: weight) if details else None
         judge = Judge(stage, calibration, details=matching)
         return name_photos(judge, photos, np.arange(len(gallery)))
 
@@ -103,7 +105,7 @@ def measure_decision(
     random = generator("queries to name")
     drawn = [random.permutation(np.flatnonzero(kind))[:most] for kind in (is_known, is_stranger)]
     rows = np.sort(np.concatenate(drawn))
-    hidden = list(map(comparison.left_out, rows))
+    hidden = [comparison.left_out(row).astype(np.int64) for row in rows]
     named = namer.name(Photos(model, queries.take(rows), comparison.queries.numpy()[rows], hidden))
     outcomes = Outcomes(
         asked[rows], is_stranger[rows], is_known[rows], is_right=searched[named] == asked[rows]

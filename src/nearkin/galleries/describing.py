@@ -29,6 +29,7 @@ class GalleryInfo:
 
 def info_of(view: View) -> GalleryInfo:
     state, calibration = view.state, calibration_of(view)
+    outlook = calibration.outlook
     return GalleryInfo(
         images=state.images,
         labels=state.labels,
@@ -39,7 +40,7 @@ def info_of(view: View) -> GalleryInfo:
         false_accept_rate=calibration.false_accept_rate,
         threshold_basis=calibration.basis,
         named_right=calibration.named_right,
-        named_right_interval=calibration.outlook and calibration.outlook.named_interval,
+        named_right_interval=outlook.named_interval if outlook else None,
         details=calibration.details,
         details_count=calibration.detailed is not None,
         description=calibration.describe(),

@@ -109,7 +109,7 @@ def _find_marks(pixels: Floats, count: int) -> tuple[Places, Places]:
 
 def _gradients_by_direction(pixels: Floats) -> Floats:
     """(height + 6, width + 6, directions), with a blank border as wide as half a bin's window."""
-    down, across = np.gradient(blur(pixels, _GRADIENT_BLUR))
+    down, across = map(np.asarray, np.gradient(blur(pixels, _GRADIENT_BLUR)))
     strength = np.sqrt(down * down + across * across)
     direction = eighths_of_a_turn(down, across)
     lower = np.floor(direction)

@@ -36,14 +36,14 @@ def near_signatures(
     width = min(_PAGE, len(lists.table))
     read_from = np.minimum(firsts, len(lists.table) - width)
     windows = sliding_window_view(lists.table, width)
-    distances = np.empty((len(visits), width), np.uint8)
+    by_page = np.empty((len(visits), width), np.uint8)
     for start in range(0, len(visits), _PAGES_AT_A_TIME):
         part = slice(start, start + _PAGES_AT_A_TIME)
         pages = windows[read_from[part]]
         pages ^= asked[visits[part], None]
-        np.bitwise_count(pages, out=distances[part])
+        np.bitwise_count(pages, out=by_page[part])
 
-    distances = distances.ravel()
+    distances = by_page.ravel()
     share = min(1, wanted / (stops - firsts).sum())
     sample = np.sort(distances[:: len(distances) // _SAMPLED | 1], kind="stable")
     limit = sample[int(share * len(sample))] if share < 1 else 64

@@ -94,7 +94,8 @@ class DetailIndex:
         """With more images after its own. The cells stay, so they grow fuller."""
         codebook = self.codebook
         own = self.codes.cell_of_rows, self.codes.table, self.signatures, self.owners, self.points
-        parts, images = [own], iter(gallery)
+        parts: list[tuple[NDArray[Any], ...]] = [own]
+        images = iter(gallery)
         with progress("Indexing details", len(gallery)) as advance:
             for start in range(0, len(gallery), _IMAGES_AT_A_TIME):
                 batch = list(islice(images, _IMAGES_AT_A_TIME))
@@ -149,7 +150,9 @@ class DetailIndex:
             is_seen[hidden] = False
             seen = np.flatnonzero(is_seen[self.owners[hits.rows]])
             hits = Hits(hits.points[seen], hits.rows[seen])
-        points, found, votes = vote(hits, query.codes / CODE_SCALE, self.codes.table, self.owners)
+        points, found, votes = vote(
+            hits, query.codes / np.float32(CODE_SCALE), self.codes.table, self.owners
+        )
         images, numbers = np.unique(self.owners[found], return_inverse=True)
         pairs = np.hstack([query.points[points], self.points[found]], dtype=np.float32)
         by_image, _ = InvertedLists.sort(np.arange(len(found)), numbers, len(images))

@@ -40,7 +40,7 @@ def write_search_page(
     if weight is not None:
         cards_per_query += DRAWN_RESULTS * CARDS_PER_DRAWING
     shown = min(len(queries), MOST_CARDS // cards_per_query)
-    matched = sum(map(bool, rule.names or [each[0].match for each in found]))
+    matched = sum(map(bool, rule.names)) if rule.names else sum(bool(r[0].match) for r in found)
     write_page(
         path,
         "search.html",

@@ -228,7 +228,8 @@ def _decide(
     if isinstance(ready, EnrolledVectors) and vectors.shape[1] == model.dim:
         namer = partial(enrolled_namer, ready, details is not None)
     else:
-        namer = partial(unenrolled_namer, model, *with_capture_days([gallery]), vectors, details)
+        (grouped,) = with_capture_days([gallery])
+        namer = partial(unenrolled_namer, model, grouped, vectors, details)
     return on_leader(
         lambda: measure_decision(namer(), model, queries, comparison, rankings.is_scored)
     )

@@ -6,13 +6,14 @@ from itertools import islice
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from nearkin.galleries.backend import Integers, Vectors
 from nearkin.galleries.deciding.calibration import DEFAULT_RATE, Calibration
 from nearkin.galleries.deciding.decisions import Decision
 from nearkin.galleries.deciding.matchers import Hidden, Matcher, Matches
 from nearkin.galleries.deciding.pools import NO_IDS, are_among
-from nearkin.galleries.deciding.rules import CROWD, SAME_PHOTO, Cues, Reals
+from nearkin.galleries.deciding.rules import CROWD, SAME_PHOTO, Cues
 from nearkin.galleries.deciding.scoring import SPARE_IDENTITIES, score_identities, shortlist
 from nearkin.galleries.deciding.stages import Stage
 from nearkin.matching.features import Features
@@ -39,7 +40,7 @@ class Candidates(NamedTuple):
     nearest: Integers
     matches: Sequence[Matches]
 
-    def in_order(self, keys: Reals) -> "Candidates":
+    def in_order(self, keys: NDArray[np.floating]) -> "Candidates":
         order = np.argsort(-keys, kind="stable")
         cues = Cues(*(each[order] for each in self.cues))
         return Candidates(self.identities[order], cues, self.nearest[order], self.matches)

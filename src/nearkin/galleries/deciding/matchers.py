@@ -1,6 +1,7 @@
 """Matching a photo's details with a gallery's, and what they say of each identity."""
 
 from collections.abc import Sequence
+from itertools import compress
 from typing import NamedTuple, Protocol
 
 import numpy as np
@@ -43,7 +44,7 @@ class Matches(NamedTuple):
         return Matches(ids[rows], identities[rows], strengths, [match.pairs for match in found])
 
     def within(self, is_kept: Mask) -> "Matches":
-        pairs = [self.pairs[place] for place in np.flatnonzero(is_kept)]
+        pairs = list(compress(self.pairs, is_kept))
         return Matches(self.ids[is_kept], self.identities[is_kept], self.strengths[is_kept], pairs)
 
     def evidence_for(self, identities: Integers) -> Reals:

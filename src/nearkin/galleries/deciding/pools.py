@@ -1,9 +1,10 @@
 """The enrolled images that photos are scored against: at least their nearest identities'."""
 
 from collections.abc import Iterator, Sequence, Sized
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from nearkin.galleries.backend import NO_ID, Filter, Integers, Mask, Vectors, View
 
@@ -53,7 +54,7 @@ def pool_around(view: View, ids: Integers, allowed: Integers | None) -> Pool:
     return Pool.of(view, np.unique(ids if allowed is None else ids[are_among(ids, allowed)]))
 
 
-def by_sighting(rows: Vectors, sightings: Sequence[Sized]) -> list[Vectors]:
+def by_sighting(rows: NDArray[Any], sightings: Sequence[Sized]) -> list[NDArray[Any]]:
     return np.split(rows, np.cumsum([len(each) for each in sightings[:-1]], dtype=int))
 
 

@@ -73,5 +73,5 @@ def _score(
     products = vectors @ vectors.transpose(0, 2, 1)  # (identities, images, images)
     squared_lengths = products.cumsum(1).cumsum(2).diagonal(axis1=1, axis2=2)
     scores = (best.cumsum(1) / np.sqrt(squared_lengths.clip(1e-6))).max(1).clip(-1, 1)
-    scores[ids[:, 0] == NO_ID] = UNSEEN
+    scores[ids[:, 0] == NO_ID] = best[ids[:, 0] == NO_ID, 0] = UNSEEN
     return scores, ids[:, 0], best[:, 0]

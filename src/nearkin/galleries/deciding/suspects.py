@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from nearkin.galleries.backend import NO_ID, Integers, Mask
+from nearkin.galleries.backend import Integers, Mask
 from nearkin.galleries.deciding.matchers import Matcher
 from nearkin.galleries.deciding.pools import NO_IDS
 from nearkin.galleries.deciding.rules import Reals, Rule
@@ -84,7 +84,7 @@ def find_suspects(
 def former_strangers(stage: Stage, trials: Trials, yardstick: Yardstick) -> tuple[Suspects, Mask]:
     """Strangers' photos that have been enrolled since; and all trials that may show the same."""
     rows = np.arange(len(trials))
-    columns = np.where(trials.nearest == NO_ID, -np.inf, trials.cosines).argmax(1)
+    columns = 1 + trials.cosines[:, 1:].argmax(1)
     nearest = trials.nearest[rows, columns]
     is_copy = trials.cosines[rows, columns] >= yardstick.copy
     taken_for = stage.identities(nearest)

@@ -4,9 +4,10 @@ An enrolled photo is tried twice. As itself, it does not see the photos of its o
 stranger, it does not see its identity at all.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, fields
 from itertools import islice
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -17,6 +18,7 @@ from nearkin.galleries.deciding.pools import NO_IDS, Scan, by_sighting
 from nearkin.galleries.deciding.rules import CROWD, Cues, Reals
 from nearkin.galleries.deciding.scoring import SPARE_IDENTITIES, UNSEEN, score_identities, shortlist
 from nearkin.galleries.deciding.stages import Stage
+from nearkin.matching.features import Features
 from nearkin.progress import progress
 
 LARGEST_SIGHTING = 5  # photos
@@ -88,7 +90,7 @@ class Trials:
         width = max([2, *(part.scores.shape[1] for part in parts)])
         paddings = {"scores": UNSEEN, "nearest": NO_ID, "cosines": UNSEEN}
 
-        def join(name: str) -> NDArray[np.generic]:
+        def join(name: str) -> NDArray[Any]:
             own = [getattr(part, name) for part in (_NO_TRIALS, *parts)]
             if own[0].ndim == 1:
                 return np.concatenate(own)
@@ -100,10 +102,17 @@ class Trials:
         return Trials(*(join(each.name) for each in fields(Trials)))
 
 
+_NO_SCORES, _NO_EVIDENCE = np.empty((0, 2), np.float32), np.empty((0, 2))
 _NO_TRIALS = Trials(
-    *(NO_IDS,) * 3,
-    *(np.empty((0, 2), kind) for kind in (np.float32, np.int64, np.float32, float, float)),
-    np.empty(0),
+    ids=NO_IDS,
+    identities=NO_IDS,
+    sightings=NO_IDS,
+    scores=_NO_SCORES,
+    nearest=NO_IDS.reshape(0, 2),
+    cosines=_NO_SCORES,
+    evidence=_NO_EVIDENCE,
+    evidence_as_stranger=_NO_EVIDENCE,
+    variety=np.empty(0),
 )
 
 
@@ -168,14 +177,8 @@ def rehearse(
         with progress("Trying details", len(ids)) as advance:
             for place, scan in enumerate(scans(sightings)):
                 as_stranger = Hidden(left_out, identities[place][0])
-                photos = zip(
-                    islice(features, len(scan.cosines)), vectors[place], scan.cosines, strict=True
-                )
-                matches[place] = []
-                for photo, vector, cosines in photos:
-                    as_itself = Hidden(np.append(left_out, scan.pool.ids[cosines == -np.inf]))
-                    found = matcher(photo, vector, [as_itself, as_stranger])
-                    matches[place].append([each._replace(pairs=()) for each in found])
+                photos = islice(features, len(scan.cosines))
+                matches[place] = _match(matcher, scan, photos, vectors[place], as_stranger)
                 nominees = (m.ids[m.nominees()] for both in matches[place] for m in both)
                 also[place] = np.concatenate([sightings[place], *nominees])
                 advance(len(scan.cosines))
@@ -188,6 +191,18 @@ def rehearse(
             )
             advance(len(scan.cosines))
     return Trials.joined(parts)
+
+
+def _match(
+    matcher: Matcher, scan: Scan, photos: Iterable[Features], vectors: Vectors, as_stranger: Hidden
+) -> list[list[Matches]]:
+    """Each photo's as itself, with what the scan hides from it, and as a stranger."""
+    matches = []
+    for photo, vector, cosines in zip(photos, vectors, scan.cosines, strict=True):
+        as_itself = Hidden(np.append(as_stranger.ids, scan.pool.ids[cosines == -np.inf]))
+        found = matcher(photo, vector, [as_itself, as_stranger])
+        matches.append([each._replace(pairs=()) for each in found])  # those would fill the memory
+    return matches
 
 
 def _hide_occasion(scan: Scan, identity: int, group: int) -> None:
@@ -210,8 +225,11 @@ def _try(
     nominees = [m.identities[m.nominees()] for both in matches for m in both if len(m.ids)]
     wanted = np.concatenate([identities, shortlist(scan, _IDENTITIES), *nominees])
     columns, scores, nearest, cosines = score_identities(scan, wanted)
-    evidence = np.array([[each.evidence_for(columns) for each in both] for both in matches])
+    as_itself, as_stranger = (
+        np.array([each.evidence_for(columns) for each in part])
+        for part in zip(*matches, strict=True)
+    )
     sightings, variety = np.full(len(ids), ids[0]), np.full(len(ids), variety_of(vectors))
     return Trials(
-        ids, identities, sightings, scores, nearest, cosines, *evidence.swapaxes(0, 1), variety
+        ids, identities, sightings, scores, nearest, cosines, as_itself, as_stranger, variety
     )

@@ -129,8 +129,9 @@ class _Metric:
         self._axes: Floats = (axes * np.sqrt(weights / weights.max())).astype(np.float32)
 
     def normalize(self, centers: Floats) -> Floats:
-        lengths: Floats = np.linalg.norm(centers @ self._axes, axis=1, keepdims=True)
-        return centers / lengths.clip(1e-12)
+        lengths = np.linalg.norm(centers @ self._axes, axis=1, keepdims=True)
+        normalized: Floats = centers / lengths.clip(1e-12)
+        return normalized
 
     def routers(self, centers: Floats) -> Floats:
         """The centres with the metric folded in, so that a plain product gives nearness."""
