@@ -126,7 +126,7 @@ def has_format(manifest: Path, name: str) -> bool:
         return False
 
 
-def check_format_version(path: Path, found: object, supported: int) -> None:
+def check_format_version(path: object, found: object, supported: int) -> None:
     """Refuse what a later release wrote."""
     require(
         isinstance(found, int) and found <= supported,

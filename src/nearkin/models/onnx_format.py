@@ -1,6 +1,7 @@
 """The names in and around an ONNX file that nearkin wrote. They can be read without PyTorch."""
 
 FORMAT, FORMAT_VERSION = "nearkin-onnx", 4
+DETECTOR_FORMAT = "nearkin-detector"
 INPUT, OUTPUT = "images", "embeddings"
 MOST_BYTES = 2**31 - 1  # protobuf's limit
 

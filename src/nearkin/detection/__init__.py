@@ -1,0 +1,1 @@
+"""Finding the things in a frame. An ONNX detector needs no PyTorch."""
