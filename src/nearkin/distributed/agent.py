@@ -24,8 +24,6 @@ from nearkin.progress import shown_level
 
 T = TypeVar("T")
 
-_AGENTS_SIGNAL = signal.SIGQUIT
-
 
 def run_through_agent(processes: int, function: Callable[..., T], args: tuple[Any, ...]) -> T:
     """Rank 0's result. It raises the cause of a failure."""
@@ -74,6 +72,7 @@ def _cause(failures: list[Exception], exit_codes: dict[int, int]) -> Exception:
 def _run_agent(folder: Path, processes: int) -> tuple[dict[int, int], list[int]]:
     """The exit codes of the ranks that failed, and the signals that this process received."""
     received: list[int] = []
+    agents_signal = signal.SIGQUIT  # not a constant, since Windows lacks it
     config = LaunchConfig(
         min_nodes=1,
         max_nodes=1,
@@ -86,14 +85,14 @@ def _run_agent(folder: Path, processes: int) -> tuple[dict[int, int], list[int]]
         max_restarts=0,
         logs_specs=DefaultLogsSpecs(log_dir=str(folder)),
         # The agent would kill workers 30 seconds after a stop signal, even during a save.
-        signals_to_handle=_AGENTS_SIGNAL.name,
+        signals_to_handle=agents_signal.name,
     )
     arguments = ["-m", "nearkin.distributed.worker", str(folder), str(os.getpid()), *sys.argv]
     agent_log = logging.getLogger("torch.distributed.elastic")
     level = agent_log.level
     agent_log.setLevel(logging.CRITICAL)
     try:
-        with handling((*STOP_SIGNALS, _AGENTS_SIGNAL), partial(_forward, folder, received)):
+        with handling((*STOP_SIGNALS, agents_signal), partial(_forward, folder, received)):
             elastic_launch(config, sys.executable)(*arguments)
     except ChildFailedError as error:
         return {rank: failure.exitcode for rank, failure in error.failures.items()}, received
