@@ -232,14 +232,14 @@ def test_trained_identities_do_not_set_the_threshold(exported, beetles, strays, 
     trained_on = names[nearkin.load(exported).metadata.trained_classes.among(names)]
     files = [file for name in trained_on for file in (beetles / name).iterdir()]
     gallery.add(files, [file.parent.name for file in files])
-    assert gallery.info()["threshold_basis"] == "guess"
+    assert gallery.info()["threshold_basis"] == "model"
     assert "--strangers" in gallery.info()["warning"]
     (tmp_path / "known.csv").write_text(f"path,label\n{strays / FIRST / '00.jpg'},{trained_on[0]}")
     with pytest.raises(InputError, match="enrolled or were trained on"):
         gallery.calibrate(tmp_path / "known.csv")
     assert gallery.calibrate(strays, false_accept_rate=0.2)["threshold_basis"] == "strangers"
     assert 0.05 < np.mean([bool(answer["label"]) for answer in gallery.identify(strays)]) <= 0.2
-    assert gallery.calibrate([])["threshold_basis"] == "guess"
+    assert gallery.calibrate([])["threshold_basis"] == "model"
 
 
 def test_an_embed_folder_is_taken_without_embedding(

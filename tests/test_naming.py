@@ -166,6 +166,15 @@ def test_a_stranger_who_is_enrolled_no_longer_counts_as_one(herd, beetles):
     assert {each["path"] for each in listed} >= set(map(str, files[:3]))
 
 
+def test_a_stranger_saved_again_is_a_copy_and_a_look_alike_is_not(herd, beetles, tmp_path):
+    files = sorted(beetles.glob("*/*.jpg"))
+    Image.open(files[0]).save(copy := tmp_path / "copy.jpg", quality=98)
+    herd.add([copy, *files[1:6]], labels="new")
+    herd.calibrate([files[0], *files[6:]])
+    listed = [each["path"] for each in herd.check()["suspects"] if each["id"] < 0]
+    assert listed == [str(files[0])]
+
+
 def test_the_lowest_rates_still_name_an_enrolled_photo(empty, world):
     vectors, labels = world.photos(range(10), 3)
     empty.add_vectors(vectors, labels)
@@ -280,7 +289,7 @@ def test_a_large_gallery_matches_a_shortlist_only_if_asked(patterned, patterns, 
 
 
 def test_a_part_of_a_large_gallery_shows_whether_details_help(empty, patterns, monkeypatch):
-    monkeypatch.setattr(upkeep, "MOST_MEASURED", 32)
+    monkeypatch.setattr(upkeep, "MOST_MEASURED", 40)  # ten of the twelve animals
     empty.add(patterns / "gallery.csv")
     assert named_right(empty, patterns) == 1
 

@@ -8,6 +8,7 @@ import numpy as np
 
 from nearkin.data.columns import Category
 from nearkin.galleries.backend import Filter, Integers, Mask, Vectors, View
+from nearkin.galleries.deciding.copies import may_be_one_photo
 from nearkin.galleries.deciding.details import ImageDetails
 from nearkin.galleries.deciding.pools import (
     MOST_POOLED,
@@ -51,6 +52,10 @@ class Stage(ABC):
     def features(self, ids: Integers) -> Iterator[Features]: ...
 
     def have_pictures(self, ids: Integers) -> Mask:
+        return np.ones(len(ids), bool)
+
+    def may_be_copies(self, ids: Integers, originals: Integers) -> Mask:
+        """Pair by pair, by their pictures."""
         return np.ones(len(ids), bool)
 
     @abstractmethod
@@ -110,6 +115,10 @@ class StoredStage(Stage):
 
     def have_pictures(self, ids: Integers) -> Mask:
         return self._view.has("thumbnail", ids)
+
+    def may_be_copies(self, ids: Integers, originals: Integers) -> Mask:
+        thumbnails = (self._view.attachments("thumbnail", each) for each in (ids, originals))
+        return np.fromiter(map(may_be_one_photo, *thumbnails), bool)
 
     def are_new(self, identities: Integers) -> Mask:
         named = self._view.labels(identities)

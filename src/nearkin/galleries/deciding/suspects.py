@@ -87,6 +87,7 @@ def former_strangers(stage: Stage, trials: Trials, yardstick: Yardstick) -> tupl
     columns = 1 + trials.cosines[:, 1:].argmax(1)
     nearest = trials.nearest[rows, columns]
     is_copy = trials.cosines[rows, columns] >= yardstick.copy
+    is_copy[is_copy] = stage.may_be_copies(trials.ids[is_copy], nearest[is_copy])
     taken_for = stage.identities(nearest)
     is_alike = np.isin(taken_for, taken_for[is_copy])
     is_alike &= _RULE.best_support(trials.as_strangers) > yardstick.high
