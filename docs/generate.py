@@ -13,7 +13,8 @@ from unittest.mock import MagicMock
 
 from nearkin.cli import build_parser
 from nearkin.cli.parser import Parser
-from nearkin.server.routes import build_app
+from nearkin.server.app import build_app
+from nearkin.server.settings import ServerSettings
 
 REFERENCE = Path(__file__).parent / "reference"
 
@@ -98,17 +99,18 @@ def _link(command: Parser) -> str:
 
 
 def _routes_page() -> Iterator[str]:
-    openapi = build_app(gallery=MagicMock(), settings=MagicMock()).openapi()
+    openapi = build_app(MagicMock(), ServerSettings()).openapi()
     schemas = openapi["components"]["schemas"]
     yield "# Routes"
     yield (
         "[`nearkin serve`](../guide/serving.md) answers these routes. It also has its page at "
         "`GET /`, and the\nsame list for programs at `GET /openapi.json`. [Serving](serving.md) "
-        "has the errors, tokens and limits."
+        "has the roles, errors and limits, and the\n`warnings` that any reply may have."
     )
     rows = [
         [
             f"`{method.upper()} {path}`",
+            route.get("x-role", "none"),
             route["description"],
             _takes(route, schemas),
             _type_of(_json_schema(route["responses"].get("200", {}))),
@@ -116,7 +118,7 @@ def _routes_page() -> Iterator[str]:
         for path, methods in openapi["paths"].items()
         for method, route in methods.items()
     ]
-    yield _table(["Route", "Does", "Takes", "Gives"], rows)
+    yield _table(["Route", "Role", "Does", "Takes", "Gives"], rows)
     for name, schema in schemas.items():
         if not name.startswith("Body_") and not name.endswith("ValidationError"):  # FastAPI's own
             yield from _describe_schema(name, schema)
@@ -147,6 +149,7 @@ def _describe_schema(name: str, schema: dict[str, Any]) -> Iterator[str]:
     rows = (
         [f"`{key}`", _type_of(field), field.get("description", "")]
         for key, field in schema["properties"].items()
+        if key != "warnings"
     )
     yield _table(["Key", "Type", "Meaning"], rows)
 

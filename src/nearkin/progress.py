@@ -24,6 +24,7 @@ log = logging.Logger("nearkin")
 _users_logger = logging.getLogger("nearkin")
 _owns_console = ContextVar("owns_console", default=False)
 _is_quiet = ContextVar("is_quiet", default=False)
+_hides_progress = ContextVar("hides_progress", default=False)
 
 
 @cache
@@ -75,6 +76,11 @@ def quietly() -> Iterator[None]:
         _is_quiet.reset(token)
 
 
+def hide_progress() -> None:
+    """From now on, in this thread. It works for a server's client, who would not see any."""
+    _hides_progress.set(True)
+
+
 @contextmanager
 def errors_only(*libraries: str) -> Iterator[None]:
     """Within the block these libraries' loggers pass on nothing less."""
@@ -120,6 +126,9 @@ log.addHandler(_UsersHandler())
 @contextmanager
 def progress(title: str, total: int, done: int = 0) -> Iterator[Callable[..., None]]:
     """Yield `advance(amount=1, note="")`, which drives a bar, or occasional lines in a log."""
+    if _hides_progress.get():
+        yield lambda amount=1, note="": None
+        return
     if not (speaks() and _console().is_terminal and shown_level() <= logging.INFO):
         yield _ProgressLines(title, total, done).advance
         return

@@ -18,9 +18,20 @@ def add_arguments(parser: Parser) -> None:
     )
     add("--port", type=int, metavar="N", help="The port; 0 takes any free one. Default: 8000.")
     add("--token", metavar="TEXT", help="What clients must send. Default: $NEARKIN_TOKEN.")
+    add(
+        "--allow-origin",
+        action="append",
+        metavar="URL",
+        help="Another site whose pages may use the server. Repeat it for several.",
+    )
     add("--max-upload-mb", type=float, metavar="MB", help="The largest request. Default: 25.")
     add("--max-megapixels", type=float, metavar="N", help="The largest image. Default: 50.")
     add("--max-waiting", type=int, metavar="N", help="Uploads in hand before a 503. Default: 64.")
+    add(
+        "--log-format",
+        choices=("text", "json"),
+        help="json also logs each request. Default: text.",
+    )
     add_match_details(parser)
     add_device(parser)
 

@@ -47,7 +47,11 @@ class NotEnrolled(InputError):
     """The gallery has no such label, path or id."""
 
 
-class Damaged(InputError):
+class Unavailable(InputError):
+    """The place where a gallery is kept cannot be used, whatever is asked of it."""
+
+
+class Damaged(Unavailable):
     """Part of a gallery cannot be read, or is not what was written."""
 
     def __init__(self, problem: str, advice: str = "") -> None:

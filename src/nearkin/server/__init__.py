@@ -1,1 +1,1 @@
-"""A gallery over HTTP: its routes, their guard, and the one page."""
+"""A gallery over HTTP: its routes, who may use them, and the one page."""

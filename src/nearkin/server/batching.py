@@ -5,6 +5,8 @@ from collections.abc import Callable, Hashable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Generic, TypeVar
 
+from nearkin.progress import hide_progress
+
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 Key = TypeVar("Key", bound=Hashable)
@@ -13,20 +15,26 @@ _LARGEST_BATCH = 32
 
 
 class Batcher(Generic[Key, Item, Result]):
-    """Nothing waits for a batch to fill. Only items with equal keys share one."""
+    """Nothing waits for a batch to fill. Only items with equal keys share one.
 
-    def __init__(self, work: Callable[[Key, list[Item]], Sequence[Result]]) -> None:
+    The work may give an exception as one item's result, which is then raised for that one alone.
+    """
+
+    def __init__(self, work: Callable[[Key, list[Item]], Sequence[Result | Exception]]) -> None:
         self._work = work
         self._waiting: list[tuple[Key, Item, asyncio.Future[Result]]] = []
-        self._thread = ThreadPoolExecutor(1, "batches")
+        self._thread = ThreadPoolExecutor(1, "batches", hide_progress)
         self._task: asyncio.Task[None] | None = None
 
-    async def submit(self, key: Key, item: Item) -> Result:
+    def __len__(self) -> int:
+        return len(self._waiting)
+
+    def submit(self, key: Key, item: Item) -> asyncio.Future[Result]:
         future: asyncio.Future[Result] = asyncio.get_running_loop().create_future()
         self._waiting.append((key, item, future))
         if self._task is None or self._task.done():
             self._task = asyncio.create_task(self._work_off())
-        return await future
+        return future
 
     async def _work_off(self) -> None:
         while self._waiting:
@@ -35,11 +43,14 @@ class Batcher(Generic[Key, Item, Result]):
             futures = [future for _, _, future in batch]
             self._waiting = [each for each in self._waiting if each[2] not in futures]
             job = self._thread.submit(self._work, key, [item for _, item, _ in batch])
-            await asyncio.wait([done := asyncio.wrap_future(job)])
-            for place, future in enumerate(futures):
+            try:
+                results = await asyncio.wrap_future(job)
+            except Exception as error:
+                results = [error] * len(batch)
+            for future, result in zip(futures, results, strict=True):
                 if future.cancelled():
                     continue
-                if error := done.exception():
-                    future.set_exception(error)
+                if isinstance(result, Exception):
+                    future.set_exception(result)
                 else:
-                    future.set_result(done.result()[place])
+                    future.set_result(result)

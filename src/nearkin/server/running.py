@@ -10,7 +10,8 @@ from threadpoolctl import ThreadpoolController
 from nearkin.errors import InputError
 from nearkin.galleries.gallery import Gallery
 from nearkin.progress import log
-from nearkin.server.routes import build_app
+from nearkin.server.app import build_app
+from nearkin.server.connections import IDLE_SECONDS, Connection
 from nearkin.server.settings import ServerSettings
 
 _SECONDS_TO_FINISH = 30  # for the requests in hand, after a signal
@@ -26,7 +27,12 @@ def run_server(gallery: Gallery, settings: ServerSettings) -> None:
             log.warning(warning)
         config = uvicorn.Config(
             build_app(gallery, settings),
+            http=Connection,
+            ws="none",
+            log_config=None,
             log_level="warning",
+            access_log=False,
+            timeout_keep_alive=IDLE_SECONDS,
             lifespan="off",
             timeout_graceful_shutdown=_SECONDS_TO_FINISH,
         )

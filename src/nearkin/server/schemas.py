@@ -1,6 +1,30 @@
 """The shapes of requests and answers, as OpenAPI publishes them."""
 
+from typing import Any
+
 from pydantic import BaseModel, Field
+
+
+def left_out(description: str) -> Any:
+    """The default of a field whose key is only there when it has a value."""
+    return Field(None, description=description, exclude_if=lambda value: value is None)
+
+
+def file(media_type: str) -> dict[int | str, dict[str, Any]]:
+    """The `responses` of a route that gives no JSON."""
+    schema = {"type": "string"} | ({} if media_type.startswith("text/") else {"format": "binary"})
+    return {200: {"content": {media_type: {"schema": schema}}}}
+
+
+class Reply(BaseModel):
+    warnings: list[str] | None = left_out("What was ignored, if anything was.")
+
+
+class Problem(Reply):
+    """Why a request has failed."""
+
+    detail: str
+    boxes: list[list[float]] | None = left_out("Of the things in a photo that holds several.")
 
 
 class Candidate(BaseModel):
@@ -10,14 +34,13 @@ class Candidate(BaseModel):
     score: float
     path: str
     id: int
-    evidence: float | None = Field(None, description="Of matched details, if those were matched.")
-    points: list[list[float]] | None = Field(
-        None,
-        description="x and y in the photo and in that image, over the root of each one's area.",
+    evidence: float | None = left_out("Of matched details, if those were matched.")
+    points: list[list[float]] | None = left_out(
+        "x and y in the photo and in that image, over the root of each one's area."
     )
 
 
-class Identification(BaseModel):
+class Identification(Reply):
     path: str = Field(description="The name of the uploaded file.")
     label: str | None = Field(description="Null when the photo is unknown.")
     score: float | None = Field(description="The first candidate's cosine.")
@@ -28,6 +51,11 @@ class Identification(BaseModel):
     record: dict[str, object] | None = Field(description="The identity's record, if it has one.")
     reason: str | None = Field(description="Why it is unknown.")
     candidates: list[Candidate]
+    error: str | None = left_out("Why a photo of a batch cannot be read.")
+
+
+class Identifications(Reply):
+    results: list[Identification]
 
 
 class Item(BaseModel):
@@ -40,7 +68,7 @@ class Item(BaseModel):
     columns: dict[str, str]
 
 
-class Enrolled(BaseModel):
+class Enrolled(Reply):
     id: int
     label: str = Field(description="An image that was enrolled already keeps its label.")
     added: bool
@@ -51,7 +79,7 @@ class Identity(BaseModel):
     images: int
 
 
-class Identities(BaseModel):
+class Identities(Reply):
     total: int = Field(description="How many match, on all pages.")
     labels: list[Identity]
 
@@ -61,5 +89,9 @@ class Renaming(BaseModel):
     new: str
 
 
-class Changed(BaseModel):
+class Changed(Reply):
     images: int
+
+
+class Status(Reply):
+    status: str

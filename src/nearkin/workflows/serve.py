@@ -1,14 +1,18 @@
 """Serve a gallery over HTTP."""
 
 import os
+from collections.abc import Iterable
+from contextlib import nullcontext
 from importlib.util import find_spec
 
 from nearkin.errors import needs_extra, require
 from nearkin.files import PathLike
 from nearkin.galleries.gallery import Gallery
-from nearkin.server.settings import ServerSettings
+from nearkin.galleries.inputs import as_list
+from nearkin.server.settings import LogFormat, ServerSettings, as_browsers_send
+from nearkin.server.tokens import admin_token
 
-_NEEDED = ("fastapi", "uvicorn", "python_multipart")
+_NEEDED = ("fastapi", "httptools", "prometheus_client", "python_multipart", "uvicorn")
 
 
 def serve(
@@ -17,10 +21,12 @@ def serve(
     host: str = "127.0.0.1",
     port: int = 8000,
     token: str | None = None,
+    allow_origin: Iterable[str] | str = (),
     match_details: bool = False,
     max_upload_mb: float = 25,
     max_megapixels: float = 50,
     max_waiting: int = 64,
+    log_format: LogFormat = "text",
     device: str = "auto",
 ) -> None:
     """Answer requests until a signal stops the process.
@@ -29,17 +35,28 @@ def serve(
         host: any address but this machine's own loopback needs a token.
         port: 0 takes any free one, and logs it.
         token: what clients must send as `Authorization: Bearer TOKEN`. By default, the environment
-            variable `NEARKIN_TOKEN`.
+            variable `NEARKIN_TOKEN`. Its role is admin.
+        allow_origin: other sites whose pages may use the server, as in "https://shop.example".
         max_upload_mb: a larger request gets status 413.
         max_megapixels: so does a larger image.
         max_waiting: with so many uploads in hand, the next gets status 503.
+        log_format: "json" writes each message as a line of JSON, and a line for each request.
     """
-    token = token or os.environ.get("NEARKIN_TOKEN") or None
+    secret = token or os.environ.get("NEARKIN_TOKEN")
     settings = ServerSettings(
-        host, port, token, match_details, max_upload_mb, max_megapixels, max_waiting
+        host=host,
+        port=port,
+        tokens=(admin_token(secret),) if secret else (),
+        allowed_origins=tuple(map(as_browsers_send, as_list(allow_origin))),
+        match_details=match_details,
+        max_upload_mb=max_upload_mb,
+        max_megapixels=max_megapixels,
+        max_waiting=max_waiting,
+        log_format=log_format,
     )
     require(all(map(find_spec, _NEEDED)), needs_extra("nearkin serve", "serve"))
-    from nearkin.server.running import run_server  # needs that extra
+    from nearkin.server import logs, running  # they need that extra
 
-    opened = gallery if isinstance(gallery, Gallery) else Gallery.open(gallery, device=device)
-    run_server(opened, settings)
+    with logs.as_json() if log_format == "json" else nullcontext():
+        opened = gallery if isinstance(gallery, Gallery) else Gallery.open(gallery, device=device)
+        running.run_server(opened, settings)

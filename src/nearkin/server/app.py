@@ -1,0 +1,33 @@
+"""The routers, put together as one application."""
+
+from fastapi import FastAPI
+from starlette.middleware.cors import CORSMiddleware
+
+from nearkin.galleries.gallery import Gallery
+from nearkin.server.guard import Guard
+from nearkin.server.routers import answering, browsing, changing, operating, page
+from nearkin.server.routing import SECURITY_SCHEMES, WARNINGS_HEADER
+from nearkin.server.service import Service
+from nearkin.server.settings import ServerSettings
+from nearkin.version import __version__
+
+TOPICS = (answering, changing, browsing, operating, page)
+
+
+def build_app(gallery: Gallery, settings: ServerSettings) -> FastAPI:
+    # FastAPI's own documentation pages load scripts from other sites.
+    app = FastAPI(title="nearkin", version=__version__, docs_url=None, redoc_url=None)
+    app.state.service = Service(gallery, settings)
+    for topic in TOPICS:
+        app.include_router(topic.router)
+    app.add_middleware(Guard, settings=settings)
+    if settings.allowed_origins:
+        app.add_middleware(
+            CORSMiddleware,
+            allow_origins=settings.allowed_origins,
+            allow_methods=["*"],
+            allow_headers=["Authorization", "If-Match"],
+            expose_headers=["ETag", "Retry-After", WARNINGS_HEADER],
+        )
+    app.openapi()["components"]["securitySchemes"] = SECURITY_SCHEMES
+    return app
