@@ -1,10 +1,14 @@
 """The seam between what a gallery does and where it is kept.
 
-It speaks ids. Enrolled images count up from 0 and strangers down from −2, and no id is used twice.
-A method that takes ids takes both kinds, keeps their order, and raises `NotEnrolled` for one that
-is not there. Whatever fails its checksum raises `Damaged`.
+It speaks ids. Enrolled images count up from 0, and no id is ever given to another image. Images
+that do not answer lie in piles. One in the bin keeps the id that it was enrolled with. Strangers and
+photos to review count down together from −2.
+
+A method that takes ids takes all kinds, keeps their order, and raises `NotEnrolled` for one that is
+not there. Whatever fails its checksum raises `Damaged`.
 """
 
+import hashlib
 import json
 import os
 from abc import ABC, abstractmethod
@@ -19,6 +23,7 @@ from numpy.typing import NDArray
 
 from nearkin.data.catalog import Record
 from nearkin.errors import InputError
+from nearkin.galleries.labels import spelled
 from nearkin.seeds import generator
 
 Result = TypeVar("Result")
@@ -29,15 +34,34 @@ Mask = NDArray[np.bool_]
 Json = dict[str, Any]
 
 # Each column must have one of its values. Labels are literal, and other cells count as `spelled`.
+# If an identity's record has `field_texts` under that name, those stand for its images' cells, and
+# one of them is enough. `OWN_COLUMNS` are never taken from a record. "" matches the lack of a value.
 Filter = tuple[tuple[str, frozenset[str]], ...]
-# An upload is the whole file of an image that has no path to find it by. Details are opaque here.
-Attachment = Literal["thumbnail", "upload", "details"]
+# An upload is the whole file of an image that has no path to find it by. A note is what a review
+# knows of an image. Notes and details are opaque here.
+Attachment = Literal["thumbnail", "upload", "details", "note"]
+Pile = Literal["strangers", "review", "bin"]
 Lookup = Literal["digest", "file_name", "place"]  # properties of an `Entry`
 ChangeKind = Literal[
-    "create", "convert", "add", "remove", "relabel", "calibrate", "stage", "upgrade", "reindex"
+    "create",
+    "convert",
+    "add",
+    "remove",
+    "relabel",
+    "move",
+    "describe",
+    "bin",
+    "restore",
+    "calibrate",
+    "stage",
+    "upgrade",
+    "undo",
+    "reindex",
+    "queue",
 ]
 
-ATTACHMENTS: tuple[Attachment, ...] = ("thumbnail", "upload", "details")
+ATTACHMENTS: tuple[Attachment, ...] = ("thumbnail", "upload", "details", "note")
+PILES: tuple[Pile, ...] = ("strangers", "review", "bin")
 LOOKUPS: tuple[Lookup, ...] = ("digest", "file_name", "place")
 OWN_COLUMNS = ("label", "path", "camera", "domain", "group", "split")
 NO_ID = -1
@@ -131,6 +155,27 @@ class Neighbours(NamedTuple):
     ids: Integers
 
 
+class Event(NamedTuple):
+    """A line of the history. `time` is in seconds since 1970. See `Change` for the last two."""
+
+    change: int
+    time: float
+    kind: ChangeKind
+    by: str
+    facts: Json
+
+
+class Memo(NamedTuple):
+    """What the history keeps about some images, such as the label that they had.
+
+    Erasing an image takes it out of `ids`, and the memo goes with the last. One that never had any
+    ids stays.
+    """
+
+    ids: Integers
+    content: Json
+
+
 @dataclass(frozen=True)
 class StoredModel:
     """Attributes:
@@ -149,8 +194,11 @@ class State:
     """Attributes:
     change, token: the number of the last change, and a random text that it alone has. A gallery
         that was restored from a backup repeats numbers, but no token.
-    erasures: how many changes have erased something.
-    uncalibrated: how many images were added, removed or relabelled since `set_calibration`.
+    images, labels: of those that are enrolled.
+    strangers, review, bin: how many lie in each pile.
+    erasures: how many changes have erased, binned or restored anything but photos to review.
+    uncalibrated: how many enrolled images came, went or were relabelled since `set_calibration`.
+    detector: the `detector_name` of the one that it keeps, if any.
     """
 
     model: StoredModel
@@ -162,6 +210,21 @@ class State:
     next_id: int = 0
     erasures: int = 0
     uncalibrated: int = 0
+    review: int = 0
+    bin: int = 0
+    detector: str = ""
+
+
+def detector_name(file: Path) -> str:
+    with file.open("rb") as content:
+        return f"detector-{hashlib.file_digest(content, 'sha256').hexdigest()[:16]}{file.suffix}"
+
+
+def field_texts(value: object) -> set[str]:
+    """What a filter sees of a field of a record. Empty if it has no value."""
+    values = value if isinstance(value, list) else [value]
+    texts = (v if isinstance(v, str) else json.dumps(v) for v in values if v is not None)
+    return set(map(spelled, texts)) - {""}
 
 
 class View(ABC):
@@ -170,8 +233,12 @@ class View(ABC):
     state: State
 
     @abstractmethod
-    def model_file(self) -> Path:
-        """A checked copy of the current model on this machine."""
+    def model_file(self, model: StoredModel | None = None) -> Path:
+        """A checked copy on this machine: of the current model, or of another that it holds."""
+
+    @abstractmethod
+    def detector_file(self) -> Path | None:
+        """Likewise."""
 
     @abstractmethod
     def calibration(self) -> Json | None:
@@ -186,8 +253,15 @@ class View(ABC):
         return generator(seed).permutation(self.ids())[:count]
 
     @abstractmethod
+    def pile(self, pile: Pile) -> Integers:
+        """Its ids, the nearest to zero first."""
+
     def strangers(self) -> Integers:
-        """Their ids, in the order of adding."""
+        return self.pile("strangers")
+
+    def aside(self) -> Integers:
+        """The ids in all piles."""
+        return np.concatenate([self.pile(pile) for pile in PILES])
 
     @abstractmethod
     def are_enrolled(self, ids: Integers) -> Mask:
@@ -228,7 +302,11 @@ class View(ABC):
 
     @abstractmethod
     def columns(self) -> set[str]:
-        """The user's own columns that some enrolled image has."""
+        """The user's own columns that some enrolled image has, and the fields of records."""
+
+    @abstractmethod
+    def records(self, identities: Integers) -> list[Json | None]:
+        """Takes any numbers."""
 
     @abstractmethod
     def find(self, lookup: Lookup, values: Iterable[str]) -> Integers:
@@ -246,6 +324,10 @@ class View(ABC):
         """The model of an upgrade that has begun."""
 
     @abstractmethod
+    def previous(self) -> StoredModel | None:
+        """The model before the last switch. It serves wherever a staged one does."""
+
+    @abstractmethod
     def staged_ids(self, model: StoredModel) -> Integers:
         """Those that have a vector of such a model, rising."""
 
@@ -253,12 +335,28 @@ class View(ABC):
     def staged_vectors(self, model: StoredModel, ids: Integers) -> Vectors: ...
 
     @abstractmethod
+    def history(self, count: int, before: int | None = None) -> list[Event]:
+        """The last `count` changes, or the last with a number below `before`. The newest first."""
+
+    @abstractmethod
+    def memos(self, change: int) -> list[Memo]:
+        """Those that remain of a change, in the order of writing. Their ids rise."""
+
+    @abstractmethod
     def cached(self, name: str) -> Path | None:
         """A file of `Backend.cache`, if it is whole and was made from this state or an earlier."""
 
 
 class Change(View):
-    """One transaction. As a view, it shows what it has done so far."""
+    """One transaction. As a view, it shows what it has done so far.
+
+    Attributes:
+        by, facts: go into its line of history as they are when it ends. They begin empty. Erasing
+            does not reach them, so whatever tells of images belongs in a `Memo`.
+    """
+
+    by: str
+    facts: Json
 
     @abstractmethod
     def add(self, images: NewImages, ids: Integers | None = None) -> Integers:
@@ -268,7 +366,17 @@ class Change(View):
         """
 
     @abstractmethod
-    def add_strangers(self, images: NewImages) -> Integers: ...
+    def set_aside(
+        self, pile: Literal["strangers", "review"], images: NewImages, ids: Integers | None = None
+    ) -> Integers:
+        """Returns their negative ids. A copy of another gallery gives the `ids`."""
+
+    def add_strangers(self, images: NewImages) -> Integers:
+        return self.set_aside("strangers", images)
+
+    @abstractmethod
+    def set_binned(self, ids: Integers, is_binned: bool) -> None:
+        """Put enrolled images in the bin, or enrol them again. They lose nothing meanwhile."""
 
     @abstractmethod
     def skip_to(self, next_id: int) -> None:
@@ -279,8 +387,23 @@ class Change(View):
         """No byte of them stays: not with earlier models, in the history or in a cache."""
 
     @abstractmethod
-    def relabel(self, old: str, new: str) -> None:
-        """Give another label to all images that have one, strangers included."""
+    def relabel(self, ids: Integers, label: str) -> None:
+        """Records do not follow."""
+
+    @abstractmethod
+    def set_records(self, records: Mapping[int, Json | None]) -> None:
+        """By identity. Each replaces what was there, and None drops it.
+
+        A record lasts while some image has its label, enrolled or in a pile. Other identities are
+        passed over.
+        """
+
+    @abstractmethod
+    def remember(self, memos: Sequence[Memo]) -> None: ...
+
+    @abstractmethod
+    def set_detector(self, file: Path | None) -> None:
+        """In the place of any other. None drops it."""
 
     @abstractmethod
     def relocate(self, ids: Integers, root: str) -> None:
@@ -305,7 +428,7 @@ class Change(View):
     def switch_to(self, model: StoredModel, keep_vectors: bool = False) -> None:
         """Answer with a staged model, which begins with the present one's calibration.
 
-        Unless the present vectors are kept, each image and stranger must have a staged one. The
+        Unless the present vectors are kept, each image, also in a pile, needs a staged one. The
         present model stays, with its vectors and calibration, until the next switch. Others go.
         """
 
@@ -325,11 +448,14 @@ class Backend(ABC):
         """Writers take turns. If the block succeeds, all that it did is durable when it ends.
 
         One that does nothing leaves no trace. Within the block, read through the change alone.
+
+        One of the kind "queue" touches only notes and the photos to review. It gets no line of
+        history, and leaves `change` and `token` as they are, so that all that is cached holds.
         """
 
     @abstractmethod
     def cache(self, name: str, state: State, write: Callable[[Path], object]) -> None:
-        """Keep a file that `write` makes from that state. Erasing anything drops all such files.
+        """Keep a file that `write` makes from that state. They all go when `erasures` rises.
 
         Nothing happens if the gallery is read-only or busy, or has erased something since.
         """
