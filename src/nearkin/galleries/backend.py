@@ -1,8 +1,8 @@
 """The seam between what a gallery does and where it is kept.
 
 It speaks ids. Enrolled images count up from 0, and no id is ever given to another image. Images
-that do not answer lie in piles. One in the bin keeps the id that it was enrolled with. Strangers and
-photos to review count down together from −2.
+that do not answer lie in piles. One in the bin keeps the id that it was enrolled with. Strangers
+and photos to review count down together from −2.
 
 A method that takes ids takes all kinds, keeps their order, and raises `NotEnrolled` for one that is
 not there. Whatever fails its checksum raises `Damaged`.
@@ -37,8 +37,8 @@ Json = dict[str, Any]
 # If an identity's record has `field_texts` under that name, those stand for its images' cells, and
 # one of them is enough. `OWN_COLUMNS` are never taken from a record. "" matches the lack of a value.
 Filter = tuple[tuple[str, frozenset[str]], ...]
-# An upload is the whole file of an image that has no path to find it by. A note is what a review
-# knows of an image. Notes and details are opaque here.
+# An upload is the whole file of an image that has no path to find it by. A note is what a
+# review knows of an image. Notes and details are opaque here.
 Attachment = Literal["thumbnail", "upload", "details", "note"]
 Pile = Literal["strangers", "review", "bin"]
 Lookup = Literal["digest", "file_name", "place"]  # properties of an `Entry`
@@ -320,8 +320,11 @@ class View(ABC):
         """Which of them have one, without reading it."""
 
     @abstractmethod
+    def staged_models(self) -> list[StoredModel]:
+        """Those of upgrades that have begun, the latest last."""
+
     def staged(self, fingerprint: str) -> StoredModel | None:
-        """The model of an upgrade that has begun."""
+        return next((m for m in self.staged_models() if m.fingerprint == fingerprint), None)
 
     @abstractmethod
     def previous(self) -> StoredModel | None:

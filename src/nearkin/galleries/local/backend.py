@@ -31,6 +31,7 @@ from nearkin.galleries.local.connection import Connection, DiskFailure, salvage_
 from nearkin.galleries.local.database import SECONDS_FOR_READERS, Database
 from nearkin.galleries.local.folder import (
     DATABASE_FILE,
+    DETECTOR_FILES,
     INDEX_FOLDER,
     LOST_FILE,
     MARKER,
@@ -95,7 +96,7 @@ class LocalBackend(Backend):
             is_old = version_1.is_unconverted(self.folder)
             with self._converting(kind) if is_old else self._changing(kind) as change:
                 yield change
-            if self._database.path.exists():
+            if self._database.path.exists() and (is_old or kind != "queue"):
                 with self._holding_on_failure("what it replaced stays until the next change"):
                     self._tidy(updates_index=kind != "reindex")  # which builds it anew next
 
@@ -143,7 +144,7 @@ class LocalBackend(Backend):
                 raise self._damaged_here(found[0], connection)
         for path in filter(None, cached):
             copy.cache(path.name, state, partial(shutil.copyfile, path))
-        if self.read(lambda view: view.state) != state:
+        if self.read(lambda view: view.state.token) != state.token:
             copy._caches.drop_all()  # they may be of a later state
         copy.close()
 
@@ -216,7 +217,7 @@ class LocalBackend(Backend):
             yield change
             if change.is_empty:
                 return
-            self._forget(change.erased)
+            self._forget(change)
             change.commit(kind)
             with suppress(DiskFailure):  # it takes room, and only saves some
                 pack_if_wasteful(connection)
@@ -237,15 +238,16 @@ class LocalBackend(Backend):
             change.commit(kind)
             if details := version_1.details_file(self.folder):
                 self._caches.store(details.name, converted.state, partial(shutil.copyfile, details))
-            self._forget(change.erased)
+            self._forget(change)
             with version_1.shutting_out_old_releases(self.folder):
                 self._database.publish(connection)
         log.info(f"Converted {self.folder} to the present format, which earlier releases refuse.")
 
-    def _forget(self, erased: list[int]) -> None:
-        """Take them out of the files beside the database. Doing so early loses nothing."""
-        if erased:
+    def _forget(self, change: SqliteChange) -> None:
+        """Take what it erased out of the files beside the database. Too early loses nothing."""
+        if change.outdates_caches:
             self._caches.drop_all()
+        if erased := change.erased:
             (self.folder / SKIPPED_FILE).unlink(missing_ok=True)  # its paths may name them
             for listing in (LOST_FILE, MISSING_FILE):
                 drop_rows(self.folder / listing, set(map(str, erased)))
@@ -258,6 +260,9 @@ class LocalBackend(Backend):
                 view.model_file()
             if view.header.previous is not None:
                 (self.folder / view.header.previous).unlink(missing_ok=True)
+            for file in self.folder.glob(DETECTOR_FILES):
+                if file.name != view.state.detector:
+                    file.unlink()
             if updates_index:
                 self._index.update(view.source())
 

@@ -1,5 +1,6 @@
 """Reading all of a gallery, to find what is damaged."""
 
+from collections import deque
 from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
@@ -19,16 +20,20 @@ from nearkin.galleries.local.folder import (
     read_marker,
 )
 from nearkin.galleries.local.header import OWNER, read_header
-from nearkin.galleries.local.tables import IDENTITIES, TALLIES
+from nearkin.galleries.local.tables import IDENTITIES, MEMOS, TALLIES
 from nearkin.galleries.local.version_1 import files as version_1
 from nearkin.galleries.local.view import SqliteView, Surroundings
+from nearkin.galleries.nearest import in_chunks
+from nearkin.kernels.spans import spans
 from nearkin.progress import progress
 from nearkin.wording import counted, some_of
+
+_EVENTS_AT_A_TIME = 1 << 12
 
 
 def database_damage(view: SqliteView) -> list[Damage]:
     problems: list[str] = []
-    for examine in (_image_problems, _model_problems, _list_problems, _page_problems):
+    for examine in (_image_problems, _model_problems, _list_problems, _history_problems, _page_problems):
         try:
             problems += examine(view)
         except Damaged as error:
@@ -49,7 +54,7 @@ def failing(read: Callable[[Integers], object], ids: Integers) -> list[int]:
 
 
 def _image_problems(view: SqliteView) -> Iterator[str]:
-    ids = np.concatenate([view.ids(), view.strangers()])
+    ids = np.concatenate([view.ids(), view.aside()])
     readers = {"vector": view.vectors, "record": view.entries}
     readers |= {kind: partial(view.attachments, kind) for kind in ATTACHMENTS}
     damaged: dict[str, list[int]] = {part: [] for part in readers}
@@ -67,9 +72,10 @@ def _image_problems(view: SqliteView) -> Iterator[str]:
 
 
 def _model_problems(view: SqliteView) -> Iterator[str]:
+    if view.header.detector is not None:
+        deque(view.chunks(view.header.detector), maxlen=0)
     for held in view.header.models.values():
-        for _ in view.model_chunks(held):
-            pass
+        deque(view.chunks(held.file), maxlen=0)
         if held.calibration:
             view.heap.get("a calibration", [OWNER], [held.calibration])
         if held.space != view.header.current.space:
@@ -82,6 +88,8 @@ def _model_problems(view: SqliteView) -> Iterator[str]:
 def _list_problems(view: SqliteView) -> Iterator[str]:
     read_header(view.connection, "spare_state")
     view.labels()
+    for identities in in_chunks(IDENTITIES.where(view.connection, "record")["id"]):
+        view.records(identities)
     IDENTITIES.where(view.connection)
     tallies = TALLIES.where(view.connection)
     counted_again = view.connection.run(
@@ -91,9 +99,19 @@ def _list_problems(view: SqliteView) -> Iterator[str]:
         "SELECT (SELECT count(*) FROM history), (SELECT count(*) FROM erased)"
     )
     state = view.state
-    adds_up = (changes, erased) == (state.change, state.next_id - state.images)
+    adds_up = (changes, erased) == (state.change, state.next_id - state.images - state.bin)
     if tallies.tolist() != counted_again or not adds_up:
         yield f"{view.connection.path} is damaged: its lists do not add up."
+
+
+def _history_problems(view: SqliteView) -> Iterator[str]:
+    for span in spans(view.state.change, _EVENTS_AT_A_TIME):
+        view.history(span.stop - span.start, before=span.stop + 1)
+    memos = MEMOS.where(view.connection)
+    for change in np.unique(memos["change"]).tolist():
+        view.memos(change)
+    if view.connection.run("SELECT count(*) FROM memo_images") != [(memos["images"].sum(),)]:
+        yield f"{view.connection.path} is damaged: its history does not add up."
 
 
 def _page_problems(view: SqliteView) -> Iterator[str]:
@@ -106,7 +124,7 @@ def cache_damage(view: SqliteView, around: Surroundings) -> list[Damage]:
     folder, held = view.connection.path.parent, view.header.current
     files = [f"{INDEX_FOLDER}/{Path(name).name}" for name in around.index.check(view.source())]
     files += [f"{CACHE_FOLDER}/{name}" for name in around.caches.names() if not view.cached(name)]
-    if checksum_of(folder / held.model.name) != held.checksum:
+    if checksum_of(folder / held.model.name) != held.file.checksum:
         files.append(held.model.name)
     return [_harmless(folder, name) for name in files]
 

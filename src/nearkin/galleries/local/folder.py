@@ -18,6 +18,7 @@ DATABASE_FILE = "gallery.sqlite"
 MARKER_FILE = "gallery.json"  # says what the folder is, also to releases that cannot read it
 INDEX_FOLDER = "cells"
 CACHE_FOLDER = "cache"
+DETECTOR_FILES = f"detector-{'[0-9a-f]' * 16}.*"  # see `detector_name`
 # Lists for the user. Each row begins with an id.
 LOST_FILE, MISSING_FILE = "lost.csv", "missing.csv"
 

@@ -15,17 +15,23 @@ OWNER = 1  # of the header, and of the heap's rows that it points to
 
 
 @dataclass(frozen=True)
+class HeldFile:
+    """`chunks` are in the heap, and `checksum` is of the whole."""
+
+    checksum: int
+    chunks: list[int]
+
+
+@dataclass(frozen=True)
 class HeldModel:
     """Attributes:
     space: its key in the table of vectors.
-    checksum: of its whole file.
-    chunks, calibration: in the heap.
+    calibration: in the heap.
     """
 
     model: StoredModel
     space: int
-    checksum: int
-    chunks: list[int]
+    file: HeldFile
     calibration: int = NO_BLOB
 
 
@@ -33,7 +39,8 @@ class HeldModel:
 class Header:
     """Attributes:
     models: by name. The current one, the `previous` one, and any that are staged.
-    columns: the user's own that any image has had.
+    columns: the user's own that any image has had, and the fields that any record has.
+    next_aside: the next negative id.
     last_blob, wasted: see `Heap`.
     """
 
@@ -41,7 +48,8 @@ class Header:
     models: dict[str, HeldModel]
     columns: list[str]
     previous: str | None = None
-    next_stranger: int = -2
+    detector: HeldFile | None = None
+    next_aside: int = -2
     next_space: int = 0
     last_blob: int = 0
     wasted: int = 0

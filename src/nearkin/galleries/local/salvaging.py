@@ -4,10 +4,12 @@ Each row of the heap says what it is and whose. So where a table that points int
 the heap is read instead.
 """
 
+import json
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from functools import cached_property
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -20,13 +22,14 @@ from nearkin.galleries.backend import (
     Damaged,
     Entry,
     Integers,
+    Json,
     Loss,
     NewImages,
     Vectors,
 )
 from nearkin.galleries.contents import Contents, parts_that_fit_memory
 from nearkin.galleries.local.heap import NO_BLOB, vector_kind
-from nearkin.galleries.local.tables import IMAGES
+from nearkin.galleries.local.tables import IDENTITIES, IMAGES, PILE_NUMBERS
 from nearkin.galleries.local.view import SqliteView, parse_entry
 from nearkin.galleries.originals import Originals
 from nearkin.progress import progress
@@ -61,11 +64,14 @@ class Salvage:
         kinds = (self._vector, "entry", *ATTACHMENTS)
         owners = np.array(list({owner for kind in kinds for owner in self._blobs[kind]}), np.int64)
         images = np.sort(owners[(owners >= 0) & (owners < state.next_id)])
-        strangers = np.sort(owners[owners < 0])[::-1]
-        if len(images) < state.images:
+        aside = np.sort(owners[owners < 0])[::-1]
+        is_waiting = np.isin(aside, list(self._blobs["note"]))  # no stranger has a note
+        if len(images) < state.images + state.bin:
             self._lose_all_but(images)
-        if len(strangers) < state.strangers:
+        if (~is_waiting).sum() < state.strangers:
             self._lose(Loss("strangers"))
+        if is_waiting.sum() < state.review:
+            self._lose(Loss("photos to review"))
         return Contents(
             model=state.model,
             model_file=self._view.model_file(),
@@ -73,8 +79,41 @@ class Salvage:
             uncalibrated=state.uncalibrated,
             next_id=state.next_id,
             images=self._parts(images),
-            strangers=(part for _, part in self._parts(strangers)),
+            strangers=self._parts(aside[~is_waiting]),
+            review=self._parts(aside[is_waiting]),
+            binned=self._binned(images),
+            records=[dict(self._records())],
+            detector_file=self._detector_file(),
         )
+
+    def _binned(self, images: Integers) -> Integers:
+        """One whose row is lost counts as enrolled."""
+        try:
+            return self._view.pile("bin")
+        except Damaged:
+            rows = (row for row in map(self._row, images.tolist()) if row is not None)
+            binned = [row["id"] for row in rows if row["pile"] == PILE_NUMBERS["bin"]]
+            if len(binned) < self._view.state.bin:
+                self._lose(Loss("which images were in the bin"))
+            return np.array(binned, np.int64)
+
+    def _records(self) -> Iterator[tuple[int, Json]]:
+        described = set(self._blobs["record"])
+        with suppress(Damaged):
+            described.update(IDENTITIES.where(self._view.connection, "record")["id"].tolist())
+        for identity in described:
+            if (content := self._content("record", identity)) is not None:
+                yield identity, json.loads(content)
+            else:
+                label = self._content("label", identity) or b""
+                self._lose(Loss("identity's record", label=label.decode()))
+
+    def _detector_file(self) -> Path | None:
+        try:
+            return self._view.detector_file()
+        except Damaged:
+            self._lose(Loss("detector"))
+            return None
 
     def _lose_all_but(self, found: Integers) -> None:
         next_id = self._view.state.next_id
@@ -93,15 +132,18 @@ class Salvage:
                     yield np.array(list(found)), NewImages(entries, np.stack(vectors), attachments)
                 advance(span.stop - span.start)
 
-    def _image(self, number: int) -> tuple[Entry, Vectors, Attached] | None:
-        row = None
+    def _row(self, number: int) -> np.void | None:
         with suppress(Damaged):
             rows, is_found = IMAGES.get(self._view.connection, np.array([number]))
-            row = rows[0] if is_found[0] else None
+            return rows[0] if is_found[0] else None
+        return None
+
+    def _image(self, number: int) -> tuple[Entry, Vectors, Attached] | None:
+        row = self._row(number)
         identity = self._identities.get(number) if row is None else int(row["identity"])
         label = self._content("label", identity)
         parts = {kind: self._content(kind, number) for kind in ("entry", *ATTACHMENTS)}
-        name = label.decode() if label else f"unnamed {abs(identity or number) % 10**8}"
+        name = label.decode() if label is not None else f"unnamed {abs(identity or number) % 10**8}"
         entry = parse_entry(parts["entry"], name)
 
         def lose(part: str) -> None:

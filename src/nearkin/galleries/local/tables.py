@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from nearkin.galleries.backend import LOOKUPS, Entry, Integers, Mask
+from nearkin.galleries.backend import ATTACHMENTS, LOOKUPS, Entry, Integers, Json, Mask, Pile, field_texts
 from nearkin.galleries.labels import number_of, spelled
 from nearkin.galleries.local.connection import Connection
 
@@ -25,15 +25,16 @@ CREATE TABLE heap (
     id INTEGER PRIMARY KEY, kind TEXT, owner INTEGER, checksum INTEGER, content BLOB
 );
 
--- Strangers too. `occasion` stands for the group. The four after it point into the heap.
+-- Those in piles too. `occasion` stands for the group. The five after it point into the heap.
 CREATE TABLE images (
-    id INTEGER PRIMARY KEY, identity INTEGER, occasion INTEGER,
-    entry INTEGER, thumbnail INTEGER, upload INTEGER, details INTEGER, seal INTEGER
+    id INTEGER PRIMARY KEY, pile INTEGER, identity INTEGER, occasion INTEGER,
+    entry INTEGER, thumbnail INTEGER, upload INTEGER, details INTEGER, note INTEGER, seal INTEGER
 );
 
+-- `images` counts those that are enrolled, and `aside` those in piles.
 CREATE TABLE identities (
-    id INTEGER PRIMARY KEY, label INTEGER, images INTEGER, strangers INTEGER, is_odd INTEGER,
-    seal INTEGER
+    id INTEGER PRIMARY KEY, label INTEGER, record INTEGER, images INTEGER, aside INTEGER,
+    is_odd INTEGER, seal INTEGER
 );
 
 -- Models that can search each other's vectors share a `space`.
@@ -41,26 +42,30 @@ CREATE TABLE vectors (
     space INTEGER, image INTEGER, vector INTEGER, PRIMARY KEY (space, image)
 ) WITHOUT ROWID;
 
--- A mark is the hash of something that images are looked up by, such as farm=north.
+-- A mark is the hash of something that images are looked up by, such as farm=north. Under the
+-- mark of a record's field, `image` is the number of that record in the heap.
 CREATE TABLE marks (mark INTEGER, image INTEGER, PRIMARY KEY (mark, image)) WITHOUT ROWID;
 CREATE TABLE tallies (id INTEGER PRIMARY KEY, images INTEGER, sum_of_ids INTEGER, seal INTEGER);
 
--- `next_id` and `model` are as the change left them.
-CREATE TABLE history (
-    change INTEGER PRIMARY KEY, token TEXT, time REAL, kind TEXT, next_id INTEGER, model TEXT
-);
+CREATE TABLE history (change INTEGER PRIMARY KEY, token TEXT, checksum INTEGER, event BLOB);
 CREATE TABLE erased (image INTEGER PRIMARY KEY, change INTEGER);
-CREATE TABLE former_labels (
-    image INTEGER, change INTEGER, label INTEGER, PRIMARY KEY (image, change)
-) WITHOUT ROWID;
+
+-- A memo's id is the number of its content in the heap.
+CREATE TABLE memos (
+    id INTEGER PRIMARY KEY, change INTEGER, images INTEGER, sum_of_ids INTEGER, seal INTEGER
+);
+CREATE TABLE memo_images (memo INTEGER, image INTEGER, PRIMARY KEY (memo, image)) WITHOUT ROWID;
 
 -- Nothing can be salvaged without the state, so it is also kept on a page far from the first.
 CREATE TABLE spare_state (checksum INTEGER, content BLOB);
 
 CREATE INDEX images_by_identity ON images (identity);
+CREATE INDEX images_in_piles ON images (pile) WHERE pile;
+CREATE INDEX identities_by_record ON identities (record) WHERE record;
 CREATE INDEX odd_identities ON identities (id) WHERE is_odd;
 CREATE INDEX erased_by_change ON erased (change);
-CREATE INDEX former_labels_by_label ON former_labels (label)
+CREATE INDEX memos_by_change ON memos (change);
+CREATE INDEX memos_by_image ON memo_images (image)
 """
 
 _ROWS_AT_A_TIME = 1 << 14
@@ -101,8 +106,9 @@ class SealedTable:
             rows[places], is_found[places] = self._checked(connection, cells[:, 1:]), True
         return rows, is_found
 
-    def where(self, connection: Connection, condition: str = "true") -> Rows:
-        found = connection.run(f"SELECT {self._select} FROM {self.name} WHERE {condition}")
+    def where(self, connection: Connection, condition: str = "true", *values: object) -> Rows:
+        statement = f"SELECT {self._select} FROM {self.name} WHERE {condition}"
+        found = connection.run(statement, *values)
         return self._checked(connection, self._as_array(connection, found, 0))
 
     def put(self, connection: Connection, rows: Rows) -> None:
@@ -135,11 +141,13 @@ class SealedTable:
 
 LISTED = "(SELECT value FROM json_each(?))"  # takes a list of numbers, as text
 
-IMAGES = SealedTable(
-    "images", "id", "identity", "occasion", "entry", "thumbnail", "upload", "details"
-)
-IDENTITIES = SealedTable("identities", "id", "label", "images", "strangers", "is_odd")
+IMAGES = SealedTable("images", "id", "pile", "identity", "occasion", "entry", *ATTACHMENTS)
+IDENTITIES = SealedTable("identities", "id", "label", "record", "images", "aside", "is_odd")
 TALLIES = SealedTable("tallies", "id", "images", "sum_of_ids")
+MEMOS = SealedTable("memos", "id", "change", "images", "sum_of_ids")
+
+ENROLLED = 0  # in the place of a pile's number
+PILE_NUMBERS: dict[Pile, int] = {"strangers": 1, "review": 2, "bin": 3}
 
 
 def as_integers(connection: Connection, rows: list[Any]) -> Integers:
@@ -153,6 +161,11 @@ def as_integers(connection: Connection, rows: list[Any]) -> Integers:
 def cell_mark(column: str, value: str | None = None) -> int:
     """Without a value, that of all images that have one."""
     return number_of(f"any\0{column}" if value is None else f"cell\0{column}\0{value}")
+
+
+def field_mark(field: str, value: str | None = None) -> int:
+    """The same for the records that have one."""
+    return number_of(f"any field\0{field}" if value is None else f"field\0{field}\0{value}")
 
 
 def lookup_mark(lookup: str, value: str) -> int:
@@ -169,3 +182,10 @@ def marks_of(entry: Entry) -> Iterator[int]:
     for lookup in LOOKUPS:
         if value := getattr(entry, lookup):
             yield lookup_mark(lookup, value)
+
+
+def marks_of_record(record: Json) -> Iterator[int]:
+    for field, value in record.items():
+        if texts := field_texts(value):
+            yield field_mark(field)
+            yield from (field_mark(field, text) for text in texts)

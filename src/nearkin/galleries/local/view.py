@@ -11,16 +11,20 @@ import numpy as np
 
 from nearkin.data.catalog import Record
 from nearkin.galleries.backend import (
+    OWN_COLUMNS,
     Attachment,
     Entry,
+    Event,
     Filter,
     Identity,
     Integers,
     Json,
     Lookup,
     Mask,
+    Memo,
     Neighbours,
     NotEnrolled,
+    Pile,
     Result,
     StoredModel,
     Vectors,
@@ -30,17 +34,20 @@ from nearkin.galleries.labels import identity_of
 from nearkin.galleries.local.caches import Caches
 from nearkin.galleries.local.connection import Connection
 from nearkin.galleries.local.database import Database
-from nearkin.galleries.local.header import OWNER, Header, HeldModel, read_header
+from nearkin.galleries.local.header import OWNER, Header, HeldFile, HeldModel, read_header
 from nearkin.galleries.local.heap import NO_BLOB, Heap, is_intact
 from nearkin.galleries.local.index import Allowed, CellIndex, Version
 from nearkin.galleries.local.tables import (
     IDENTITIES,
     IMAGES,
     LISTED,
+    MEMOS,
+    PILE_NUMBERS,
     TALLIES,
     Rows,
     as_integers,
     cell_mark,
+    field_mark,
     lookup_mark,
 )
 from nearkin.galleries.nearest import in_chunks
@@ -72,13 +79,16 @@ class SqliteView(View):
         self.heap = Heap(connection, header.last_blob)
         self._around = around
 
-    def model_file(self) -> Path:
-        held = self.header.current
-        read = partial(self.model_chunks, held)
-        return self._around.caches.model_file(held.model.name, held.checksum, read)
+    def model_file(self, model: StoredModel | None = None) -> Path:
+        name = (model or self.state.model).name
+        return self._on_disk(name, self.header.models[name].file)
 
-    def model_chunks(self, held: HeldModel) -> Iterator[bytes]:
-        for chunk in held.chunks:
+    def detector_file(self) -> Path | None:
+        held = self.header.detector
+        return None if held is None else self._on_disk(self.state.detector, held)
+
+    def chunks(self, file: HeldFile) -> Iterator[bytes]:
+        for chunk in file.chunks:
             yield from self.heap.get("its copy of a model", [OWNER], [chunk])
 
     def calibration(self) -> Json | None:
@@ -90,6 +100,7 @@ class SqliteView(View):
         return self._remembering(("ids", where), lambda: self._passing(where))
 
     def ids_between(self, start: int, stop: int) -> Integers:
+        """With those in the bin."""
         stop = max(start, min(stop, self.state.next_id))
         erased = self.erased_ids("image >= ? AND image < ?", start, stop)
         return np.setdiff1d(np.arange(start, stop), erased, assume_unique=True)
@@ -98,18 +109,29 @@ class SqliteView(View):
         """A zeroed row would pass for image 0, if its change were not read too."""
         return self._numbers(f"SELECT image, change FROM erased WHERE {condition}", *values)[::2]
 
-    def strangers(self) -> Integers:
-        ids = IMAGES.where(self.connection, "id < 0")["id"][::-1]
-        self._check_count("strangers", len(ids), self.state.strangers)
-        return ids
+    def pile(self, pile: Pile) -> Integers:
+        def listed() -> Integers:
+            ids = IMAGES.where(self.connection, "pile AND pile = ?", PILE_NUMBERS[pile])["id"]
+            self._check_count(f"images under '{pile}'", len(ids), getattr(self.state, pile))
+            return ids[np.argsort(abs(ids))]
+
+        # The photos to review change under one token.
+        return listed() if pile == "review" else self._remembering(pile, listed)
 
     def are_enrolled(self, ids: Integers) -> Mask:
-        erased = self.erased_ids(f"image IN {LISTED}", str(ids.tolist()))
-        return (ids >= 0) & (ids < self.state.next_id) & ~np.isin(ids, erased)
+        return self._are_kept(ids) & ~self._are_binned(ids)
 
     def nearest(self, queries: Vectors, k: int, where: Filter = ()) -> Neighbours:
-        among = self._remembering(where, lambda: Allowed(self.ids(where))) if where else None
-        return Neighbours(*self._around.index.nearest(self.source(), queries, k, among))
+        """The index holds the bin too, since it takes no id back. Few queries come upon that."""
+
+        def allowed() -> Allowed:
+            return self._remembering(where, lambda: Allowed(self.ids(where)))
+
+        search = partial(self._around.index.nearest, self.source())
+        cosines, ids = search(queries, k, allowed() if where else None)
+        if (again := self._are_binned(ids).any(1)).any():
+            cosines[again], ids[again] = search(queries[again], k, allowed())
+        return Neighbours(cosines, ids)
 
     def source(self) -> "IndexSource":
         return IndexSource(self, self._around.database)
@@ -155,14 +177,14 @@ class SqliteView(View):
 
     def members(self, identities: Integers) -> Integers:
         ids = self.all_members(identities)
-        return ids[ids >= 0]
+        return ids[(ids >= 0) & ~self._are_binned(ids)]
 
     def all_members(self, identities: Integers) -> Integers:
-        """With the strangers."""
+        """With those in piles."""
         listed = str(identities.tolist())
         ids = np.unique(self._numbers(f"SELECT id FROM images WHERE identity IN {LISTED}", listed))
         rows = IDENTITIES.get(self.connection, np.unique(identities))[0]
-        self._check_count("images of a label", len(ids), (rows["images"] + rows["strangers"]).sum())
+        self._check_count("images of a label", len(ids), (rows["images"] + rows["aside"]).sum())
         return ids
 
     def labels(self, identities: Integers | None = None) -> Mapping[int, Identity]:
@@ -177,9 +199,13 @@ class SqliteView(View):
 
     def columns(self) -> set[str]:
         names = self.header.columns
-        marks = np.array([cell_mark(name) for name in names], np.int64)
-        is_used = TALLIES.get(self.connection, marks)[1]
+        marks = np.array([[cell_mark(name), field_mark(name)] for name in names], np.int64)
+        is_used = TALLIES.get(self.connection, marks.ravel())[1].reshape(-1, 2).any(1)
         return {name for name, used in zip(names, is_used, strict=True) if used}
+
+    def records(self, identities: Integers) -> list[Json | None]:
+        stored = self._blobs("an identity's record", self.identity_rows(identities), "record")
+        return [None if content is None else json.loads(content) for content in stored]
 
     def find(self, lookup: Lookup, values: Iterable[str]) -> Integers:
         return self._marked(lookup_mark(lookup, value) for value in values)
@@ -190,10 +216,13 @@ class SqliteView(View):
     def has(self, kind: Attachment, ids: Integers) -> Mask:
         return np.asarray(self.rows(ids)[kind] != NO_BLOB)
 
-    def staged(self, fingerprint: str) -> StoredModel | None:
+    def staged_models(self) -> list[StoredModel]:
         used = (self.state.model.name, self.header.previous)
-        waiting = (held.model for name, held in self.header.models.items() if name not in used)
-        return next((model for model in waiting if model.fingerprint == fingerprint), None)
+        return [held.model for name, held in self.header.models.items() if name not in used]
+
+    def previous(self) -> StoredModel | None:
+        name = self.header.previous
+        return None if name is None else self.header.models[name].model
 
     def staged_ids(self, model: StoredModel) -> Integers:
         space = self.header.models[model.name].space
@@ -201,6 +230,29 @@ class SqliteView(View):
 
     def staged_vectors(self, model: StoredModel, ids: Integers) -> Vectors:
         return self.held_vectors(self.header.models[model.name], ids)
+
+    def history(self, count: int, before: int | None = None) -> list[Event]:
+        last = self.state.change if before is None else min(self.state.change, before - 1)
+        numbers = range(last, max(0, last - count), -1)
+        rows = self.connection.run(
+            "SELECT checksum, event FROM history WHERE change BETWEEN ? AND ? ORDER BY change DESC",
+            *(numbers.stop + 1, last),
+        )
+        self._check_count("changes", len(rows), len(numbers))
+        if not all(is_intact(number, *row) for number, row in zip(numbers, rows, strict=True)):
+            raise self.connection.damaged("a line of its history fails its checksum")
+        return [Event(*json.loads(event)) for _, event in rows]
+
+    def memos(self, change: int) -> list[Memo]:
+        rows = np.sort(MEMOS.where(self.connection, "change = ?", change), order="id")
+        contents = self.heap.get("a memo of its history", [change] * len(rows), rows["id"].tolist())
+        memos = []
+        for (memo, _, *tally), content in zip(rows.tolist(), contents, strict=True):
+            ids = self._numbers("SELECT image FROM memo_images WHERE memo = ? ORDER BY image", memo)
+            if [len(ids), ids.sum()] != tally:
+                raise self.connection.damaged("a list of images in its history does not add up")
+            memos.append(Memo(ids, json.loads(content)))
+        return memos
 
     def cached(self, name: str) -> Path | None:
         return self._around.caches.find(name, self.has_passed)
@@ -215,9 +267,9 @@ class SqliteView(View):
         if is_found.all():
             return rows
         absent = ids[~is_found]
-        if len(lost := absent[self.are_enrolled(absent)]):
+        if len(lost := absent[self._are_kept(absent)]):
             raise self.connection.damaged(f"image {lost[0]} is missing from it")
-        self.strangers()  # raises if one is lost
+        self.aside()  # raises if one is lost
         raise NotEnrolled(f"The gallery has no image with the id {absent.min()}.")
 
     def identity_rows(self, identities: Integers, must_exist: bool = False) -> Rows:
@@ -228,6 +280,17 @@ class SqliteView(View):
             if must_exist:
                 raise self.connection.damaged("a label is missing from it")
         return rows
+
+    def _on_disk(self, name: str, file: HeldFile) -> Path:
+        return self._around.caches.model_file(name, file.checksum, partial(self.chunks, file))
+
+    def _are_kept(self, ids: Integers) -> Mask:
+        """Enrolled, or in the bin."""
+        erased = self.erased_ids(f"image IN {LISTED}", str(ids.tolist()))
+        return (ids >= 0) & (ids < self.state.next_id) & ~np.isin(ids, erased)
+
+    def _are_binned(self, ids: Integers) -> Mask:
+        return np.isin(ids, self.pile("bin")) if self.state.bin else np.zeros(ids.shape, bool)
 
     def _remembering(self, key: object, compute: Callable[[], Result]) -> Result:
         token, results = self._around.remembered
@@ -242,6 +305,7 @@ class SqliteView(View):
             each = (self._having(column, values) for column, values in where)
             return reduce(partial(np.intersect1d, assume_unique=True), each)
         ids = self.ids_between(0, self.state.next_id)
+        ids = ids[~self._are_binned(ids)]
         self._check_count("images", len(ids), self.state.images)
         return ids
 
@@ -249,9 +313,22 @@ class SqliteView(View):
         if column == "label":
             return self.members(np.array([identity_of(label) for label in values], np.int64))
         ids = self._marked(cell_mark(column, value) for value in values)
-        if "" not in values:
+        if "" in values:
+            ids = np.union1d(ids, np.setdiff1d(self.ids(), self._marked([cell_mark(column)])))
+        if column in OWN_COLUMNS:
             return ids
-        return np.union1d(ids, np.setdiff1d(self.ids(), self._marked([cell_mark(column)])))
+        if len(ids):
+            ids = np.setdiff1d(ids, self._described([field_mark(column)]))
+        return np.union1d(ids, self._described(field_mark(column, value) for value in values))
+
+    def _described(self, marks: Iterable[int]) -> Integers:
+        """The images of the identities whose records have one of these marks."""
+        records = self._marked(marks)
+        rows = IDENTITIES.where(
+            self.connection, f"record AND record IN {LISTED}", str(records.tolist())
+        )
+        self._check_count("records", len(rows), len(records))
+        return self.members(rows["id"])
 
     def _marked(self, marks: Iterable[int]) -> Integers:
         distinct = np.array(list(set(marks)), np.int64)

@@ -14,14 +14,17 @@ from nearkin.galleries.backend import (
     Attachment,
     Damaged,
     Entry,
+    Event,
     Filter,
     Identity,
     Integers,
     Json,
     Lookup,
     Mask,
+    Memo,
     Neighbours,
     NotEnrolled,
+    Pile,
     State,
     StoredModel,
     Vectors,
@@ -85,7 +88,7 @@ class IndexView(View):
             raise index_damaged(folder, "its ids do not add up")
         self._passing = lru_cache(_FILTERS_KEPT)(self._rows_where)
 
-    def model_file(self) -> Path:
+    def model_file(self, model: StoredModel | None = None) -> Path:
         path = self._folder / self.manifest.model
         if checksum_of(path) != self.manifest.model_checksum:
             has_other = any(other != path for other in self._folder.glob("model-*"))
@@ -93,14 +96,17 @@ class IndexView(View):
             raise Damaged(f"{path} is missing or damaged.", advice)
         return path
 
+    def detector_file(self) -> None:
+        return None
+
     def calibration(self) -> Json:
         return self.manifest.calibration
 
     def ids(self, where: Filter = ()) -> Integers:
         return self._sorted_ids[self._passing(where)[self._by_id]]
 
-    def strangers(self) -> Integers:
-        return _FIRST_STRANGER - np.arange(self.state.strangers)
+    def pile(self, pile: Pile) -> Integers:
+        return _FIRST_STRANGER - np.arange(getattr(self.state, pile), dtype=np.int64)
 
     def are_enrolled(self, ids: Integers) -> Mask:
         return (ids >= 0) & self._are_listed(ids)
@@ -151,6 +157,9 @@ class IndexView(View):
         texts, codes = self._distinct("columns")
         return {name for code in np.unique(codes[self._ids >= 0]) for name in _cells(texts[code])}
 
+    def records(self, identities: Integers) -> list[Json | None]:
+        return [None] * len(identities)
+
     def find(self, lookup: Lookup, values: Iterable[str]) -> Integers:
         wanted, ids = set(values) - {""}, self.ids()
         return ids[[getattr(entry, lookup) in wanted for entry in self.entries(ids)]]
@@ -172,7 +181,10 @@ class IndexView(View):
         contents = (each for part in in_chunks(ids, 16) for each in self.attachments(kind, part))
         return np.array([content is not None for content in contents], bool)
 
-    def staged(self, fingerprint: str) -> None:
+    def staged_models(self) -> list[StoredModel]:
+        return []
+
+    def previous(self) -> None:
         return None
 
     def staged_ids(self, model: StoredModel) -> Integers:
@@ -180,6 +192,12 @@ class IndexView(View):
 
     def staged_vectors(self, model: StoredModel, ids: Integers) -> Vectors:
         raise KeyError(model.name)
+
+    def history(self, count: int, before: int | None = None) -> list[Event]:
+        return []
+
+    def memos(self, change: int) -> list[Memo]:
+        return []
 
     def cached(self, name: str) -> Path | None:
         path = self._folder / name
