@@ -1,12 +1,15 @@
 """The contract of the seam. A new back end passes it by adding itself to `BACKENDS`."""
 
+import time
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 
 import numpy as np
 import pytest
 
 from nearkin.data.catalog import Record
-from nearkin.galleries.backend import Entry, NewImages, NotEnrolled, StoredModel
+from nearkin.galleries import editing
+from nearkin.galleries.backend import Entry, Memo, NewImages, NotEnrolled, StoredModel
 from nearkin.galleries.labels import group_of, identity_of
 from nearkin.galleries.local.backend import LocalBackend
 
@@ -122,7 +125,8 @@ def test_random_changes_match_an_oracle_and_erasing_leaves_no_byte(made):
                 gone += map(oracle.pop, ids.tolist())
             else:
                 old, new = random.choice([own[0].record.label for own in oracle.values()], 2)
-                change.relabel(old, new := new if turn % 2 else f"renamed {turn:03}")
+                new = new if turn % 2 else f"renamed {turn:03}"
+                editing.rename(change, old, new)
                 for number, (entry, *rest) in oracle.items():
                     if entry.record.label == old:
                         record = entry.record._replace(label=new)
@@ -255,16 +259,174 @@ def test_a_sample_depends_on_its_seed_alone(backend):
     assert len(set(first)) == 4
 
 
-@pytest.mark.parametrize("way", ["copy_to", "salvage_to"])
-def test_a_copy_is_the_same_gallery(way, backend, tmp_path):
-    def contents(view):
-        ids = np.concatenate([view.ids(), view.strangers()])
-        parts = view.entries(ids), view.vectors(ids).tolist(), view.attachments("thumbnail", ids)
-        return ids.tolist(), parts, view.state.next_id, view.model_file().read_bytes()
+def test_the_bin_keeps_all_of_an_image_out_of_every_list(backend):
+    def lists(view):
+        state, north = view.state, (("farm", frozenset(["north", "south", ""])),)
+        return {
+            "counts": (state.images, state.labels, state.bin),
+            "ids": view.ids().tolist(),
+            "filtered": view.ids(north).tolist(),
+            "enrolled": ids[view.are_enrolled(ids)].tolist(),
+            "members": view.members(numbers(*map(identity_of, "abc"))).tolist(),
+            "found": view.find("digest", [entry.digest for entry in entries]).tolist(),
+            "nearest": sorted(set(view.nearest(vectors, 5).ids.ravel().tolist()) - {-1}),
+        }
 
-    add(backend, "abcd")
+    ids = add(backend, "aabc")
+    entries, vectors = backend.read(lambda view: (view.entries(ids), view.vectors(ids)))
+    before = backend.read(lists)
+    with backend.change("bin") as change:
+        change.set_binned(numbers(2, 0), True)
+        within = lists(change)
+    assert backend.read(lists) == within == {key: [1, 3] for key in before} | {"counts": (2, 2, 2)}
+    assert backend.read(lambda view: view.nearest(vectors[:1], 1).ids[0, 0]) in (1, 3)
+    assert backend.read(lambda view: view.pile("bin")).tolist() == [0, 2]
+    assert backend.read(lambda view: (view.entries(ids), view.state.erasures)) == (entries, 1)
+    assert backend.check() == []
+    with backend.change("restore") as change:
+        change.set_binned(numbers(0, 2), False)
+        assert lists(change) == before
+    assert backend.read(lists) == before
+    assert backend.read(lambda view: view.state.erasures) == 2
+
+
+def test_the_queue_changes_without_moving_the_state(made):
+    (backend, stored_bytes), random = made, np.random.default_rng(1)
+    add(backend, "ab")
+    with backend.change("calibrate") as change:
+        change.add_strangers(images(random, "x"))
+    before = backend.read(lambda view: view.state)
+    backend.cache("lists", before, lambda path: path.write_bytes(b"cached"))
+    photos = images(random, ["", "", ""])
+    photos.attachments["note"] = [b"first note", b"second note", b"third note"]
+    with backend.change("queue") as change:
+        assert change.set_aside("review", photos).tolist() == [-3, -4, -5]
+    assert backend.read(lambda view: view.pile("review")).tolist() == [-3, -4, -5]
+    with backend.change("queue") as change:
+        change.erase(numbers(-5, -3))
+        assert change.set_aside("review", images(random, [""])).tolist() == [-6]
+    assert backend.read(lambda view: view.state) == replace(before, review=2)
+    assert backend.read(lambda view: view.aside()).tolist() == [-2, -4, -6]
+    assert backend.read(lambda view: view.attachments("note", numbers(-4))) == [b"second note"]
+    assert backend.read(lambda view: view.cached("lists")) is not None
+    assert b"first note" not in stored_bytes()
+    assert backend.check() == []
+
+
+def test_a_record_stands_for_cells_and_lasts_as_long_as_its_label(made):
+    def passing(column, *values):
+        return backend.read(lambda view: view.ids(((column, frozenset(values)),))).tolist()
+
+    backend, stored_bytes = made
+    north = Entry(Record("", "", columns='{"store": "north"}'))
+    entries = [north._replace(record=north.record._replace(label=label)) for label in "abc"]
+    a, b, c, d = map(identity_of, "abcd")
+    records = {a: {"store": ["east", " west"], "price": 1.5}, b: {"store": [], "new": True}}
+    with backend.change("describe") as change:
+        change.add(NewImages(entries, units(np.random.default_rng(0), 3)))
+        change.set_records(records | {d: {"store": "nowhere"}})
+    found = backend.read(lambda view: view.records(numbers(b, d, a, c, b)))
+    assert repr(found) == repr([records[b], None, records[a], None, records[b]])
+    assert backend.read(lambda view: view.columns()) == {"store", "price", "new"}
+    assert (passing("store", "west"), passing("store", "north")) == ([0], [1, 2])
+    assert (passing("price", "1.5"), passing("price", "")) == ([0], [1, 2])
+    assert passing("new", "true") == [1]
+
+    with backend.change("bin") as change:
+        change.set_binned(numbers(0), True)
+        change.set_records({b: {"colour": "a replaced colour"}})
+        change.set_records({b: None})
+    assert (passing("store", "west"), passing("new", "true")) == ([], [])
+    assert backend.read(lambda view: view.records(numbers(a, b))) == [records[a], None]
     with backend.change("remove") as change:
-        change.erase(numbers(1, 3))
-        change.add_strangers(images(np.random.default_rng(1), "x"))
+        change.erase(numbers(0))
+    add(backend, "a")
+    assert backend.read(lambda view: view.records(numbers(a))) == [None]
+    assert not any(text in stored_bytes() for text in (b" west", b"a replaced colour"))
+    assert backend.check() == []
+
+
+def test_the_history_keeps_a_memo_until_its_last_image_is_erased(made):
+    def memos(view):
+        return [(memo.ids.tolist(), memo.content) for memo in view.memos(3)]
+
+    backend, stored_bytes = made
+    ids = add(backend, "abc")
+    with backend.change("move") as change:
+        change.by, change.facts = "Zoë's till", {"images": 2}
+        change.relabel(ids[:2], "c")
+        change.remember([Memo(ids[1::-1], {"was": "a former label"}), Memo(ids[:0], {"n": 1})])
+    last, first = backend.read(lambda view: view.history(2))
+    assert (last.change, *last[2:]) == (3, "move", "Zoë's till", {"images": 2})
+    assert (first.kind, first.by, first.facts) == ("add", "", {})
+    assert first.time <= last.time == pytest.approx(time.time(), abs=600)
+    assert [each.kind for each in backend.read(lambda v: v.history(9, 3))] == ["add", "create"]
+    assert backend.read(memos) == [([0, 1], {"was": "a former label"}), ([], {"n": 1})]
+    for number, left in ((0, [[1], []]), (1, [[]])):
+        with backend.change("remove") as change:
+            change.erase(numbers(number))
+        assert [ids for ids, _ in backend.read(memos)] == left
+    assert b"a former label" not in stored_bytes()
+    assert backend.check() == []
+
+
+def test_a_detector_is_kept_replaced_and_dropped(made, tmp_path):
+    backend, stored_bytes = made
+    names = []
+    for content in (b"first detector", b"second detector"):
+        (file := tmp_path / "found.onnx").write_bytes(content)
+        with backend.change("add") as change:
+            change.set_detector(file)
+        file.unlink()
+        assert backend.read(lambda view: view.detector_file().read_bytes()) == content
+        names.append(backend.read(lambda view: view.state.detector))
+    with backend.change("add") as change:
+        change.set_detector(None)
+    assert backend.read(lambda view: (view.detector_file(), view.state.detector)) == (None, "")
+    assert len(set(names)) == 2
+    assert b"first detector" not in stored_bytes()
+
+
+@pytest.mark.parametrize("keep_vectors", [False, True])
+def test_it_can_switch_back_to_the_previous_model(keep_vectors, backend, model_file):
+    ids, new = add(backend, "abc"), units(np.random.default_rng(1), 3)
+    old, weights = backend.read(lambda view: view.vectors(ids)), model_file.read_bytes()
+    model_file.write_bytes(b"other weights")
+    with backend.change("upgrade") as change:
+        change.set_binned(ids[:1], True)
+        change.stage(SECOND, model_file)
+        assert (change.previous(), change.staged_models()) == (None, [SECOND])
+        change.stage_vectors(SECOND, ids, new)
+        change.switch_to(SECOND, keep_vectors)
+    assert backend.read(lambda view: (view.previous(), view.staged_models())) == (FIRST, [])
+    assert backend.read(lambda view: view.model_file(FIRST).read_bytes()) == weights
+    with backend.change("undo") as change:
+        change.switch_to(FIRST)
+    assert np.array_equal(backend.read(lambda view: view.vectors(ids)), old)
+    assert backend.read(lambda view: view.nearest(old[1:], 1).ids[:, 0]).tolist() == [1, 2]
+    assert backend.read(lambda view: (view.state.model, view.previous())) == (FIRST, SECOND)
+    assert backend.check() == []
+
+
+@pytest.mark.parametrize("way", ["copy_to", "salvage_to"])
+def test_a_copy_is_the_same_gallery(way, backend, tmp_path, model_file):
+    def contents(view):
+        ids = np.concatenate([view.ids(), view.aside()])
+        parts = view.entries(ids), view.vectors(ids).tolist(), view.attachments("thumbnail", ids)
+        others = view.attachments("note", ids), view.records(view.identities(ids))
+        files = view.model_file().read_bytes(), view.detector_file().read_bytes()
+        state = replace(view.state, change=0, token="", erasures=0)
+        return ids.tolist(), parts, others, files, state
+
+    add(backend, "abcde")
+    with backend.change("remove") as change:
+        change.erase(numbers(1, 4))
+        change.set_aside("review", images(np.random.default_rng(1), [""]))
+        change.attach("note", numbers(0, -2), [b"reviewed", b"waiting"])
+        change.add_strangers(images(np.random.default_rng(2), "x"))
+        change.set_binned(numbers(2), True)
+        change.set_records({identity_of("a"): {"price": 2}, identity_of("c"): {"price": 3}})
+        change.set_detector(model_file)
+        change.set_calibration({"threshold": 0.5})
     assert not getattr(backend, way)(tmp_path / "copy")
     assert LocalBackend.open(tmp_path / "copy").read(contents) == backend.read(contents)

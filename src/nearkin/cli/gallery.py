@@ -102,6 +102,21 @@ def _upgrade(parser: Parser) -> None:
     add_device(parser)
 
 
+def _history(parser: Parser) -> None:
+    """List the last changes, and who made them."""
+    parser.introduce("nearkin gallery history known/")
+    parser.add_argument("--count", type=int, metavar="N", help="How many to list. Default 20.")
+
+
+def _undo(parser: Parser) -> None:
+    """Take back the last change. What `remove` erased stays erased."""
+    parser.introduce("nearkin gallery undo known/")
+    parser.add_argument(
+        "--change", type=int, metavar="N", help="Do nothing unless this change is the next to undo."
+    )
+    add_device(parser)
+
+
 def _reindex(parser: Parser) -> None:
     """Make the index and the other caches again."""
     parser.introduce("nearkin gallery reindex known/")
@@ -137,6 +152,8 @@ _ACTIONS = {
     "relabel": _relabel,
     "calibrate": _calibrate,
     "upgrade": _upgrade,
+    "history": _history,
+    "undo": _undo,
     "check": _check,
     "copy": _copy,
     "export": _export,
@@ -163,12 +180,23 @@ def run(**arguments: Any) -> dict[str, Any]:
 def describe(summary: dict[str, Any]) -> str:
     if "damage" in summary:
         return _describe_check(summary)
+    if "changes" in summary:
+        return "\n".join(map(_describe_change, summary["changes"])) or "It has no history yet."
     done = [t.format(counted(summary[k], "image")) for k, t in _COUNTS.items() if summary.get(k)]
+    if line := summary.get("undone"):
+        verb = "Took back" if line["is_undone"] else "Passed over"
+        done = [f"{verb} change {line['change']}: {line['description']}"]
     held = f"{counted(summary['images'], 'image')} of {counted(summary['labels'], 'label')}"
     first = " ".join([*done, f"The gallery holds {held}."])
     return "\n".join(
         [first, summary["description"], *_describe_suspects(summary.get("suspects", []))]
     )
+
+
+def _describe_change(line: dict[str, Any]) -> str:
+    by = f" By {line['by']}." if line["by"] else ""
+    undone = " (undone)" if line["is_undone"] else ""
+    return f"{line['change']:>5}  {line['time']}  {line['description']}{by}{undone}"
 
 
 def _describe_check(found: dict[str, Any]) -> str:

@@ -35,7 +35,7 @@ Json = dict[str, Any]
 
 # Each column must have one of its values. Labels are literal, and other cells count as `spelled`.
 # If an identity's record has `field_texts` under that name, those stand for its images' cells, and
-# one of them is enough. `OWN_COLUMNS` are never taken from a record. "" matches the lack of a value.
+# one of them is enough. `OWN_COLUMNS` are never taken from a record. "" matches no value.
 Filter = tuple[tuple[str, frozenset[str]], ...]
 # An upload is the whole file of an image that has no path to find it by. A note is what a
 # review knows of an image. Notes and details are opaque here.

@@ -52,8 +52,10 @@ def ids_of_labels(view: View, labels: Iterable[object]) -> Integers:
 
 
 def ids_of_paths(view: View, paths: Sequence[PathLike]) -> Integers:
-    """Each is where a file lies now, or else its path as the gallery lists it."""
-    ids = view.find("file_name", (Path(path).name for path in paths)) if paths else _identities([])
+    """Each is where a file lies now, or else its path as the gallery lists it. The bin counts."""
+    if not paths:
+        return _identities([])
+    ids = np.union1d(view.find("file_name", (Path(path).name for path in paths)), view.pile("bin"))
     by_file: dict[Path, list[int]] = {}
     by_text: dict[Path, dict[str, list[int]]] = {}
     for number, (record, root, _) in zip(ids.tolist(), view.entries(ids), strict=True):
@@ -87,15 +89,42 @@ def _enrolled_elsewhere(view: View, path: Path) -> str:
     return f" That photo was enrolled {source}. To remove it, give --id {ids[0]}."
 
 
-def enrolled_ids(view: View, numbers: Sequence[int]) -> Integers:
+def enrolled_ids(view: View, numbers: Sequence[int], or_binned: bool = False) -> Integers:
     """Checked, and rising."""
+    ids = _as_ids(numbers)
+    absent = ids[~view.are_enrolled(ids)]
+    if len(absent) and or_binned:
+        absent = np.setdiff1d(absent, view.pile("bin"))
+    if len(absent):
+        raise NotEnrolled(f"The gallery has no image with the id {absent[0]}.")
+    return ids
+
+
+def binned_ids(view: View, numbers: Sequence[int]) -> Integers:
+    """Checked, and rising."""
+    ids = _as_ids(numbers)
+    if len(absent := np.setdiff1d(ids, view.pile("bin"))):
+        raise NotEnrolled(f"The bin has no image with the id {absent[0]}.")
+    return ids
+
+
+def kept_under(view: View, labels: Iterable[object]) -> Integers:
+    """The images of these labels, with those in the bin. A label may have only such."""
+    binned, texts = view.pile("bin"), list(map(str, labels))
+    spellings, identities = as_enrolled(view, texts), view.identities(binned)
+    in_bin = set(identities.tolist())
+    for text in texts:
+        if identity_of(spellings[text]) not in in_bin:
+            enrolled_label(view, text)
+    wanted = _identities(spellings.values())
+    return np.union1d(view.members(wanted), binned[np.isin(identities, wanted)])
+
+
+def _as_ids(numbers: Sequence[int]) -> Integers:
     for number in numbers:
         if not (isinstance(number, int | np.integer) and 0 <= number < 1 << 63):
             raise NotEnrolled(f"An id is a whole number from 0; got {number!r}.")
-    ids = np.unique(np.array(numbers, np.int64))
-    if len(absent := ids[~view.are_enrolled(ids)]):
-        raise NotEnrolled(f"The gallery has no image with the id {absent[0]}.")
-    return ids
+    return np.unique(np.array(numbers, np.int64))
 
 
 def strangers_like(view: View, ids: Integers) -> Integers:

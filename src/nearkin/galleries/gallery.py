@@ -1,6 +1,7 @@
 """The gallery as users hold it."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from functools import partial
 from typing import Any, get_args
 
@@ -14,14 +15,15 @@ from nearkin.data.storage.locations import locate
 from nearkin.embedding.model import Model, ModelLike, load
 from nearkin.errors import require, require_choice, require_cosine, require_count
 from nearkin.files import PathLike, as_path
-from nearkin.galleries import adding, finding
-from nearkin.galleries.backend import Backend, Integers, Vectors, View
+from nearkin.galleries import adding, editing, finding
+from nearkin.galleries.backend import Backend, Change, ChangeKind, Integers, Vectors, View
 from nearkin.galleries.deciding.answers import Answer, Query, Question
 from nearkin.galleries.deciding.calibration import DetailsChoice, check_rate
 from nearkin.galleries.deciding.decider import Decider, known_suspects
 from nearkin.galleries.describing import info_of, items_of
 from nearkin.galleries.exporting import export_gallery
 from nearkin.galleries.finding import Where
+from nearkin.galleries.history import last_lines
 from nearkin.galleries.inputs import as_list, as_rows, label_text, read_images, unit_vectors
 from nearkin.galleries.local.backend import LocalBackend
 from nearkin.galleries.local.folder import MISSING_FILE, check_is_free
@@ -47,6 +49,8 @@ class Gallery:
         self._backend: Backend = LocalBackend.open(self.folder)
         self._model = OpenModel(device)
         self._decider = Decider(self._backend, self._model)
+        self._by = ""
+        self._only_if: Callable[[View], object] | None = None
 
     @classmethod
     def open(cls, folder: PathLike, *, device: str = "auto") -> "Gallery":
@@ -77,6 +81,15 @@ class Gallery:
     def __len__(self) -> int:
         return self._backend.read(lambda view: view.state.images)
 
+    def acting(self, by: str = "", only_if: Callable[[View], object] | None = None) -> "Gallery":
+        """The same open gallery, with `by` as the author of its changes in the history.
+
+        `only_if` is for nearkin's server. It is called first within each change, and may refuse it.
+        """
+        twin = object.__new__(Gallery)
+        vars(twin).update(vars(self), _by=by, _only_if=only_if)
+        return twin
+
     def add(
         self, data: Data, labels: object = None, *, force: bool = False, **reading: Any
     ) -> dict[str, Any]:
@@ -95,14 +108,14 @@ class Gallery:
         """
         incoming = adding.read_incoming(data, labels, ReadOptions.parse(**reading))
         adding.check_labelled(incoming)
-        with self._decider.changing("add") as change:
+        with self._changing("add") as change:
             added = adding.add_images(change, self._model.of(change), incoming, force)
         suspects = self._backend.read(known_suspects) if added.added else []
         return {**as_dict(added), "suspects": list(map(as_dict, suspects))}
 
     def add_vectors(self, vectors: ArrayLike, labels: object) -> Integers:
         """Enrol (n, dim) vectors that the same model made elsewhere, and return their ids."""
-        with self._decider.changing("add") as change:
+        with self._changing("add") as change:
             return adding.add_vectors(change, vectors, labels)
 
     def remove(
@@ -112,32 +125,92 @@ class Gallery:
         paths: Iterable[PathLike] | PathLike | None = None,
         ids: Iterable[int] | int | None = None,
     ) -> int:
-        """Erase identities or single images from the disk, and return the number of images."""
+        """Erase identities or single images for good, also from the bin. Returns how many."""
         require(
             any(given is not None for given in (labels, paths, ids)),
             "Say what to remove: --label, --path or --id.",
         )
-        with self._decider.changing("remove") as change:
+        with self._changing("remove") as change:
             found = [
-                finding.ids_of_labels(change, as_list(labels)),
+                finding.kept_under(change, as_list(labels)),
                 finding.ids_of_paths(change, as_list(paths)),
-                finding.enrolled_ids(change, as_list(ids)),
+                finding.enrolled_ids(change, as_list(ids), or_binned=True),
             ]
-            images = np.unique(np.concatenate(found))
-            strangers = finding.strangers_like(change, images)
-            change.erase(np.concatenate([images, strangers]))
-            if len(strangers):
+            images, strangers = np.unique(np.concatenate(found)), change.state.strangers
+            editing.erase(change, images)
+            if change.state.strangers < strangers:
                 self._decider.recalibrate(change)
         return len(images)
 
     def relabel(self, old: object, new: object) -> int:
         """Rename an identity, or merge it into one that exists. Returns its number of images."""
-        with self._decider.changing("relabel") as change:
+        with self._changing("relabel") as change:
             former, wanted = finding.enrolled_label(change, old), label_text(new)
             count = len(finding.ids_of_labels(change, [former]))
             target = finding.as_enrolled(change, [wanted])[wanted]
-            change.relabel(former, wanted if target == former else target)
+            editing.rename(change, former, wanted if target == former else target)
         return count
+
+    def move(self, ids: Iterable[int] | int, label: object) -> int:
+        """Give single images another label, new or not. Returns how many did not have it."""
+        with self._changing("move") as change:
+            (target,) = finding.as_enrolled(change, [label_text(label)]).values()
+            return editing.move(change, finding.enrolled_ids(change, as_list(ids)), target)
+
+    def bin(
+        self,
+        labels: Iterable[object] | str | None = None,
+        *,
+        ids: Iterable[int] | int | None = None,
+    ) -> int:
+        """Put identities or single images in the bin, which does not answer. Returns how many."""
+        require(labels is not None or ids is not None, "Say what to put in the bin: labels or ids.")
+        with self._changing("bin") as change:
+            images = np.union1d(
+                finding.ids_of_labels(change, as_list(labels)),
+                finding.enrolled_ids(change, as_list(ids)),
+            )
+            editing.put_in_bin(change, images)
+        return len(images)
+
+    def binned(self) -> list[dict[str, Any]]:
+        """What is in the bin, in the form of `items`."""
+        return self._backend.read(lambda view: items_of(view, view.pile("bin")))
+
+    def restore(self, ids: Iterable[int] | int) -> int:
+        """Enrol images from the bin again, with the ids that they had. Returns how many."""
+        with self._changing("restore") as change:
+            return editing.restore(change, finding.binned_ids(change, as_list(ids)))
+
+    def empty_bin(self, ids: Iterable[int] | int | None = None) -> int:
+        """Erase all that is in the bin, or some of it, for good. Returns the number of images."""
+        with self._changing("remove") as change:
+            images = change.pile("bin") if ids is None else finding.binned_ids(change, as_list(ids))
+            change.erase(images)
+        return len(images)
+
+    def history(self, count: int = 20) -> list[dict[str, Any]]:
+        """The last changes, the newest first.
+
+        Returns:
+            For each its number as `change`, its `time`, its `kind`, who it was made `by`, a
+            `description`, and whether it `is_undone`.
+        """
+        require_count("count", count)
+        return list(map(as_dict, self._backend.read(partial(last_lines, count=count))))
+
+    def undo(self, change: int | None = None) -> dict[str, Any]:
+        """Take back the last change that still stands, and return its line of the `history`.
+
+        What was erased stays erased: such a change is passed over, and its `is_undone` is false.
+
+        Args:
+            change: the number of the change that is meant. If another is next, nothing happens.
+        """
+        from nearkin.galleries.undoing import undo  # slow to import
+
+        with self._changing("undo") as undoing:
+            return as_dict(undo(undoing, self._decider, self._model.device, change))
 
     def calibrate(
         self,
@@ -160,7 +233,7 @@ class Gallery:
             require_choice("details", details, get_args(DetailsChoice))
         options = ReadOptions.parse(**reading)
         incoming = None if strangers is None else adding.read_incoming(strangers, None, options)
-        with self._decider.changing("calibrate") as change:
+        with self._changing("calibrate") as change:
             if incoming is not None:
                 adding.set_strangers(change, self._model.of(change), incoming)
             self._decider.calibrate(change, false_accept_rate, details)
@@ -193,6 +266,7 @@ class Gallery:
             self._backend,
             self._model,
             self._decider,
+            self._changing,
             load(model, size=size, device=self._model.device),
             moved_to=None if images is None else str(locate(images).resolve()),
             use_thumbnails=use_thumbnails,
@@ -203,7 +277,7 @@ class Gallery:
 
     def reindex(self) -> None:
         """Make the index and the other caches again. A gallery of version 1 is converted."""
-        with self._decider.changing("reindex"):
+        with self._changing("reindex"):
             pass
         self._backend.reindex()
 
@@ -353,9 +427,20 @@ class Gallery:
 
     def thumbnail(self, id: int) -> bytes | None:
         """A small JPEG of an image. One that was enrolled as a vector has none."""
-        return self._backend.read(
-            lambda view: view.attachments("thumbnail", finding.enrolled_ids(view, [id]))[0]
-        )
+
+        def read(view: View) -> bytes | None:
+            ids = finding.enrolled_ids(view, [id], or_binned=True)
+            return view.attachments("thumbnail", ids)[0]
+
+        return self._backend.read(read)
+
+    @contextmanager
+    def _changing(self, kind: ChangeKind) -> Iterator[Change]:
+        with self._decider.changing(kind) as change:
+            if self._only_if is not None:
+                self._only_if(change)
+            change.by = self._by
+            yield change
 
     def _answer(
         self, model: Model, queries: Sequence[Query], question: Question, view: View

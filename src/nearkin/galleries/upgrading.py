@@ -1,22 +1,26 @@
 """Moving a gallery to another model, while the old one goes on answering."""
 
-from collections.abc import Iterator
-from contextlib import suppress
-from dataclasses import dataclass, field
+from collections.abc import Callable
+from contextlib import AbstractContextManager, suppress
+from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import NamedTuple
 
 import numpy as np
 
 from nearkin.data.csv_files import write_csv
 from nearkin.data.images.decoding import Unreadable
-from nearkin.data.images.loading import ImageCache
-from nearkin.data.images.resizing import Pixels
-from nearkin.embedding.loop import embed_batches
 from nearkin.embedding.model import Model
 from nearkin.errors import InputError, require
-from nearkin.galleries.backend import Backend, Change, Integers, StoredModel, Vectors, View
+from nearkin.galleries.backend import (
+    Backend,
+    Change,
+    ChangeKind,
+    Integers,
+    StoredModel,
+    Vectors,
+    View,
+)
 from nearkin.galleries.comparing import (
     ModelComparison,
     Sample,
@@ -27,12 +31,10 @@ from nearkin.galleries.comparing import (
 from nearkin.galleries.deciding.decider import Decider
 from nearkin.galleries.models import OpenModel, fingerprint_of, saved
 from nearkin.galleries.originals import Originals
-from nearkin.galleries.photos import pixels_for
+from nearkin.galleries.reembedding import Part, Reembedding, all_ids
 from nearkin.models.agreement import doubt_between
 from nearkin.progress import log, progress
 from nearkin.wording import counted, some_of
-
-_BATCHES_PER_PART = 16  # a kill loses at most so many
 
 
 @dataclass(frozen=True)
@@ -41,14 +43,6 @@ class Upgraded:
 
     embedded: int
     comparison: ModelComparison | None
-
-
-class _Part(NamedTuple):
-    """New vectors, and the ids among them whose files have moved."""
-
-    ids: Integers
-    vectors: Vectors
-    moved: Integers
 
 
 @dataclass
@@ -64,36 +58,35 @@ class Upgrade:
     backend: Backend
     current: OpenModel
     decider: Decider
+    changing: Callable[[ChangeKind], AbstractContextManager[Change]]
     model: Model
     moved_to: str | None
     use_thumbnails: bool
     force: bool
     listing: Path
-    _embedded: int = 0
-    _missing: dict[int, tuple[str, str, str]] = field(default_factory=dict)  # path, label, reason
 
     def run(self, embed_again: bool) -> Upgraded:
         if not embed_again and self._switch_alone():
             return Upgraded(0, None)
         comparison = self._compare()
-        for part in self._embed(self.backend.read(self._lacking).outlasting(self.backend)):
+        for part in self._again.parts(self.backend.read(self._lacking).outlasting(self.backend)):
             with self.backend.change("stage") as change:
                 self._stage(change, part)
-        with self.backend.change("upgrade") as change:
-            for part in self._embed(self._lacking(change)):  # what was enrolled meanwhile
+        with self.changing("upgrade") as change:
+            for part in self._again.parts(self._lacking(change)):  # what was enrolled meanwhile
                 self._stage(change, part)
             self._deal_with_missing(change)
             change.switch_to(self._staged_model(change))
             self.decider.recalibrate(change)
         with suppress(OSError):
             self.listing.unlink()
-        return Upgraded(self._embedded, comparison)
+        return Upgraded(self._again.embedded, comparison)
 
     def _switch_alone(self) -> bool:
         """If the model is in the gallery's space, and so needs no new vectors."""
         if not self.backend.read(self._shares_space):
             return False
-        with self.backend.change("upgrade") as change:
+        with self.changing("upgrade") as change:
             if not self._shares_space(change):  # another upgrade came between
                 return False
             present = self.current.of(change)
@@ -119,7 +112,7 @@ class Upgrade:
     def _find_moved(self, change: Change) -> None:
         if self.moved_to is None:
             return
-        originals = Originals.of(change, _all_ids(change), self.moved_to)
+        originals = Originals.of(change, all_ids(change), self.moved_to)
         with progress("Looking for the images", len(originals)) as advance:
             for place, entry in enumerate(originals.entries):
                 with suppress(Unreadable):
@@ -134,8 +127,11 @@ class Upgrade:
         if (drawn := self.backend.read(self._draw)) is None:
             return None
         sample, originals, old, new = drawn
-        lacking = [place for place, number in enumerate(sample.ids.tolist()) if number not in new]
-        parts = list(self._embed(originals.outlasting(self.backend), lacking))
+        lacking = np.setdiff1d(sample.ids, list(new))
+        unembedded = self.backend.read(
+            lambda view: self._again.originals(view, _standing(view, lacking))
+        )
+        parts = list(self._again.parts(unembedded.outlasting(self.backend)))
         for part in parts:
             new |= zip(part.ids.tolist(), part.vectors, strict=True)
         places = np.flatnonzero(np.isin(sample.ids, list(new)))
@@ -172,40 +168,9 @@ class Upgrade:
             log.warning("The new model does clearly worse on the enrolled images.")
 
     def _lacking(self, view: View) -> Originals:
-        """The images and strangers that have no new vector, and are not known to be missing."""
-        ids = np.setdiff1d(_all_ids(view), np.array(list(self._missing), np.int64))
-        if staged := view.staged(self._fingerprint):
-            ids = np.setdiff1d(ids, view.staged_ids(staged))
-        return Originals.of(view, ids, self.moved_to)
+        return self._again.lacking(view, view.staged(self._fingerprint))
 
-    def _embed(self, originals: Originals, places: list[int] | None = None) -> Iterator[_Part]:
-        def decode(place: int) -> Pixels:
-            if self.use_thumbnails or originals.ids[place] < 0:
-                return pixels_for(self.model, originals.best(place)[0])
-            return pixels_for(self.model, originals.exact(place))
-
-        def skip(place: int, reason: str) -> None:
-            record = originals.entries[place].record
-            self._missing[int(originals.ids[place])] = record.path, record.label, reason
-
-        def part() -> _Part:
-            own = np.concatenate(ids)
-            self._embedded += int((own >= 0).sum())
-            moved = own[[number in originals.moved for number in own.tolist()]]
-            return _Part(own, np.concatenate(vectors), moved)
-
-        images = ImageCache(decode, len(originals), self.model.size, skip=skip)
-        ids, vectors = [], []
-        for batch in embed_batches(self.model.encoder, images, places):
-            ids.append(originals.ids[list(batch.rows)][batch.is_readable])
-            vectors.append(batch.vectors[batch.is_readable])
-            if len(ids) == _BATCHES_PER_PART:
-                yield part()
-                ids, vectors = [], []
-        if ids:
-            yield part()
-
-    def _stage(self, change: Change, part: _Part) -> None:
+    def _stage(self, change: Change, part: Part) -> None:
         if len(part.ids):
             change.stage_vectors(self._staged_model(change), part.ids, part.vectors)
         if self.moved_to is not None:
@@ -220,8 +185,9 @@ class Upgrade:
         return stored
 
     def _deal_with_missing(self, change: Change) -> None:
-        ids = _standing(change, np.array(sorted(self._missing), np.int64))
-        if rows := [(number, *self._missing[number]) for number in ids[ids >= 0].tolist()]:
+        missing = self._again.missing
+        ids = np.array(sorted(missing), np.int64)
+        if rows := [(n, *missing[n]) for n in ids[change.are_enrolled(ids)].tolist()]:
             write_csv(self.listing, ("id", "path", "label", "reason"), rows)
             named = some_of([f"{path or number} ({reason})" for number, path, _, reason in rows])
             raise InputError(
@@ -230,19 +196,17 @@ class Upgrade:
                 "kept. Restore them, give --images DIR if they have moved, add --use-thumbnails, "
                 "or remove them."
             )
-        if len(ids):
-            log.warning(f"Dropped {counted(len(ids), 'stranger')} with no picture to embed again.")
-            change.erase(ids)
+        self._again.drop_missing_from_piles(change)
+
+    @cached_property
+    def _again(self) -> Reembedding:
+        return Reembedding(self.model, self.moved_to, self.use_thumbnails)
 
     @cached_property
     def _fingerprint(self) -> str:
         return fingerprint_of(self.model)
 
 
-def _all_ids(view: View) -> Integers:
-    return np.concatenate([view.ids(), view.strangers()])
-
-
 def _standing(view: View, ids: Integers) -> Integers:
     """Those that have not been removed."""
-    return ids[view.are_enrolled(ids) | np.isin(ids, view.strangers())]
+    return ids[view.are_enrolled(ids) | np.isin(ids, view.aside())]

@@ -25,6 +25,8 @@ def manage_gallery(action: str, gallery: str, device: str = "auto", **given: Any
     opened = Gallery.open(gallery, device=device)
     if action == "check":
         return opened.check()
+    if action == "history":
+        return {"changes": opened.history(**given)}
     if action == "copy":
         return _copy(opened, **given)
     if action == "export":
@@ -35,6 +37,8 @@ def manage_gallery(action: str, gallery: str, device: str = "auto", **given: Any
         done = {"relabelled": opened.relabel(**given)}
     elif action == "upgrade":
         done = opened.upgrade(**given)
+    elif action == "undo":
+        done = {"undone": opened.undo(**given)}
     elif action == "calibrate":
         opened.calibrate(**given)
     elif action == "reindex":

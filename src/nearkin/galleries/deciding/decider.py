@@ -8,7 +8,7 @@ from functools import cache, partial
 import numpy as np
 
 from nearkin.data.images.sources import StoredImage
-from nearkin.galleries.backend import Backend, Change, ChangeKind, Integers, View
+from nearkin.galleries.backend import Backend, Change, ChangeKind, Integers, Json, View
 from nearkin.galleries.deciding.answers import Answer, Query, Question, answer
 from nearkin.galleries.deciding.calibrating import Calibrator
 from nearkin.galleries.deciding.calibration import (
@@ -18,7 +18,7 @@ from nearkin.galleries.deciding.calibration import (
     DetailsChoice,
     Precedent,
 )
-from nearkin.galleries.deciding.details import ImageDetails
+from nearkin.galleries.deciding.details import ImageDetails, drop_details
 from nearkin.galleries.deciding.details_cache import DetailsCache
 from nearkin.galleries.deciding.judging import Details, Judge
 from nearkin.galleries.deciding.matchers import Matcher
@@ -27,6 +27,7 @@ from nearkin.galleries.deciding.stages import StoredStage
 from nearkin.galleries.deciding.suspects import Suspects, find_suspects
 from nearkin.galleries.deciding.trials import shuffled
 from nearkin.galleries.deciding.upkeep import Recalibration, matcher_of
+from nearkin.galleries.history import recording
 from nearkin.galleries.models import OpenModel
 from nearkin.matching.reading import features_of
 from nearkin.records import as_dict, from_dict
@@ -93,8 +94,12 @@ class Decider:
     @contextmanager
     def changing(self, kind: ChangeKind) -> Iterator[Change]:
         """A change, at whose end the decision catches up with it."""
-        may_erase = kind in ("remove", "calibrate")
-        with self._details.through_change(may_erase), self._backend.change(kind) as change:
+        may_erase = kind in ("remove", "calibrate", "bin", "restore", "undo")
+        with (
+            self._details.through_change(may_erase),
+            self._backend.change(kind) as change,
+            recording(change, kind),
+        ):
             first_new = change.state.next_id
             yield change
             self._catch_up(change, np.arange(first_new, change.state.next_id))
@@ -111,6 +116,16 @@ class Decider:
     def recalibrate(self, change: Change) -> None:
         """After the model or the strangers have changed."""
         self._calibrate(change, replace(calibration_of(change), details_measured_on=0))
+
+    def go_back(self, change: Change, calibration: Json | None, uncalibrated: int) -> None:
+        """To a calibration that the gallery once had."""
+        had_details = calibration_of(change).detailed is not None
+        change.set_calibration(calibration or as_dict(Calibration(DECISION)), uncalibrated)
+        if calibration_of(change).detailed:
+            ImageDetails(change).keep(change, change.ids())
+        elif had_details:
+            drop_details(change)
+            self._details.forget()
 
     def suspects(self, view: View) -> list[Suspect]:
         """From a look at every image, or at a sample of a large gallery."""

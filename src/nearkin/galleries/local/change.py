@@ -263,7 +263,7 @@ class SqliteChange(SqliteView, Change):
         models = {old.model.name: old, model.name: new}
         self.header = replace(self.header, models=models, previous=old.model.name)
         self._update(model=model)
-        self._is_indexed &= keep_vectors
+        self._is_indexed &= new.space == old.space
         if calibration is not None:
             self.set_calibration(calibration, self.state.uncalibrated)
 

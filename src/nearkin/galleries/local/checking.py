@@ -33,7 +33,13 @@ _EVENTS_AT_A_TIME = 1 << 12
 
 def database_damage(view: SqliteView) -> list[Damage]:
     problems: list[str] = []
-    for examine in (_image_problems, _model_problems, _list_problems, _history_problems, _page_problems):
+    for examine in (
+        _image_problems,
+        _model_problems,
+        _list_problems,
+        _history_problems,
+        _page_problems,
+    ):
         try:
             problems += examine(view)
         except Damaged as error:

@@ -10,7 +10,16 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from nearkin.galleries.backend import ATTACHMENTS, LOOKUPS, Entry, Integers, Json, Mask, Pile, field_texts
+from nearkin.galleries.backend import (
+    ATTACHMENTS,
+    LOOKUPS,
+    Entry,
+    Integers,
+    Json,
+    Mask,
+    Pile,
+    field_texts,
+)
 from nearkin.galleries.labels import number_of, spelled
 from nearkin.galleries.local.connection import Connection
 

@@ -232,7 +232,7 @@ class Remains:
             return entry, vector, pictures | {"upload": None}
         return row
 
-    def _strangers(self, dim: int) -> Iterator[NewImages]:
+    def _strangers(self, dim: int) -> Iterator[tuple[Integers, NewImages]]:
         named, rows = self._manifest and self._manifest.strangers, None
         with suppress(*ARROW_ERRORS):
             rows = map_rows(self._folder / INDEX_FOLDER / str(named))
@@ -251,9 +251,9 @@ class Remains:
             np.array([not root for root in rows["root"].to_pylist()])
         ):
             numbered = enumerate(_rows_of(rows[span]), span.start)
-            checked = [self._checked(-2 - place, row) for place, row in numbered]
-            if kept := [row for row in checked if row]:
-                yield _as_images(kept)
+            checked = {-2 - place: self._checked(-2 - place, row) for place, row in numbered}
+            if kept := {number: row for number, row in checked.items() if row}:
+                yield np.array(list(kept)), _as_images(list(kept.values()))
 
     def _unlisted(self, suffix: str) -> list[Path]:
         listed = self._manifest.index_files() if self._manifest else set()

@@ -1,0 +1,14 @@
+"""What the rest of a gallery reads in the notes of a review, each of which is a JSON object.
+
+`time` is when the photo came, and `reviewed` when it was enrolled, in seconds since 1970. `named`
+is the id of the image whose label it was given.
+"""
+
+import json
+
+from nearkin.galleries.backend import Integers, Json, View
+
+
+def notes_of(view: View, ids: Integers) -> list[Json]:
+    """Empty where there is none."""
+    return [json.loads(note) if note else {} for note in view.attachments("note", ids)]
