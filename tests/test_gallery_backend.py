@@ -356,6 +356,7 @@ def test_the_history_keeps_a_memo_until_its_last_image_is_erased(made):
         change.by, change.facts = "Zoë's till", {"images": 2}
         change.relabel(ids[:2], "c")
         change.remember([Memo(ids[1::-1], {"was": "a former label"}), Memo(ids[:0], {"n": 1})])
+        assert len(change.memos(change.state.change + 1)) == 2
     last, first = backend.read(lambda view: view.history(2))
     assert (last.change, *last[2:]) == (3, "move", "Zoë's till", {"images": 2})
     assert (first.kind, first.by, first.facts) == ("add", "", {})

@@ -343,7 +343,10 @@ class View(ABC):
 
     @abstractmethod
     def memos(self, change: int) -> list[Memo]:
-        """Those that remain of a change, in the order of writing. Their ids rise."""
+        """Those that remain of a change, in the order of writing. Their ids rise.
+
+        Within a `Change`, its own are under the number that it will get: `state.change` + 1.
+        """
 
     @abstractmethod
     def cached(self, name: str) -> Path | None:

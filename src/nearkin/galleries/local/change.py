@@ -93,7 +93,8 @@ class SqliteChange(SqliteView, Change):
 
     @property
     def is_empty(self) -> bool:
-        return self.connection.rows_written == self._rows_written
+        has_written = self.connection.rows_written != self._rows_written
+        return not has_written and self.header == self._before.header
 
     def commit(self, kind: ChangeKind) -> None:
         """With the new state, and its line of history."""
