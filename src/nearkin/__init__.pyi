@@ -50,6 +50,7 @@ from .workflows.audit import audit as audit
 from .workflows.cluster import cluster as cluster
 from .workflows.compress import compress as compress
 from .workflows.demo import demo as demo
+from .workflows.detect import detect as detect
 from .workflows.distill import distill as distill
 from .workflows.doctor import doctor as doctor
 from .workflows.embed import embed as embed
@@ -61,5 +62,6 @@ from .workflows.report import report as report
 from .workflows.search import search as search
 from .workflows.serve import serve as serve
 from .workflows.train import train as train
+from .workflows.train_detector import train_detector as train_detector
 
 __version__: str

@@ -19,6 +19,7 @@ from nearkin.cli import (
     cluster,
     compress,
     demo,
+    detect,
     distill,
     doctor,
     embed,
@@ -31,6 +32,7 @@ from nearkin.cli import (
     search,
     serve,
     train,
+    train_detector,
 )
 from nearkin.cli.common import add_json
 from nearkin.cli.parser import Parser
@@ -53,6 +55,8 @@ _COMMANDS = {
     "gallery": gallery,
     "identify": identify,
     "serve": serve,
+    "train-detector": train_detector,
+    "detect": detect,
     "cluster": cluster,
     "audit": audit,
     "export": export,

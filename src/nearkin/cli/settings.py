@@ -13,6 +13,7 @@ _PLACEHOLDERS = {
     "clusters": "N",
     "columns": "NAMES",
     "encoding": "NAME",
+    "ignore_labels": "A,B",
     "images": "DIR",
     "local_projector": "WIDTHS",
     "projector": "WIDTHS",

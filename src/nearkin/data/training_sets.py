@@ -77,6 +77,14 @@ def read_training_sets(
             catalogs = read_old_run(data, options, validate)
     else:
         catalogs = read_as_begun(read, options, partial(_count_changes, earlier))
+    return checked_sets(catalogs, earlier, "part" if validate is None else "flag")
+
+
+def checked_sets(
+    catalogs: Sequence[Catalog], earlier: DataSnapshot | None, origin: Literal["flag", "part"]
+) -> TrainingSets:
+    """The readable images for training, and then for any validation and its gallery. Collective."""
+    is_old = earlier is not None and earlier.is_of_first_release
     signatures = [sign_files(catalog, decode=earlier is None) for catalog in catalogs]
     if earlier is not None and len(earlier.signatures) == sum(map(len, signatures)):
         saved = np.split(earlier.signatures, np.cumsum(list(map(len, signatures)))[:-1])
@@ -93,7 +101,6 @@ def read_training_sets(
     if not others:
         return TrainingSets(training, None, None, skipped, snapshot)
     gallery = others[1] if len(others) > 1 else None
-    origin: Literal["flag", "part"] = "part" if validate is None else "flag"
     return TrainingSets(training, others[0], gallery, skipped, snapshot, origin)
 
 

@@ -23,6 +23,7 @@ class Framing:
         tile: the longest side that the network sees at once.
         overlap: what neighbouring tiles share at least, which is room for the largest thing.
         size: the one (height, width) that the network takes, if it takes no other.
+        most_sides: of the shorter and the longer side, for a model that was published with those.
     """
 
     area: int
@@ -31,12 +32,16 @@ class Framing:
     tile: int = 2048
     overlap: int = 0
     size: Size | None = None
+    most_sides: tuple[int, int] | None = None
 
     def scaled_size(self, width: int, height: int) -> Size:
         """(height, width)"""
         if self.size is not None:
             return self.size
         zoom = min(math.sqrt(self.area / (width * height)), self.most_zoom)
+        if self.most_sides is not None:
+            shorter, longer = self.most_sides
+            zoom = min(zoom, shorter / min(width, height), longer / max(width, height))
         return self._rounded(height * zoom), self._rounded(width * zoom)
 
     def scaled(self, image: Image.Image) -> Pixels:

@@ -14,6 +14,7 @@ from nearkin.detection.framing import Framing
 from nearkin.embedding.onnx_encoder import open_session, weights_of
 from nearkin.errors import InputError, require
 from nearkin.files import check_format_version
+from nearkin.models.kinds import not_a_detector
 from nearkin.models.onnx_format import DETECTOR_FORMAT, FORMAT, INPUT
 from nearkin.records import as_dict, from_dict
 
@@ -75,13 +76,6 @@ def read_detector(content: bytes, name: object, device: str = "cpu") -> Detector
         raise InputError(f"{name} is damaged: onnxruntime cannot run it ({error}).") from error
     require(np.isfinite(scores).all(), f"{name} is damaged: its scores are not finite.")
     return detector
-
-
-def not_a_detector(name: object) -> str:
-    return (
-        f"{name} is an embedding model, which tells things apart but does not find them. A "
-        "detector comes from `nearkin train-detector`, or is a transformers object detector."
-    )
 
 
 def _description(model: onnx.ModelProto, name: object) -> tuple[Framing, float]:

@@ -15,6 +15,7 @@ from nearkin.embedding.sizes import check_size, prefix, prefix_width
 from nearkin.errors import require, require_choice
 from nearkin.files import PathLike, replacing
 from nearkin.installation import explaining_missing_packages
+from nearkin.models.kinds import is_of_a_detector_run, not_an_embedding_model
 from nearkin.models.metadata import ModelMetadata
 from nearkin.models.onnx_format import COMPRESSION_FILE, ONNX_FILE
 from nearkin.settings.train import DEVICES
@@ -162,6 +163,7 @@ def save_copy(model: Model, stem: Path) -> Path:
 
 def _onnx_file(model: PathLike) -> Path | None:
     path = Path(model)
+    require(not is_of_a_detector_run(path), not_an_embedding_model(path))
     if (path / COMPRESSION_FILE).is_file():
         path = path / ONNX_FILE
         require(path.is_file(), f"{path} is missing. Run `nearkin compress` again to rebuild it.")

@@ -8,12 +8,14 @@ from torch import nn
 
 from nearkin.data.images.resizing import Size
 from nearkin.embedding.sizes import check_size
+from nearkin.errors import require
 from nearkin.files import PathLike, as_path
 from nearkin.models.backbones import find_backbone, names_published_backbone
 from nearkin.models.backbones.base import description_of, fit_to_patches
 from nearkin.models.checking import checked
 from nearkin.models.checkpoint_model import is_bare_checkpoint, load_checkpoint_model
 from nearkin.models.embedder import Embedder
+from nearkin.models.kinds import is_of_a_detector_run, not_an_embedding_model
 from nearkin.models.metadata import ModelMetadata
 from nearkin.models.model_file import find_model_file, load_model, read_description, space_id_of
 from nearkin.models.spec import ModelSpec
@@ -39,7 +41,7 @@ def open_embedder(
 
 def open_saved(model: PathLike, module: nn.Module | None = None) -> tuple[Embedder, ModelMetadata]:
     """In evaluation mode, on the CPU. `module` is a user's own backbone."""
-    path = as_path("model", model)
+    path = _saved_path(model)
     if is_bare_checkpoint(path):
         return load_checkpoint_model(path, module)
     embedder, metadata = load_model(path, module)
@@ -48,10 +50,16 @@ def open_saved(model: PathLike, module: nn.Module | None = None) -> tuple[Embedd
 
 def read_trained_classes(model: PathLike) -> TrainedClasses:
     """What `open_saved` would say of them, without the weights."""
-    path = as_path("model", model)
+    path = _saved_path(model)
     if is_bare_checkpoint(path):
         return TrainedClasses.of_checkpoint(path)
     return _completed(read_description(find_model_file(path))[1], path)
+
+
+def _saved_path(model: PathLike) -> Path:
+    path = as_path("model", model)
+    require(not is_of_a_detector_run(path), not_an_embedding_model(path))
+    return path
 
 
 def _bare_backbone(name: str, size: int | str | Size | None) -> tuple[Embedder, ModelMetadata]:

@@ -3,6 +3,7 @@
 import copy
 import warnings
 from collections.abc import Sequence
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -38,21 +39,26 @@ def trace(embedder: Embedder, open_weights: Sequence[str] = ()) -> Graph:
     plain = copy.deepcopy(embedder).cpu().to(memory_format=torch.contiguous_format)
     images = torch.zeros(2, *embedder.spec.size, 3, dtype=torch.uint8)
     weights = [plain.get_parameter(name).detach().clone() for name in open_weights]
+    return traced_graph(
+        _FromPixels(plain, open_weights),
+        embedder.spec.backbone,
+        (images, weights),
+        input_names=[INPUT, *open_weights],
+        output_names=[OUTPUT],
+        dynamic_shapes=({0: torch.export.Dim("batch")}, [None] * len(weights)),
+    )
+
+
+def traced_graph(module: nn.Module, name: str, inputs: tuple[Any, ...], **options: Any) -> Graph:
+    """`options` go to PyTorch's exporter, and an error calls the module `name`."""
     try:
         with errors_only(*_EXPORTERS), warnings.catch_warnings(action="ignore"):
             program = torch.onnx.export(
-                _FromPixels(plain, open_weights).eval(),
-                (images, weights),
-                input_names=[INPUT, *open_weights],
-                output_names=[OUTPUT],
-                dynamic_shapes=({0: torch.export.Dim("batch")}, [None] * len(weights)),
-                opset_version=_OPSET,
-                dynamo=True,
-                verbose=False,
+                module.eval(), inputs, opset_version=_OPSET, dynamo=True, verbose=False, **options
             )
     except torch.onnx.OnnxExporterError as error:
         cause = str(error.__cause__ or error).strip().splitlines()[0]
-        raise NearkinError(f"PyTorch cannot export {embedder.spec.backbone}: {cause}") from error
+        raise NearkinError(f"PyTorch cannot export {name}: {cause}") from error
     assert program is not None
     return Graph(program.model_proto)
 

@@ -12,6 +12,8 @@ from nearkin.data.images.resizing import RESIZE_RULES
 from nearkin.errors import InputError, require, require_choice
 from nearkin.files import check_format_version
 from nearkin.models.agreement import Agreement, doubt_about
+from nearkin.models.kinds import not_an_embedding_model
+from nearkin.models.onnx_format import DETECTOR_FORMAT
 from nearkin.models.spec import ModelSpec
 from nearkin.models.trained_classes import NONE, UNKNOWN, TrainedClasses
 
@@ -72,6 +74,7 @@ def parse_description(
     path: Path, entries: Mapping[str, str], name: str, version: int
 ) -> tuple[ModelSpec, ModelMetadata]:
     """The inverse of `describe`."""
+    require(entries.get("format") != DETECTOR_FORMAT, not_an_embedding_model(path))
     require(
         entries.get("format") == name,
         f"{path} was not written by nearkin, so how to prepare images for it is unknown.",

@@ -22,7 +22,7 @@ _MOST_POINTS = 400
 # For each chart: where in a line its metrics are, and their names.
 _CURVES = {
     "Validation": ("validation", {key: METRIC_NAMES[key] for key in ("recall_at_1", "map")}),
-    "Training loss": (None, {"loss": "loss", "pair_loss": "pair loss"}),
+    "Training loss": (None, {"loss": "loss", "pair_loss": "pair loss", "box_loss": "box loss"}),
     "Training accuracy among the sampled classes": (None, {"top1": "top-1", "top5": "top-5"}),
     "The linear probe, on training batches": (None, {"probe_top1": "top-1", "probe_top5": "top-5"}),
     "A linear probe, within the validation set": ("probe", {"top1": "top-1", "top5": "top-5"}),
@@ -55,7 +55,7 @@ def write_report(results: Results, others: Sequence[Results] = ()) -> None:
         data=["/".join(Path(name).parts[-2:]) for name in results.record.data],
         metric_names=METRIC_NAMES,
         stages=_stages(results),
-        curves=_curves(results.lines),
+        curves=curves(results.lines),
         points=points,
         tradeoffs=_tradeoffs(points),
         examples=examples,
@@ -121,7 +121,7 @@ def _tradeoffs(points: list[Point]) -> dict[str, str]:
     }
 
 
-def _curves(lines: list[JsonObject]) -> dict[str, str]:
+def curves(lines: list[JsonObject]) -> dict[str, str]:
     charts = {}
     for title, (kind, names) in _CURVES.items():
         rows = [

@@ -51,6 +51,7 @@ class RunFolder:
         self.onnx = path / ONNX_FILE
         self.compression = path / COMPRESSION_FILE
         self.distillation = path / "distillation.json"
+        self.detection = path / "detection.json"
         self.tensorboard = path / "tensorboard"
 
     def exists(self) -> bool:

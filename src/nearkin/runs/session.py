@@ -1,11 +1,11 @@
-"""Starting or resuming a run: all that `train`, `distill` and `compress` have in common."""
+"""Starting or resuming a run: all that the commands which train have in common."""
 
 import math
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, ExitStack
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 
@@ -18,6 +18,7 @@ from nearkin.distributed.signals import STOP_SIGNALS, StopRequest, handling
 from nearkin.errors import Diverged, require
 from nearkin.kernels.determinism import algorithms
 from nearkin.kernels.hardware import if_out_of_memory
+from nearkin.models.kinds import DETECTOR_COMMAND
 from nearkin.models.metadata import spec_from_json
 from nearkin.models.model_file import read_description
 from nearkin.models.trained_classes import UNKNOWN, TrainedClasses
@@ -52,6 +53,14 @@ MEMORY_ADVICE = (
 )
 
 
+class Reporting(NamedTuple):
+    """What a run says before, during and after its steps. The default is an embedding model's."""
+
+    announce: Callable[[Plan[Any], Request], None] = announce_plan
+    listening: Callable[..., AbstractContextManager[None]] = listening
+    write_report: Callable[[Results], None] = write_report
+
+
 @dataclass(frozen=True)
 class Session:
     """One launch of a command that trains. Every rank calls it, and gets the run's results.
@@ -75,6 +84,7 @@ class Session:
     scorer: Callable[[Events], Listener] | None = None
     trials: TrialLog | None = None
     is_refit: bool = False
+    reporting: Reporting = Reporting()  # noqa: RUF009 (it is immutable)
 
     def __call__(self) -> Results:
         run = self.run
@@ -117,10 +127,10 @@ class Session:
                 on_leader(partial(_start_folder, results, record, plan))
             warnings.save_to(results)
             stack.enter_context(run.logging(device))
-            announce_plan(plan, request)
+            self.reporting.announce(plan, request)
             trainer = self._create_trainer(plan, stepper, record)
             stack.enter_context(
-                listening(
+                self.reporting.listening(
                     trainer, results, plan, method, self.callbacks, self.scorer, self.is_refit
                 )
             )
@@ -191,7 +201,7 @@ class Session:
         if is_finished and self.finish is not None:
             self.finish(results, plan, method)
         agree_and_write(self.run.path, plan.sets.skipped)
-        on_leader(lambda: write_report(results))
+        on_leader(lambda: self.reporting.write_report(results))
         on_leader(lambda: results.save_record(replace(results.record, finished=is_finished)))
 
 
@@ -216,13 +226,14 @@ def _inherited(record: RunRecord) -> TrainedClasses:
 
 
 def _is_finished(run: RunFolder, record: RunRecord | None) -> bool:
-    """A compression that has lost its ONNX file is not, as its last checkpoint gives it again."""
+    """A run that has lost its ONNX file is not, as its last checkpoint gives it again."""
     if record is None or not record.finished:
         return False
-    lacks_onnx = record.command == "compress" and not run.onnx.exists()
-    if lacks_onnx and run.model.exists() and list_checkpoints(run.checkpoints):
+    is_detector = record.command == DETECTOR_COMMAND  # which has no other model file
+    lacks_onnx = (is_detector or record.command == "compress") and not run.onnx.exists()
+    if lacks_onnx and (is_detector or run.model.exists()) and list_checkpoints(run.checkpoints):
         return False
-    missing = run.onnx if lacks_onnx else run.model
+    missing = run.onnx if lacks_onnx or is_detector else run.model
     require(
         missing.exists(),
         f"{run.path} is finished, but {missing.name} is gone. Restore it from a backup, or give a "

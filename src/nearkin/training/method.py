@@ -34,6 +34,7 @@ class TrainingBatch(NamedTuple):
     position: int
     indices: list[int]
     pixels: Tensor  # uint8 (n, height, width, 3), on the device
+    targets: tuple[Tensor, ...] = ()  # of a method that draws them with the pixels
 
 
 class Method(nn.Module, Generic[Settings]):

@@ -3,7 +3,10 @@
 from collections.abc import Sequence
 from pathlib import Path
 
+from nearkin.errors import require
 from nearkin.files import PathLike, as_path
+from nearkin.models.kinds import DETECTOR_COMMAND
+from nearkin.runs.detector.reporting import write_detector_report
 from nearkin.runs.report import write_report
 from nearkin.runs.results import Results
 from nearkin.runs.run_folder import RunFolder
@@ -22,5 +25,9 @@ def report(run: PathLike, *, compare: PathLike | Sequence[PathLike] = ()) -> Pat
     others = [Results(RunFolder(as_path("compare", path))) for path in paths]
     for other in others:
         other.run.require_run()
-    write_report(results, others)
+    if results.record.command == DETECTOR_COMMAND:
+        require(not others, "--compare is for embedding models, and this run is a detector's.")
+        write_detector_report(results)
+    else:
+        write_report(results, others)
     return results.run.report

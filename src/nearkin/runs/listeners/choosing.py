@@ -42,7 +42,7 @@ def listening(
     A trial has a `scorer`, and only validates for that.
     """
     events, run = trainer.events, results.run
-    events.listeners += [MetricsFile(results), partial(_list_skipped, run, plan)]
+    events.listeners += [MetricsFile(results), partial(list_skipped, run, plan)]
     with ExitStack() as stack:
         if is_leader() and plan.runtime.log_to == "tensorboard" and scorer is None:
             events.listeners.append(stack.enter_context(closing(TensorBoard(run.tensorboard))))
@@ -57,7 +57,7 @@ def listening(
         yield
 
 
-def _list_skipped(run: RunFolder, plan: Plan[Any], event: RunEvent) -> None:
+def list_skipped(run: RunFolder, plan: Plan[Any], event: RunEvent) -> None:
     if isinstance(event, ImagesSkipped):
         agree_and_write(run.path, plan.sets.skipped)
 

@@ -46,7 +46,7 @@ def catalog_of(tree: Tree, exports: Sequence[Export]) -> Catalog:
     if not empty:
         return catalog
     tree.remarks.notes.append(
-        f"Listed as empty, and so not embedded: {counted(len(empty), 'frame')}."
+        f"Listed as empty, and so used only by a detector: {counted(len(empty), 'frame')}."
     )
     frames_alone = catalog.take(np.arange(len(marks), len(catalog)))
     frames_alone = replace(frames_alone, labels=Category.blank(len(empty)), boxes=None)

@@ -70,7 +70,8 @@ def _report(header: Header, classes: list[int]) -> None:
         header.remarks.ignore("column", others)
     elif others:
         header.remarks.notes.append(f"Kept with each image: {some_of(others)}.")
-    if others and not (classes or "label" in header.places or "label" in header.named):
+    may_hold_labels = others and others != ["score"]  # as `nearkin detect` writes it
+    if may_hold_labels and not (classes or "label" in header.places or "label" in header.named):
         header.remarks.warnings.append(
             f"{header.table} has no `label` column, so its images are unlabelled. If one of "
             f"{some_of(others)} holds labels, give --columns label=NAME."

@@ -1,0 +1,1 @@
+"""The plan of `nearkin train-detector`."""
