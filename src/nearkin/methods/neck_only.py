@@ -39,7 +39,7 @@ class NeckOnly(SolvedMethod[float]):
         super().__init__(setup, settings)
         self.network = nn.ModuleDict({"embedder": setup.embedder})
         setup.embedder.feature_cache = FeatureCache(setup.cache_bytes)
-        self._sample = self._choose_sample()
+        self._sample = self.with_varied_copies(self._choose_sample())
 
     @property
     def class_names(self) -> Iterable[str]:

@@ -116,7 +116,8 @@ class Supervised(Method[Settings]):
         return self._finished[0]
 
     def _embed_sample(self) -> tuple[Catalog, Tensor]:
-        sample = sample_by_class(self.setup.catalog, SAMPLED_IMAGES, self.seed)
+        count = SAMPLED_IMAGES if self.crops is None else SAMPLED_IMAGES // 2
+        sample = self.with_varied_copies(sample_by_class(self.setup.catalog, count, self.seed))
         images = inference_images(sample, self.embedder.spec)
         return sample, embed_on_all_ranks(self.embedder, images, self.embedder.features)
 

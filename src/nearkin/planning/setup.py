@@ -46,7 +46,9 @@ def resolve_setup(
     """It also freezes what `--tune` keeps, which must happen before any optimiser is made."""
     if issubclass(method, SolvedMethod):  # so that any flags of gradient descent count as unused
         kept = {name: request.resolve(name) for name in ("seed", "tune")}
+        backgrounds = request.resolved.get("backgrounds")
         request = Request(kept | {"steps": 1}, request.options)
+        request.resolve("backgrounds", backgrounds)
     defaults = method.defaults(request, situation)
     tuning = _resolve_tuning(request, defaults)
     _apply_tuning(tuning, situation)
@@ -94,6 +96,7 @@ def _apply_tuning(tuning: Tuning, situation: Situation) -> None:
 def _resolve_augmentation(request: Request, preset: Augmentation) -> Augmentation:
     """Only what the user changed is saved, so that a config file still follows its preset."""
     changes = {field: request.resolve(field) for field in _ADJUSTMENTS}
+    changes["backgrounds"] = request.resolved.get("backgrounds")  # only where there are boxes
     given = {field: value for field, value in changes.items() if value is not None}
     return dataclasses.replace(preset, **given)
 

@@ -22,6 +22,8 @@ from nearkin.settings.train import TRAIN_OPTIONS
 from nearkin.settings.values import AUTO
 from nearkin.training.setup import Situation
 
+_BACKGROUNDS = 0.5
+
 
 def training_options() -> Options:
     """The flags, and the settings that registered methods add."""
@@ -49,6 +51,8 @@ def plan_training(
     if earlier is None and inputs.is_model_open and method is Supervised:
         Chooser(request, split, statistics(), device).choose()
     preset = resolve_preset(request, statistics)
+    if method is Supervised and split.training.num_boxes:  # a run goes on as it began
+        request.resolve("backgrounds", 0.0 if earlier or preset == "none" else _BACKGROUNDS)
     if earlier is None:
         embedder = create_starting_model(request, inputs, preset, lambda: statistics().typical_size)
     else:

@@ -97,6 +97,13 @@ AUGMENTATION = section(
     solarize=Option(float, "Chance of inverting the bright half.", 0.0, SHARE),
 )
 
+BOXES = section(
+    "augmentation",
+    backgrounds=Option(
+        float, "With labelled boxes: the share of crops that are pasted on other backgrounds. "
+        "Above 0, the boxes' edges also move. Default: 0.5.", limits=SHARE),
+)
+
 MODEL = section(
     "model",
     backbone=Option(
@@ -309,7 +316,7 @@ RUNTIME = section(
 )
 
 TRAIN_OPTIONS = (
-    METHOD | DATA | SELECTION | AUGMENTATION | MODEL | BATCHES | TIME | SAMPLING | HEAD | PAIRS
-    | WITHOUT_LABELS | OPTIMIZER | UPDATES | RUNTIME
+    METHOD | DATA | SELECTION | AUGMENTATION | BOXES | MODEL | BATCHES | TIME | SAMPLING | HEAD
+    | PAIRS | WITHOUT_LABELS | OPTIMIZER | UPDATES | RUNTIME
 )
 # fmt: on

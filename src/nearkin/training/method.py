@@ -10,6 +10,7 @@ from nearkin.data.catalog import Catalog
 from nearkin.data.images.loading import ImageCache
 from nearkin.data.images.resizing import Size
 from nearkin.data.transforms.augment import PRESETS, Augmentation
+from nearkin.data.transforms.boxed import VariedCrops, with_varied_copies
 from nearkin.kernels.copying import upload_batch
 from nearkin.models.embedder import Embedder
 from nearkin.models.tuning import hold_frozen_norms, rate_shares
@@ -92,6 +93,9 @@ class Method(nn.Module, Generic[Settings]):
         self.sampler = setup.sampler
         size = setup.augmentation.source_size(self.view_size)
         self.images = ImageCache.of(setup.catalog, size, None, self.cache_share * setup.cache_bytes)
+        self.crops = None
+        if (share := setup.augmentation.backgrounds) and setup.catalog.num_boxes:
+            self.crops = VariedCrops(setup.catalog, size, setup.cache_bytes, share, self.seed)
         self.tables: dict[str, range] = {}
 
     @property
@@ -128,9 +132,17 @@ class Method(nn.Module, Generic[Settings]):
         fixed = {name for name, weight in self.named_parameters() if not weight.requires_grad}
         return fixed - self.tables.keys()
 
+    def with_varied_copies(self, sample: Catalog) -> Catalog:
+        """For fitting a neck: boxed images come again, with other edges and backgrounds."""
+        share = self.setup.augmentation.backgrounds
+        return with_varied_copies(sample, self.view_size, share, self.seed)
+
     def load(self, position: int, indices: list[int]) -> TrainingBatch:
         """Read what `images_for` asked for. Loader threads call it."""
-        indices, pixels = self.images.read_or_replace(indices)
+        if self.crops is None:
+            indices, pixels = self.images.read_or_replace(indices)
+        else:
+            indices, pixels = self.crops.read(indices, self.sampler.places, position)
         return TrainingBatch(position, indices, upload_batch(pixels, self.embedder.device))
 
     def augmented(self, batch: TrainingBatch) -> Tensor:

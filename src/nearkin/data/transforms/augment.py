@@ -47,6 +47,7 @@ class Augmentation:
     blur: float = 0.0
     solarize: float = 0.0
     erase: float = 0.0
+    backgrounds: float = 0.0  # for boxed things, which `VariedCrops` changes as they are read
 
     @property
     def resize_rule(self) -> str:

@@ -17,7 +17,7 @@ _CORE = 0.2  # this far inside the box, those of the thing are
 _COLOUR_BITS = 4
 _LEAST_COVER = 0.35  # a smaller outline is probably a thing that matches its background
 _SCRAP_SIDE = 32
-_MOST_PATCHES = 60
+_MOST_PATCHES = 90
 
 
 def cut_out(image: Image.Image, corners: Corners) -> Image.Image:
@@ -70,7 +70,7 @@ def clutter(
 
     ground = scrap(*size)
     count = max(0, random.integers(-_MOST_PATCHES // 5, _MOST_PATCHES))
-    sides = np.exp(random.uniform(np.log(0.05), np.log(0.4), (count, 2))) * size + 1
+    sides = np.exp(random.uniform(np.log(0.04), np.log(0.4), (count, 2))) * size + 1
     places = random.random((count, 2)) * size - sides / 2
     for (width, height), (x, y) in zip(sides.astype(int), places.astype(int), strict=True):
         ground.paste(scrap(width, height), (x, y))
