@@ -94,7 +94,8 @@ def request(
 ) -> tuple[int, dict]:
     """The standard library's client leaves the server more of the cores than others do."""
     field = '--edge\r\nContent-Disposition: form-data; name="{}"{}\r\n\r\n'
-    opening = field.format("label", "") + f"{label}\r\n" + field.format("image", '; filename="a"')
+    opening = field.format("label", "") + f"{label}\r\n" if label else ""
+    opening += field.format("image", '; filename="a"')
     body = opening.encode() + photo.read_bytes() + b"\r\n--edge--\r\n"
     connection.request("POST", path, body, {"Content-Type": "multipart/form-data; boundary=edge"})
     response = connection.getresponse()

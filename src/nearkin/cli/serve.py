@@ -17,7 +17,12 @@ def add_arguments(parser: Parser) -> None:
         help="The address to listen on. Default: 127.0.0.1. Any other needs a token.",
     )
     add("--port", type=int, metavar="N", help="The port; 0 takes any free one. Default: 8000.")
-    add("--token", metavar="TEXT", help="What clients must send. Default: $NEARKIN_TOKEN.")
+    add("--token", metavar="TEXT", help="A token with the role admin. Default: $NEARKIN_TOKEN.")
+    add(
+        "--tokens",
+        metavar="FILE",
+        help="A table with the columns name, role and token. A role is ask, enrol or admin.",
+    )
     add(
         "--allow-origin",
         action="append",

@@ -2,14 +2,16 @@
 
 import tempfile
 import uuid
-from collections.abc import Iterator
+from collections.abc import Callable, Container, Iterator
 from contextlib import contextmanager
 from pathlib import Path
+
+from PIL import Image
 
 from nearkin.embedding.model import Model, is_onnx, load, save_copy
 from nearkin.errors import InputError
 from nearkin.forks import ThreadLock
-from nearkin.galleries.backend import StoredModel, View
+from nearkin.galleries.backend import StoredModel, Unavailable, View
 from nearkin.seeds import derive_seed
 
 
@@ -26,24 +28,42 @@ def saved(model: Model) -> Iterator[tuple[StoredModel, Path]]:
 
 
 class OpenModel:
-    """Keeps the model open for as long as the gallery has it. Threads may share it."""
+    """Keeps the model open for as long as the gallery has it. Threads may share it.
+
+    Attributes:
+        is_followed: whether a `Follower` opens models ahead, and says which to keep.
+    """
 
     def __init__(self, device: str) -> None:
         self.device = device
-        self._open: tuple[StoredModel, Model] | None = None
+        self.is_followed = False
+        self._open: dict[StoredModel, Model] = {}
         self._opening = ThreadLock()
 
     def of(self, view: View) -> Model:
-        with self._opening:
-            if self._open is None or self._open[0] != view.state.model:
-                self._open = view.state.model, self._load(view)
-            return self._open[1]
+        return self._open.get(view.state.model) or self.open(view.state.model, view.model_file)
 
-    def _load(self, view: View) -> Model:
-        file = view.model_file()
+    def is_open(self, stored: StoredModel) -> bool:
+        return stored in self._open
+
+    def open(self, stored: StoredModel, find_file: Callable[[], Path]) -> Model:
+        with self._opening:
+            if (model := self._open.get(stored)) is None:
+                model = self._load(find_file)
+                if self.is_followed:
+                    model.embed(Image.new("RGB", model.size))  # the first run is slow
+                self._open = (self._open if self.is_followed else {}) | {stored: model}
+            return model
+
+    def keep_only(self, wanted: Container[StoredModel]) -> None:
+        with self._opening:
+            self._open = {stored: m for stored, m in self._open.items() if stored in wanted}
+
+    def _load(self, find_file: Callable[[], Path]) -> Model:
+        file = find_file()
         try:
             return load(file, device=self.device)
-        except (InputError, OSError):
+        except (InputError, OSError) as error:
             if file.exists():
-                raise
-            return load(view.model_file(), device=self.device)  # an upgrade has just removed it
+                raise Unavailable(str(error)) from error
+            return load(find_file(), device=self.device)  # an upgrade has just removed it

@@ -4,12 +4,15 @@ import json
 from collections import Counter
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeVar
 
+from fastapi.exceptions import RequestValidationError
+from pydantic import BaseModel, ValidationError
 from starlette.requests import Request
 
 from nearkin.errors import InputError, did_you_mean
 
+Shape = TypeVar("Shape", bound=BaseModel)
 Names = Mapping[str, bool]  # whether each may be given several times
 
 _FORMS = ("multipart/form-data", "application/x-www-form-urlencoded")
@@ -83,6 +86,20 @@ class Fields:
 def has_json(request: Request) -> bool:
     kind = request.headers.get("content-type", "").partition(";")[0].strip().lower()
     return kind == _JSON or kind.endswith("+json")
+
+
+def also_as_json(shape: type[BaseModel]) -> dict[str, Any]:
+    """The `openapi_extra` of a route that takes a form, or else JSON that it reads itself."""
+    return {"requestBody": {"content": {_JSON: {"schema": shape.model_json_schema()}}}}
+
+
+async def read_json(request: Request, shape: type[Shape]) -> Shape:
+    try:
+        return shape.model_validate_json(await request.body())
+    except ValidationError as error:
+        found = error.errors(include_url=False)[:_MOST_NAMED]
+        located = [{**each, "loc": ("body", *each["loc"])} for each in found]
+        raise RequestValidationError(located) from error
 
 
 def _is_list(schema: Mapping[str, Any]) -> bool:

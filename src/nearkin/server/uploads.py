@@ -2,9 +2,9 @@
 
 from collections.abc import Sequence
 from contextlib import suppress
-from typing import NamedTuple
+from typing import Annotated, NamedTuple
 
-from fastapi import HTTPException, UploadFile
+from fastapi import File, Form, HTTPException, Query, UploadFile
 
 from nearkin.data.boxes import Box, parse_box
 from nearkin.data.images.decoding import Unreadable, open_image
@@ -12,6 +12,11 @@ from nearkin.data.images.sources import StoredImage
 from nearkin.errors import InputError, require
 from nearkin.galleries.originals import in_memory
 from nearkin.server.settings import ServerSettings
+
+BoxText = Annotated[str, Form(description="x,y,width,height, in pixels of the upright photo.")]
+Boxes = Annotated[tuple[str, ...], Form(description="One for each photo. It may be empty.")]
+Uploads = Annotated[tuple[UploadFile, ...], File()]
+Whole = Annotated[bool, Query(description="The photo is cropped already, so detect nothing.")]
 
 MOST_PHOTOS = 100  # of one request
 

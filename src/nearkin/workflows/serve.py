@@ -10,7 +10,7 @@ from nearkin.files import PathLike
 from nearkin.galleries.gallery import Gallery
 from nearkin.galleries.inputs import as_list
 from nearkin.server.settings import LogFormat, ServerSettings, as_browsers_send
-from nearkin.server.tokens import admin_token
+from nearkin.server.tokens import Token, admin_token, read_tokens
 
 _NEEDED = ("fastapi", "httptools", "prometheus_client", "python_multipart", "uvicorn")
 
@@ -21,6 +21,7 @@ def serve(
     host: str = "127.0.0.1",
     port: int = 8000,
     token: str | None = None,
+    tokens: PathLike | None = None,
     allow_origin: Iterable[str] | str = (),
     match_details: bool = False,
     max_upload_mb: float = 25,
@@ -36,6 +37,7 @@ def serve(
         port: 0 takes any free one, and logs it.
         token: what clients must send as `Authorization: Bearer TOKEN`. By default, the environment
             variable `NEARKIN_TOKEN`. Its role is admin.
+        tokens: a table with the columns name, role and token. A role is ask, enrol or admin.
         allow_origin: other sites whose pages may use the server, as in "https://shop.example".
         max_upload_mb: a larger request gets status 413.
         max_megapixels: so does a larger image.
@@ -46,7 +48,7 @@ def serve(
     settings = ServerSettings(
         host=host,
         port=port,
-        tokens=(admin_token(secret),) if secret else (),
+        tokens=_all_tokens(secret, tokens),
         allowed_origins=tuple(map(as_browsers_send, as_list(allow_origin))),
         match_details=match_details,
         max_upload_mb=max_upload_mb,
@@ -60,3 +62,14 @@ def serve(
     with logs.as_json() if log_format == "json" else nullcontext():
         opened = gallery if isinstance(gallery, Gallery) else Gallery.open(gallery, device=device)
         running.run_server(opened, settings)
+
+
+def _all_tokens(secret: str | None, file: PathLike | None) -> tuple[Token, ...]:
+    named = [] if file is None else read_tokens(file)
+    if not secret:
+        return tuple(named)
+    require(
+        all(each.secret != secret for each in named),
+        f"--token or NEARKIN_TOKEN gives the role admin to a token that {file} also has. Unset it.",
+    )
+    return (*named, admin_token(secret))

@@ -29,6 +29,11 @@ MOST_TABLE_BYTES = 50 * 10**9  # about half a billion rows of text
 
 
 def table_records(table: Location, header: Header) -> Generator[Record, None, None]:
+    with closing(table_rows(table, header)) as rows:
+        yield from records_in(header, rows)
+
+
+def table_rows(table: Location, header: Header) -> Rows:
     """The rows of a user's table, whose format goes by its content."""
     try:
         with LargeFiles().open(table) as file:
@@ -36,8 +41,7 @@ def table_records(table: Location, header: Header) -> Generator[Record, None, No
                 file.seek(0, os.SEEK_END) <= MOST_TABLE_BYTES,
                 f"{table} is over the limit of 50 GB for a table. Keep only the needed columns.",
             )
-            with closing(rows_in(file, header)) as rows:
-                yield from records_in(header, rows)
+            yield from rows_in(file, header)
     except OSError as error:
         if is_passing(error):
             raise

@@ -21,7 +21,10 @@ class Header:
         places: the column of each field that has one, except the box.
         flags: the columns of true and false that mark a part, and that part.
         is_numbered: whether the table has no header, so that its columns are called 1, 2 …
+        is_exact: whether every cell of a workbook counts as the sheet shows it, as labels do.
     """
+
+    is_exact = False
 
     def __init__(self, table: str, options: ReadOptions, remarks: Remarks) -> None:
         self.table = table

@@ -59,7 +59,7 @@ def _filled_rows(header: Header, rows: Iterable[tuple[int, list[str]]]) -> Rows:
                 )
             row = row[:width] + [""] * (width - len(row))
         image = row[header.places["path"]].strip()
-        if image.lower() in _TOTALS or (not image and _is_units_or_total(row)):
+        if image.lower() in _TOTALS or (not image and is_units_or_total(row)):
             header.remarks.ignored.append(f"line {line} of {header.table}, which names no image")
         elif not image:
             core = (header.places[field] for field in CORE_FIELDS if field in header.places)
@@ -72,7 +72,7 @@ def _filled_rows(header: Header, rows: Iterable[tuple[int, list[str]]]) -> Rows:
             yield line, row
 
 
-def _is_units_or_total(row: list[str]) -> bool:
+def is_units_or_total(row: list[str]) -> bool:
     filled = list(filter(None, map(str.strip, row)))
     return bool(filled) and (filled[0].lower() in _TOTALS or all(map(_UNIT.fullmatch, filled)))
 

@@ -31,7 +31,7 @@ def _words(line: str) -> list[str]:
 
 def spaced_rows(header: Header, lines: Iterable[str], above: int) -> Rows:
     width = len(header.cells)
-    path = header.places["path"]
+    path = header.places.get("path", width)
     ends_with_label = header.places.get("label") == width - 1
     for number, line in enumerate(lines, start=above + 1):
         cells = _words(line)

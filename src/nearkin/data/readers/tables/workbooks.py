@@ -12,6 +12,7 @@ from nearkin.data.storage.retries import StorageError
 from nearkin.errors import InputError, require
 
 _MOST_UNPACKED_BYTES = 10**9  # several times a full sheet of paths and labels
+_DECIMALS = re.compile(r"0\.(0+)(?![0%E])")  # in a number's format
 
 
 def workbook_rows(file: IO[bytes], header: Header) -> Rows:
@@ -27,14 +28,17 @@ def workbook_rows(file: IO[bytes], header: Header) -> Rows:
         row = [""] * len(header.cells)
         for at in wanted & cells.keys():
             cell = cells[at]
-            if at in strict and cell.value is None and cell.data_type == "n":
+            if (at in strict or header.is_exact) and cell.value is None and cell.data_type == "n":
                 with_formulas = with_formulas or _open(file, header.table, data_only=False)
                 require(
                     with_formulas[sheet.title].cell(number, at + 1).value is None,
                     f"{header.table}, cell {cell.coordinate} is a formula with no saved result. "
                     "Open the file in a spreadsheet, and save it again.",
                 )
-            row[at] = _shown(header.table, cell) if at in strict else as_text(cell.value)
+            if at in strict:
+                row[at] = _shown(header.table, cell)
+            else:
+                row[at] = _formatted(header.table, cell) if header.is_exact else as_text(cell.value)
         if row[strict[0]] != header.cells[strict[0]]:  # a repeated header
             yield number, row
 
@@ -84,7 +88,7 @@ def _find_header(book: Any, header: Header) -> tuple[Any, int]:
         if found := [(sheet, number, top[number]) for sheet, number, top in firsts if number]:
             require(
                 len(found) == 1,
-                f"{header.table} has several sheets with a path column: "
+                f"{header.table} has several sheets that could be meant: "
                 f"{', '.join(sheet.title for sheet, *_ in found)}. Keep one, or save it alone.",
             )
             sheet, number, cells = found[0]
@@ -111,3 +115,15 @@ def _shown(table: str, cell: Any) -> str:
     text = as_text(cell.value)
     is_padded = cell.data_type == "n" and text.isdigit() and re.fullmatch("0+", cell.number_format)
     return text.zfill(len(cell.number_format)) if is_padded else text
+
+
+def _formatted(table: str, cell: Any) -> str:
+    """Also for a cell that may hold a date, or a price that ends in zeros."""
+    if cell.is_date and cell.value is not None:
+        return str(cell.value).removesuffix(" 00:00:00")
+    decimals = _DECIMALS.search(cell.number_format)
+    if decimals and cell.data_type == "n" and cell.value is not None:
+        padded = f"{cell.value:.{len(decimals[1])}f}"
+        if float(padded) == round(cell.value, 12):  # a formula leaves noise in the last digits
+            return padded
+    return _shown(table, cell)
