@@ -1,6 +1,7 @@
 """Requests that arrive while the model is busy go through it together."""
 
 import asyncio
+import math
 from collections.abc import Callable, Hashable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Generic, TypeVar
@@ -20,11 +21,15 @@ class Batcher(Generic[Key, Item, Result]):
     The work may give an exception as one item's result, which is then raised for that one alone.
     """
 
-    def __init__(self, work: Callable[[Key, list[Item]], Sequence[Result | Exception]]) -> None:
+    def __init__(
+        self, work: Callable[[Key, list[Item]], Sequence[Result | Exception]], lanes: int = 1
+    ) -> None:
         self._work = work
+        self._lanes = lanes
         self._waiting: list[tuple[Key, Item, asyncio.Future[Result]]] = []
-        self._thread = ThreadPoolExecutor(1, "batches", hide_progress)
-        self._task: asyncio.Task[None] | None = None
+        self._running = 0  # items
+        self._threads = ThreadPoolExecutor(lanes, "batches", hide_progress)
+        self._tasks: list[asyncio.Task[None]] = []
 
     def __len__(self) -> int:
         return len(self._waiting)
@@ -32,21 +37,20 @@ class Batcher(Generic[Key, Item, Result]):
     def submit(self, key: Key, item: Item) -> asyncio.Future[Result]:
         future: asyncio.Future[Result] = asyncio.get_running_loop().create_future()
         self._waiting.append((key, item, future))
-        if self._task is None or self._task.done():
-            self._task = asyncio.create_task(self._work_off())
+        self._tasks = [task for task in self._tasks if not task.done()]
+        if len(self._tasks) < self._lanes:
+            self._tasks.append(asyncio.create_task(self._work_off()))
         return future
 
     async def _work_off(self) -> None:
         while self._waiting:
             key = self._waiting[0][0]
-            batch = [each for each in self._waiting if each[0] == key][:_LARGEST_BATCH]
+            # An even share of all in hand, or one lane would get the many and another the few.
+            share = math.ceil((len(self._waiting) + self._running) / self._lanes)
+            batch = [each for each in self._waiting if each[0] == key][: min(share, _LARGEST_BATCH)]
             futures = [future for _, _, future in batch]
             self._waiting = [each for each in self._waiting if each[2] not in futures]
-            job = self._thread.submit(self._work, key, [item for _, item, _ in batch])
-            try:
-                results = await asyncio.wrap_future(job)
-            except Exception as error:
-                results = [error] * len(batch)
+            results = await self._run(key, [item for _, item, _ in batch])
             for future, result in zip(futures, results, strict=True):
                 if future.cancelled():
                     continue
@@ -54,3 +58,12 @@ class Batcher(Generic[Key, Item, Result]):
                     future.set_exception(result)
                 else:
                     future.set_result(result)
+
+    async def _run(self, key: Key, items: list[Item]) -> Sequence[Result | Exception]:
+        self._running += len(items)
+        try:
+            return await asyncio.wrap_future(self._threads.submit(self._work, key, items))
+        except Exception as error:
+            return [error] * len(items)
+        finally:
+            self._running -= len(items)

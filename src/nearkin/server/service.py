@@ -38,7 +38,7 @@ class Service:
         self.gallery = gallery
         self.settings = settings
         self.limits = limits = Limits(settings)
-        self.batcher = batcher = Batcher(self._identify_each)
+        self.batcher = batcher = Batcher(self._identify_each, int(__import__("os").environ.get("LANES", 1)))
         # Changes that wait for their turn must not take the readers' threads.
         self.writer = ThreadPoolExecutor(1, "writer", hide_progress)
         self.metrics = metrics = Metrics()
