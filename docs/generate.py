@@ -9,7 +9,6 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
-from unittest.mock import MagicMock
 
 from nearkin.cli import build_parser
 from nearkin.cli.parser import Parser
@@ -99,7 +98,7 @@ def _link(command: Parser) -> str:
 
 
 def _routes_page() -> Iterator[str]:
-    openapi = build_app(MagicMock(), ServerSettings()).openapi()
+    openapi = build_app(ServerSettings()).openapi()
     schemas = openapi["components"]["schemas"]
     yield "# Routes"
     yield (

@@ -12,6 +12,7 @@ from nearkin.cli.common import (
     add_model,
 )
 from nearkin.cli.parser import Parser
+from nearkin.settings.values import ENCODING_HELP
 from nearkin.wording import counted
 
 
@@ -56,6 +57,17 @@ def _relabel(parser: Parser) -> None:
     parser.introduce("nearkin gallery relabel known/ cow-17 daisy")
     parser.add_argument("old", metavar="OLD", help="The label that it has now.")
     parser.add_argument("new", metavar="NEW", help="Its new label, which may exist.")
+
+
+def _describe(parser: Parser) -> None:
+    """Set each identity's record, which answers carry, from a table."""
+    parser.introduce("nearkin gallery describe known/ products.csv --lists stores")
+    add = parser.add_argument
+    add("records", metavar="TABLE", help="A `label` column, and a column for each field.")
+    add("--lists", metavar="A,B", help="The columns whose cells are lists, as in north; south.")
+    add("--replace", action="store_true", help="Also drop the fields that the table lacks.")
+    add("--columns", metavar="NAMES", help="Another column as the label, as in label=sku.")
+    add("--encoding", metavar="NAME", help=ENCODING_HELP)
 
 
 def _calibrate(parser: Parser) -> None:
@@ -150,6 +162,7 @@ _ACTIONS = {
     "add": _add,
     "remove": _remove,
     "relabel": _relabel,
+    "describe": _describe,
     "calibrate": _calibrate,
     "upgrade": _upgrade,
     "history": _history,
@@ -183,6 +196,9 @@ def describe(summary: dict[str, Any]) -> str:
     if "changes" in summary:
         return "\n".join(map(_describe_change, summary["changes"])) or "It has no history yet."
     done = [t.format(counted(summary[k], "image")) for k, t in _COUNTS.items() if summary.get(k)]
+    if "described" in summary:
+        done = [f"Changed {counted(summary['described'], 'record')}."]
+        done += [f"Found {same:,} as given already."] if (same := summary["unchanged"]) else []
     if line := summary.get("undone"):
         verb = "Took back" if line["is_undone"] else "Passed over"
         done = [f"{verb} change {line['change']}: {line['description']}"]

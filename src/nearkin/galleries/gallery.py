@@ -1,6 +1,6 @@
 """The gallery as users hold it."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import partial
 from typing import Any, get_args
@@ -15,7 +15,7 @@ from nearkin.data.storage.locations import locate
 from nearkin.embedding.model import Model, ModelLike, load
 from nearkin.errors import require, require_choice, require_cosine, require_count
 from nearkin.files import PathLike, as_path
-from nearkin.galleries import adding, editing, finding
+from nearkin.galleries import adding, editing, finding, identity_records
 from nearkin.galleries.backend import Backend, Change, ChangeKind, Integers, Vectors, View
 from nearkin.galleries.deciding.answers import Answer, Query, Question
 from nearkin.galleries.deciding.calibration import DetailsChoice, check_rate
@@ -27,9 +27,10 @@ from nearkin.galleries.history import last_lines
 from nearkin.galleries.inputs import as_list, as_rows, label_text, read_images, unit_vectors
 from nearkin.galleries.local.backend import LocalBackend
 from nearkin.galleries.local.folder import MISSING_FILE, check_is_free
-from nearkin.galleries.models import OpenModel, saved
+from nearkin.galleries.models import OpenModel, check_space, saved
 from nearkin.galleries.photos import embed_photos
 from nearkin.records import as_dict
+from nearkin.settings.values import ColumnNames, parse_names
 
 
 class Gallery:
@@ -113,9 +114,15 @@ class Gallery:
         suspects = self._backend.read(known_suspects) if added.added else []
         return {**as_dict(added), "suspects": list(map(as_dict, suspects))}
 
-    def add_vectors(self, vectors: ArrayLike, labels: object) -> Integers:
-        """Enrol (n, dim) vectors that the same model made elsewhere, and return their ids."""
+    def add_vectors(
+        self, vectors: ArrayLike, labels: object, *, space_id: str | None = None
+    ) -> Integers:
+        """Enrol (n, dim) vectors that the same model made elsewhere, and return their ids.
+
+        With the `space_id` of their model, they are refused if the gallery's has another.
+        """
         with self._changing("add") as change:
+            check_space(change, space_id)
             return adding.add_vectors(change, vectors, labels)
 
     def remove(
@@ -188,6 +195,37 @@ class Gallery:
             images = change.pile("bin") if ids is None else finding.binned_ids(change, as_list(ids))
             change.erase(images)
         return len(images)
+
+    def describe(
+        self,
+        records: PathLike | Mapping[Any, Mapping[str, Any]],
+        *,
+        replace: bool = False,
+        lists: Sequence[str] | str = (),
+        columns: ColumnNames = None,
+        encoding: str | None = None,
+    ) -> dict[str, Any]:
+        """Set fields of identities' records, which answers carry and `where` filters on.
+
+        Args:
+            records: a table with a `label` column, whose cells stay text; or each label's fields,
+                as text, numbers, booleans or lists of those. An empty cell or None drops a field.
+            replace: also drop the fields that are not given.
+            lists: the table's columns whose cells are lists, as in "north; south".
+
+        Returns:
+            How many identities were `described` and `unchanged`, the labels that are
+            `not_enrolled`, and the `fields` that were given.
+        """
+        options = ReadOptions.parse(columns, encoding=encoding)
+        given = identity_records.read(records, parse_names(lists), options)
+        with self._changing("describe") as change:
+            return as_dict(identity_records.describe(change, given, replace))
+
+    def records(self, labels: Iterable[object] | str | None = None) -> dict[str, dict[str, Any]]:
+        """The record of each of these identities, or of all, that has one."""
+        wanted = None if labels is None else as_list(labels)
+        return self._backend.read(lambda view: identity_records.records_of(view, wanted))
 
     def history(self, count: int = 20) -> list[dict[str, Any]]:
         """The last changes, the newest first.
@@ -339,8 +377,8 @@ class Gallery:
         Args:
             photos: DATA, or one or more images: paths, the bytes of files, arrays or PIL images.
             k: how many candidates to list.
-            where: use only the images whose columns have these values, as in {"farm": "north"}.
-                A list stands for any of its values.
+            where: use only the images whose columns or records have these values, as in
+                {"farm": "north"}. A list stands for any of its values.
             together: give all photos one answer; or each group, if they have groups.
             threshold: name a photo by its score alone, from this one up.
             match_details: match local details for every photo. Otherwise the gallery chooses.
@@ -375,12 +413,14 @@ class Gallery:
         where: Where = None,
         together: bool = False,
         threshold: float | None = None,
+        space_id: str | None = None,
     ) -> list[dict[str, Any]]:
-        """`identify`, for (n, dim) vectors that the same model made elsewhere."""
+        """`identify`, for (n, dim) vectors as `add_vectors` takes them."""
         require_count("k", k)
         require_cosine("threshold", threshold)
 
         def ask(view: View) -> list[Answer]:
+            check_space(view, space_id)
             queries = list(map(Query, unit_vectors(as_rows(vectors, view.state.model.dim))))
             question = Question(k, finding.parse_filter(view, where), threshold, together)
             return self._decider.answer(view, queries, question)

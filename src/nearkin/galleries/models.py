@@ -15,6 +15,18 @@ from nearkin.galleries.backend import StoredModel, Unavailable, View
 from nearkin.seeds import derive_seed
 
 
+class OtherSpace(InputError):
+    """Some vectors were made by a model whose vectors cannot be compared with the gallery's."""
+
+
+def check_space(view: View, space_id: str | None) -> None:
+    if space_id not in (None, own := view.state.model.space_id):
+        raise OtherSpace(
+            f"Those vectors are of the space {space_id:.100}, and the gallery's model now has "
+            f"{own}. Embed with that model, or send the photos."
+        )
+
+
 def fingerprint_of(model: Model) -> str:
     return f"{derive_seed(is_onnx(model), repr(model.spec), repr(model.metadata)):x}"
 

@@ -3,21 +3,19 @@
 from fastapi import FastAPI
 from starlette.middleware.cors import CORSMiddleware
 
-from nearkin.galleries.gallery import Gallery
 from nearkin.server.guard import Guard
-from nearkin.server.routers import answering, browsing, changing, operating, page
+from nearkin.server.routers import answering, browsing, changing, operating, page, records
 from nearkin.server.routing import SECURITY_SCHEMES, WARNINGS_HEADER
-from nearkin.server.service import Service
 from nearkin.server.settings import ServerSettings
 from nearkin.version import __version__
 
-TOPICS = (answering, changing, browsing, operating, page)
+TOPICS = (answering, changing, records, browsing, operating, page)
 
 
-def build_app(gallery: Gallery, settings: ServerSettings) -> FastAPI:
+def build_app(settings: ServerSettings) -> FastAPI:
+    """It can describe itself. To answer, it needs a `Service` as its `state.service`."""
     # FastAPI's own documentation pages load scripts from other sites.
     app = FastAPI(title="nearkin", version=__version__, docs_url=None, redoc_url=None)
-    app.state.service = Service(gallery, settings)
     for topic in TOPICS:
         app.include_router(topic.router)
     app.add_middleware(Guard, settings=settings)

@@ -11,6 +11,7 @@ from starlette.responses import JSONResponse
 
 from nearkin.errors import InputError
 from nearkin.galleries.backend import Damaged, NotEnrolled, Unavailable
+from nearkin.galleries.models import OtherSpace
 
 RETRY_SOON = {"Retry-After": "1"}
 
@@ -20,6 +21,7 @@ STATUSES: dict[type[Exception], int] = {
     Unavailable: 503,
     MemoryError: 503,
     NotEnrolled: 404,
+    OtherSpace: 409,
     InputError: 400,
     ClientDisconnect: 400,
     Exception: 500,

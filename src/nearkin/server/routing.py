@@ -51,6 +51,12 @@ _ERRORS = {
     503: "The server is busy, or cannot reach its gallery. Try again.",
 }
 _ERRORS_WITHOUT_A_TOKEN = (403, 500, 503)
+_IF_MATCH = {
+    "name": "If-Match",
+    "in": "header",
+    "schema": {"type": "string"},
+    "description": "An earlier reply's ETag. The change is refused if the gallery has moved since.",
+}
 
 _needs: dict[Callable[..., Any], Need] = {}
 
@@ -86,7 +92,11 @@ class Route(APIRoute):
             status: {"model": schemas.Problem, "description": _ERRORS[status]}
             for status in (_ERRORS_WITHOUT_A_TOKEN if is_open else _ERRORS)
         }
-        access = {} if is_open else {"security": [{"token": []}], "x-role": self.need}
+        access: dict[str, Any] = (
+            {} if is_open else {"security": [{"token": []}], "x-role": self.need}
+        )
+        if self.need in ("enrol", "admin") and "GET" not in options["methods"]:
+            access["parameters"] = [_IF_MATCH]
         options["responses"] = errors | (options.get("responses") or {})
         options["openapi_extra"] = access | (options.get("openapi_extra") or {})
         super().__init__(path, endpoint, **options)

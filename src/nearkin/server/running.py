@@ -12,6 +12,7 @@ from nearkin.galleries.gallery import Gallery
 from nearkin.progress import log
 from nearkin.server.app import build_app
 from nearkin.server.connections import IDLE_SECONDS, Connection
+from nearkin.server.service import Service
 from nearkin.server.settings import ServerSettings
 
 _SECONDS_TO_FINISH = 30  # for the requests in hand, after a signal
@@ -25,8 +26,10 @@ def run_server(gallery: Gallery, settings: ServerSettings) -> None:
         gallery.identify(Image.linear_gradient("L"), match_details=settings.match_details)
         if warning := gallery.info()["warning"]:
             log.warning(warning)
+        app = build_app(settings)
+        service = app.state.service = Service(gallery, settings)
         config = uvicorn.Config(
-            build_app(gallery, settings),
+            app,
             http=Connection,
             ws="none",
             log_config=None,
@@ -37,8 +40,9 @@ def run_server(gallery: Gallery, settings: ServerSettings) -> None:
             timeout_graceful_shutdown=_SECONDS_TO_FINISH,
         )
         host = f"[{settings.host}]" if ":" in settings.host else settings.host
-        log.info(f"Serving {gallery.folder} at http://{host}:{listener.getsockname()[1]}/")
-        uvicorn.Server(config).run([listener])
+        with service.served.follower.following():
+            log.info(f"Serving {gallery.folder} at http://{host}:{listener.getsockname()[1]}/")
+            uvicorn.Server(config).run([listener])
 
 
 def _listen(host: str, port: int) -> socket.socket:

@@ -95,3 +95,8 @@ class Changed(Reply):
 
 class Status(Reply):
     status: str
+
+
+class Description(Reply):
+    label: str
+    record: dict[str, object] | None = Field(description="Null if the identity has none.")

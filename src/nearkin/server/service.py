@@ -2,15 +2,19 @@
 
 import asyncio
 from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, TypeVar
 
 from starlette.concurrency import run_in_threadpool
 from starlette.datastructures import Headers
+from starlette.exceptions import HTTPException
 
 from nearkin.data.images.sources import StoredImage
 from nearkin.errors import NearkinError
+from nearkin.galleries.backend import Unavailable, View
+from nearkin.galleries.following import ServedGallery
 from nearkin.galleries.gallery import Gallery
 from nearkin.progress import hide_progress
 from nearkin.server.batching import Batcher
@@ -24,6 +28,9 @@ from nearkin.settings.values import parse_conditions
 Result = TypeVar("Result")
 Answers = list[dict[str, Any]]
 
+_READY_SECONDS = 5
+_LANES = 2  # one batch decodes or searches while the other is in the model
+
 
 class Asked(NamedTuple):
     """What `Gallery.identify` is told. Photos for which it is equal can share a batch."""
@@ -33,21 +40,41 @@ class Asked(NamedTuple):
     together: bool = False
 
 
+class _Batched(NamedTuple):
+    answer: dict[str, Any]
+    state: str
+
+
 class Service:
+    """Photos are asked of `served`, which does not pause for a new model."""
+
     def __init__(self, gallery: Gallery, settings: ServerSettings) -> None:
         self.gallery = gallery
+        self.served = ServedGallery(gallery)
         self.settings = settings
         self.limits = limits = Limits(settings)
-        self.batcher = batcher = Batcher(self._identify_each, int(__import__("os").environ.get("LANES", 1)))
+        self.batcher = batcher = Batcher(self._identify_each, _LANES)
         # Changes that wait for their turn must not take the readers' threads.
         self.writer = ThreadPoolExecutor(1, "writer", hide_progress)
+        self._checker = ThreadPoolExecutor(1, "readiness", hide_progress)
+        self._checking: Future[None] | None = None
         self.metrics = metrics = Metrics()
         metrics.watch("requests_in_hand", "Against --max-waiting.", lambda: limits.in_hand)
         metrics.watch("queue_photos", "Photos that wait for the model.", batcher.__len__)
         metrics.watch("decoding_pixels", "Of the large photos in work.", lambda: limits.decoding)
 
+    async def check_ready(self) -> None:
+        """Callers need no token, so they share one check, and it has a thread of its own."""
+        if self._checking is None or self._checking.done():
+            self._checking = self._checker.submit(self.served.check_ready)
+        try:
+            async with asyncio.timeout(_READY_SECONDS):
+                await asyncio.shield(asyncio.wrap_future(self._checking))
+        except Exception as error:
+            raise Unavailable(str(error) or f"No search within {_READY_SECONDS} s.") from error
+
     def identify(self, asked: Asked, images: Sequence[StoredImage]) -> Answers:
-        answers = self.gallery.identify(
+        answers = self.served.identify(
             images,
             k=asked.k,
             where=parse_conditions(asked.where),
@@ -58,9 +85,10 @@ class Service:
         self.metrics.note_answers(answers)
         return answers
 
-    def _identify_each(self, asked: Asked, images: list[StoredImage]) -> list[Answers | Exception]:
+    def _identify_each(self, asked: Asked, images: list[StoredImage]) -> list[_Batched | Exception]:
         try:
-            return [[answer] for answer in self.identify(asked, images)]
+            state = self.served.state_token()
+            return [_Batched(answer, state) for answer in self.identify(asked, images)]
         except Exception as error:
             if len(images) == 1 or isinstance(error, NearkinError):
                 return [error] * len(images)
@@ -81,6 +109,7 @@ class Call:
     role: Role = "ask"
     warnings: list[str] = field(default_factory=list)
     reply_headers: dict[str, str] = field(default_factory=dict)
+    _has_matched: bool = False
 
     @property
     def settings(self) -> ServerSettings:
@@ -91,6 +120,7 @@ class Call:
 
         def run() -> Result:
             hide_progress()
+            self._tag(self.service.served.state_token())  # first, so that it is never the newer
             return work(self.service.gallery)
 
         async with self.service.limits.room_to_decode(_pixels_of(photos)):
@@ -99,9 +129,16 @@ class Call:
     async def change(
         self, work: Callable[[Gallery], Result], photos: Sequence[Photo] = ()
     ) -> Result:
-        """In its turn, and in the caller's name."""
+        """In its turn, in the caller's name, and only from the state that `If-Match` names."""
+
+        def run() -> Result:
+            result = work(self.service.gallery.acting(self.caller, self._check_state))
+            with suppress(NearkinError):  # the change is made, so the reply must say so
+                self._tag(self.service.served.state_token())
+            return result
+
         async with self.service.limits.room_to_decode(_pixels_of(photos)):
-            return await asyncio.wrap_future(self.service.writer.submit(work, self.service.gallery))
+            return await asyncio.wrap_future(self.service.writer.submit(run))
 
     async def identify(self, asked: Asked, photos: Sequence[Photo]) -> Answers:
         """Small photos join other requests' in a batch. A large one would hold those up."""
@@ -109,7 +146,22 @@ class Call:
             images = [photo.image for photo in photos]
             return await self.read(lambda _: self.service.identify(asked, images), photos)
         each = (self.service.batcher.submit(asked, photo.image) for photo in photos)
-        return [answer for answers in await asyncio.gather(*each) for answer in answers]
+        batched = await asyncio.gather(*each)
+        self._tag(batched[0].state)
+        return [answer for answer, _ in batched]
+
+    def _tag(self, state: str) -> None:
+        self.reply_headers["ETag"] = f'"{state}"'
+
+    def _check_state(self, view: View) -> None:
+        """Once, as the work may go on to make a second change."""
+        if self._has_matched or "if-match" not in self.headers:
+            return
+        tags = ",".join(self.headers.getlist("if-match")).split(",")
+        states = {tag.strip().removeprefix("W/").strip('"') for tag in tags}  # proxies add the W/
+        if states.isdisjoint(("*", view.state.token)):
+            raise HTTPException(412, "The gallery has changed meanwhile. Look again, and retry.")
+        self._has_matched = True
 
 
 def _pixels_of(photos: Sequence[Photo]) -> int:

@@ -35,6 +35,8 @@ def manage_gallery(action: str, gallery: str, device: str = "auto", **given: Any
         done = {"removed": opened.remove(**given)}
     elif action == "relabel":
         done = {"relabelled": opened.relabel(**given)}
+    elif action == "describe":
+        done = opened.describe(**given)
     elif action == "upgrade":
         done = opened.upgrade(**given)
     elif action == "undo":

@@ -100,6 +100,7 @@ def _answered(blank: Answer, view: View, judge: Judge, verdict: Verdict, photo: 
     return replace(
         blank,
         label=candidates[0].label if verdict.is_named else None,
+        record=view.records(verdict.candidates.identities[:1])[0] if verdict.is_named else None,
         score=candidates[0].score,
         confidence=None if judge.calibration.basis == "guess" else verdict.confidence,
         reason=None if verdict.is_named else "below threshold",

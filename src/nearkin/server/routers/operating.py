@@ -18,6 +18,14 @@ async def health() -> Any:
     return {"status": "ok"}
 
 
+@router.get("/ready", response_model=schemas.Status)
+@needs("nothing")
+async def ready(call: ThisCall) -> Any:
+    """Status 200 if the model is open and the gallery can be searched, and otherwise 503."""
+    await call.service.check_ready()
+    return {"status": "ok"}
+
+
 @router.get("/metrics", response_class=Response, responses=schemas.file("text/plain"))
 @needs("ask")
 async def metrics(call: ThisCall) -> Response:
