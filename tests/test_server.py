@@ -2,32 +2,21 @@
 
 import asyncio
 import io
-import shutil
 import socket
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 
-import httpx
 import pytest
 from PIL import Image
 from playwright.sync_api import expect
 
 import nearkin
-from helpers import FARMS, serving
+from helpers import FARMS
 from nearkin.server.batching import Batcher
+from served import ask, client_of
 
 TOKEN = "a-long-token"
 MARKUP = "<img src=x onerror=alert(1)> a/b?c&d"
-
-
-@contextmanager
-def client_of(enrolled, folder, *flags):
-    with (
-        serving(shutil.copytree(enrolled, folder), *flags) as address,
-        httpx.Client(base_url=address, trust_env=False, timeout=60) as client,
-    ):
-        client.gallery = nearkin.Gallery.open(folder)
-        yield client
 
 
 @pytest.fixture(scope="module")
@@ -43,11 +32,6 @@ def strict(enrolled, tmp_path_factory):
     with client_of(enrolled, folder, f"--token={TOKEN}", "--match-details", *limits) as client:
         client.headers["Authorization"] = f"Bearer {TOKEN}"
         yield client
-
-
-def ask(client, photo, **options):
-    content = photo if isinstance(photo, bytes) else photo.read_bytes()
-    return client.post("/identify", files={"image": ("photo.jpg", content)}, **options)
 
 
 def test_concurrent_requests_each_get_their_own_answer(client, strays):
@@ -109,20 +93,6 @@ def test_bad_uploads_are_explained(client, strays):
     assert refusal.status_code == 400
     assert "blank" in refusal.json()["detail"]
     assert "a" not in client.gallery.labels()
-
-
-@pytest.mark.parametrize(
-    "headers",
-    [
-        {"Origin": "http://elsewhere.example"},
-        {"Origin": "null"},
-        {"Sec-Fetch-Site": "same-site"},
-        {"Host": "elsewhere.example", "Origin": "http://elsewhere.example"},
-    ],
-)
-def test_a_foreign_page_changes_nothing(headers, client):
-    assert client.delete("/items/0", headers=headers).status_code == 403
-    assert client.gallery.items(ids=[0])
 
 
 def test_another_address_needs_a_token(enrolled, strict, monkeypatch):

@@ -3,12 +3,12 @@
 import re
 
 import pytest
-from served import ask, bearing, client_of, images
 
 import nearkin
 from nearkin.server.app import build_app
 from nearkin.server.settings import ServerSettings
 from nearkin.server.tokens import Token, read_tokens
+from served import ask, bearing, client_of, images
 
 SHOP = "https://shop.example"
 TOKENS = "name,role,token\ntill 3,ask,s-ask\nZoë,enrol,s-enrol\nops,admin,s-admin\n"

@@ -20,8 +20,10 @@ from nearkin.progress import log
 from nearkin.wording import some_of
 
 _ADVICE = "Start it with a row such as label,price, or name your own with --columns label=NAME."
-_SEPARATORS = re.compile(r"[,;|\r\n]")
+_SEPARATORS = re.compile(r"[;|\r\n]")
 _LOOKS_LIKE_A_LIST = re.compile(r"[;|]")
+_QUOTED = r"""'[^'\\]*'|"[^"\\]*\""""
+_AS_NUMPY_WRITES = re.compile(rf"\[(?:{_QUOTED})(?:\s+(?:{_QUOTED}))+]")
 _ROUNDED_BY_A_SPREADSHEET = re.compile(r"\d[.,]\d+E\+\d\d")
 
 
@@ -46,7 +48,7 @@ def read_records(table: Location, lists: Collection[str], options: ReadOptions) 
             if members is not None:
                 listed.add(name)
             elif name in lists:
-                members = list(map(str.strip, _SEPARATORS.split(text)))
+                members = _split(text)
             own[name] += [text] if members is None else members
     for own in values.values():
         own |= {name: list(dict.fromkeys(filter(None, texts))) for name, texts in own.items()}
@@ -68,17 +70,25 @@ def _rows_in(table: Location, options: ReadOptions) -> list[KeyedRow]:
 
 
 def _written_list(text: str) -> list[str] | None:
-    """As JSON or Python writes one. That is also how the lists of typed formats arrive."""
+    """As JSON, Python or NumPy writes one. That is also how the lists of typed formats arrive."""
     if not (text.startswith("[") and text.endswith("]")):
         return None
+    if _AS_NUMPY_WRITES.fullmatch(text):
+        return [member[1:-1] for member in re.findall(_QUOTED, text)]
     members: Any = None
     with suppress(ValueError, RecursionError):
         members = json.loads(text, parse_float=str)
     with suppress(ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
-        # Python would read NumPy's ['a' 'b'] as ['ab'].
+        # Python would also join ['a' 'b', 'c'] into two.
         if members is None and repr(written := ast.literal_eval(text)) == text:
             members = written
     return None if members is None else [as_text(each).strip() for each in members]
+
+
+def _split(text: str) -> list[str]:
+    """Where semicolons or bars part the members, those may hold commas."""
+    members = _SEPARATORS.split(text) if _SEPARATORS.search(text) else text.split(",")
+    return [member.strip() for member in members]
 
 
 def _with_several_values(

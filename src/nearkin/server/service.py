@@ -41,7 +41,7 @@ class Asked(NamedTuple):
 
 
 class _Batched(NamedTuple):
-    answer: dict[str, Any]
+    answers: Answers
     state: str
 
 
@@ -53,7 +53,7 @@ class Service:
         self.served = ServedGallery(gallery)
         self.settings = settings
         self.limits = limits = Limits(settings)
-        self.batcher = batcher = Batcher(self._identify_each, _LANES)
+        self._batcher = batcher = Batcher(self._work_off, _LANES)
         # Changes that wait for their turn must not take the readers' threads.
         self.writer = ThreadPoolExecutor(1, "writer", hide_progress)
         self._checker = ThreadPoolExecutor(1, "readiness", hide_progress)
@@ -85,15 +85,25 @@ class Service:
         self.metrics.note_answers(answers)
         return answers
 
-    def _identify_each(self, asked: Asked, images: list[StoredImage]) -> list[_Batched | Exception]:
+    async def submit(self, asked: Asked, photo: Photo) -> _Batched:
+        """Large photos go in batches of their own, so that small ones need not wait for them."""
+        async with self.limits.room_to_decode(photo.pixels):
+            return await self._batcher.submit((asked, photo.pixels > SMALL_PIXELS), photo.image)
+
+    def _work_off(
+        self, key: tuple[Asked, bool], images: list[StoredImage]
+    ) -> list[_Batched | Exception]:
         try:
             state = self.served.state_token()
-            return [_Batched(answer, state) for answer in self.identify(asked, images)]
+            batched = [_Batched([], state) for _ in images]
+            for place, answer in enumerate(self.identify(key[0], images)):
+                batched[answer.get("photo", place)].answers.append(answer)
+            return [*batched]
         except Exception as error:
             if len(images) == 1 or isinstance(error, NearkinError):
                 return [error] * len(images)
         # One photo may be to blame, and the others are not its sender's.
-        return [self._identify_each(asked, [image])[0] for image in images]
+        return [self._work_off(key, [image])[0] for image in images]
 
 
 @dataclass
@@ -141,14 +151,13 @@ class Call:
             return await asyncio.wrap_future(self.service.writer.submit(run))
 
     async def identify(self, asked: Asked, photos: Sequence[Photo]) -> Answers:
-        """Small photos join other requests' in a batch. A large one would hold those up."""
-        if asked.together or any(photo.pixels > SMALL_PIXELS for photo in photos):
+        """Unless they are together, the photos join other requests' in a batch."""
+        if asked.together:
             images = [photo.image for photo in photos]
             return await self.read(lambda _: self.service.identify(asked, images), photos)
-        each = (self.service.batcher.submit(asked, photo.image) for photo in photos)
-        batched = await asyncio.gather(*each)
+        batched = await asyncio.gather(*(self.service.submit(asked, photo) for photo in photos))
         self._tag(batched[0].state)
-        return [answer for answer, _ in batched]
+        return [answer for answers, _ in batched for answer in answers]
 
     def _tag(self, state: str) -> None:
         self.reply_headers["ETag"] = f'"{state}"'
