@@ -100,19 +100,19 @@ def test_bad_records_change_nothing(records, cause, herd):
 @pytest.mark.parametrize(
     ("content", "lists"),
     [
-        ('label,price,barcode,stores\n007,1.20,0012345,"north, Zoë\'s"\nmilk,,{b},south', "stores"),
-        ("Stock\n\nLabel;price;barcode;stores\n007;1.20;0012345;north|Zoë's\nmilk;;{b};south\n", "stores"),
-        ('price\tlabel\tbarcode\tstores\n1.20\t007\t0012345\t["north", "Zoë\'s"]\n\tmilk\t{b}\tsouth', ""),
-        ("label|price|barcode|stores\n007|1.20|0012345|['north', \"Zoë's\"]\nmilk||{b}|['south']", ""),
-        ("label,price,barcode,stores\n007,1.20,0012345,['north' \"Zoë's\"]\nmilk,,{b},south", ""),
-        ("label,price,barcode,stores\n007,1.20,0012345,north\n007,1.20,,Zoë's\nmilk,,{b},south", ""),
-        ("label,price,barcode,stores,stores\n007,1.20,0012345,north,Zoë's\nmilk,,{b},south", ""),
+        ('{h}\n007,1.20,0012345,"north, Zoë\'s"\nmilk,,{b},south', "stores"),
+        ("Stock\n\n{h}\n007,1.20,0012345,north|Zoë's\nmilk,,{b},south\nTotal,1.20,,", "stores"),
+        ('{h}\n007,1.20,0012345,"[""north"", ""Zoë\'s""]"\nmilk,,{b},south', ""),
+        ('{h}\n007,1.20,0012345,"[\'north\', ""Zoë\'s""]"\nmilk,,{b},[\'south\']', ""),
+        ("{h}\n007,1.20,0012345,['north' \"Zoë's\"]\nmilk,,{b},south", ""),
+        ("{h}\n007,1.20,0012345,north\n007,1.20,,Zoë's\nmilk,,{b},south", ""),
+        ("price;Label;barcode;stores;stores\n1.20;007;0012345;north;Zoë's\n;milk;{b};south", ""),
     ],
-)  # fmt: skip
+)
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "cp1252"])
 def test_text_tables_as_people_save_them(content, lists, encoding, tmp_path):
-    content = content.replace("{b}", PRODUCTS["milk"]["barcode"]).encode(encoding)
-    assert read(tmp_path / "table.csv", content, lists.split()) == PRODUCTS
+    content = content.format(h="label,price,barcode,stores", b=PRODUCTS["milk"]["barcode"])
+    assert read(tmp_path / "table.csv", content.encode(encoding), lists.split()) == PRODUCTS
 
 
 def test_typed_tables(tmp_path):

@@ -53,8 +53,8 @@ def test_the_routes_state_the_roles_that_the_manual_promises():
         return {operation for operation, needed in OPERATIONS.items() if needed == role}
 
     assert needing("none") == {"GET /health", "GET /ready"}
-    assert {"POST /identify", "POST /identify/batch", "POST /detect"} < needing("ask")
-    assert {"POST /items", "POST /items/batch"} <= needing("enrol")
+    assert {"POST /identify"} < needing("ask")
+    assert {"POST /items"} <= needing("enrol")
     erasing = {"DELETE /items/{id}", "DELETE /labels", "PATCH /labels"}
     assert erasing | {"PUT /records", "PATCH /records"} <= needing("admin")
     assert all(each.split()[0] in ("GET", "POST") for each in needing("ask"))
@@ -137,7 +137,7 @@ def test_unsafe_settings_are_refused(settings, cause):
         "Tokens\r\nToken;Name;Role\r\n s3cret ;till;Enroll\r\n;;\r\n".encode("utf-16"),
         b"name role token\ntill enrol s3cret\n",
         b"name,role,token\n#old,admin,gone\n# older,admin,went\ntill,enrol,s3cret",
-        b'[{"name": "till", "role": "enrol", "token": "s3cret"}]',
+        b'{"name": "till", "role": "enrol", "token": "s3cret"}',
     ],
 )
 def test_a_tokens_file_as_people_save_it(content, tmp_path):

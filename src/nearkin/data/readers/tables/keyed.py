@@ -91,11 +91,11 @@ def keyed_rows(table: Location, header: KeyedHeader) -> Iterator[KeyedRow]:
                 f"{table}, line {line} has {len(row)} cells, but the header has {width}. Put "
                 "quotation marks around values that hold the separator.",
             )
-            if is_units_or_total(row):
-                log.info(f"Ignored line {line} of {table}, which holds units or totals.")
-                continue
             row += [""] * (width - len(row))
             key = row[header.key]
+            if is_units_or_total([key] if key else row):
+                log.info(f"Ignored line {line} of {table}, which holds units or totals.")
+                continue
             require(key, f"{table}, line {line} has no {header.cells[header.key]}. Fill it in.")
             unnamed.update(at + 1 for at, name in columns.items() if row[at] and not name)
             yield KeyedRow(line, key, [(name, row[at]) for at, name in columns.items() if name])
