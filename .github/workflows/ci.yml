@@ -18,6 +18,7 @@ jobs:
         with:
           python-version: "3.11"
           cache: pip
+      - uses: mamba-org/setup-micromamba@v2 # with which .ci/run installs PostgreSQL and pgvector
       - run: .ci/run
 
   # These have never run. They may fail without failing the workflow, until they have passed once.
