@@ -8,7 +8,7 @@ import os
 import time
 import weakref
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from typing import Any
 
@@ -16,12 +16,13 @@ import psycopg
 from psycopg.conninfo import conninfo_to_dict
 
 from nearkin.errors import InputError
-from nearkin.galleries.backend import Unavailable
+from nearkin.galleries.backend import Result, Unavailable
 from nearkin.galleries.postgres.address import Address
 from nearkin.galleries.postgres.failures import cannot_connect, is_lasting
 from nearkin.galleries.postgres.session import Session
 
 _MOST_IDLE = 8
+_TRIES = 4
 _SECONDS_BETWEEN_TRIES = 0.2
 _PRIMARY = {"target_session_attrs": "primary"}
 # A host that has gone silent is given up within seconds. The URL can override each.
@@ -59,14 +60,39 @@ class Sessions:
             return primary, primary
         return primary, cls(address, settings)
 
+    def use(self, work: Callable[[Session], Result], patience: float) -> Result:
+        """For work that can be run again, as it is if its connection is lost."""
+        with self.begun(work, patience) as (_, result):
+            return result
+
     @contextmanager
-    def one(self, patience: float) -> Iterator[Session]:
-        """It waits until an outage is `patience` seconds old. What is not committed is dropped."""
+    def begun(
+        self, begin: Callable[[Session], Result], patience: float
+    ) -> Iterator[tuple[Session, Result]]:
+        """A session on which `begin` has succeeded. What the block does not commit is dropped.
+
+        Args:
+            patience: how many seconds into an outage it goes on trying to connect.
+        """
+        for is_last in [False] * (_TRIES - 1) + [True]:
+            with self._one(patience) as session:
+                try:
+                    result = begin(session)
+                except Unavailable:
+                    if is_last or not session.is_worth_repeating:
+                        raise
+                else:
+                    yield session, result
+                    return
+
+    @contextmanager
+    def _one(self, patience: float) -> Iterator[Session]:
         idle = self._idle[os.getpid()]
         try:
             session = idle.pop()
         except IndexError:
             session = self._connect(patience)
+        session.is_worth_repeating = False
         try:
             yield session
         finally:

@@ -6,8 +6,6 @@ from psycopg import errors
 from nearkin.galleries.backend import Damaged, Unavailable
 from nearkin.galleries.postgres.address import Address
 
-RESTORE_ADVICE = "Restore the database from a backup, or the gallery from a `gallery copy`."
-
 # libpq gives a failure to connect no code. In another language these are only waited out.
 _LASTING_CAUSES = {
     "password": "Check the user and the password. PGPASSWORD or ~/.pgpass can hold that too.",
@@ -46,12 +44,12 @@ def explained(address: Address, error: psycopg.Error) -> Unavailable:
         return Unavailable(
             f"The user of {address} has too few rights: {said}. Asking needs USAGE on the schema "
             f'"{address.schema}" and SELECT on its tables. Changing also needs INSERT, UPDATE and '
-            "DELETE on them, and creating a gallery needs CREATE on the database."
+            "DELETE on them. Indexing needs their owner, and creating needs CREATE on the database."
         )
     if isinstance(error, errors.ReadOnlySqlTransaction):
         return Unavailable(f"{address} is read-only: {said}. {_USE_THE_PRIMARY}")
     if isinstance(error, errors.UndefinedTable | errors.DataCorrupted | errors.IndexCorrupted):
-        return Damaged(f"{address} is damaged: {said}.", RESTORE_ADVICE)
+        return damaged(address, said)
     return Unavailable(f"PostgreSQL failed at {address}: {said}.")
 
 
@@ -59,3 +57,16 @@ def no_gallery(address: Address) -> NoGallery:
     return NoGallery(
         f"{address} is not a gallery. `nearkin gallery add URL DATA --model MODEL` creates one."
     )
+
+
+def no_pgvector(address: Address, reason: str) -> Unavailable:
+    return Unavailable(
+        f"{address} needs the extension pgvector, from version 0.7, and {reason}. Install it on "
+        "the server, and have a superuser run in that database: CREATE EXTENSION IF NOT EXISTS "
+        "vector; ALTER EXTENSION vector UPDATE;"
+    )
+
+
+def damaged(address: Address, problem: str) -> Damaged:
+    advice = "Restore the database from a backup, or the gallery from a `gallery copy`."
+    return Damaged(f"{address} is damaged: {problem}.", advice)

@@ -1,8 +1,10 @@
 """One connection: running statements, and passing arrays and vectors in binary."""
 
+import re
 import struct
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -13,10 +15,11 @@ from psycopg.pq import Format, TransactionStatus
 
 from nearkin.galleries.backend import Integers, Vectors
 from nearkin.galleries.postgres.address import Address
-from nearkin.galleries.postgres.failures import explained
+from nearkin.galleries.postgres.failures import explained, no_pgvector
 
 Row = tuple[Any, ...]
 
+_OLDEST_PGVECTOR = [0, 7]  # the first with `halfvec`
 _BIGINT = psycopg.postgres.types["int8"].oid
 _ELEMENT = np.dtype([("length", ">i4"), ("value", ">i8")])
 
@@ -25,16 +28,29 @@ class Session:
     """Statements name their values $1, $2 and so on. Threads may share it.
 
     Attributes:
-        pgvector: the quoted schema of that extension, or "" if the database lacks it.
         is_worth_repeating: whether its last failure was one that another try may not meet.
     """
 
     def __init__(self, address: Address, connection: psycopg.Connection[Row]) -> None:
         self.address = address
-        self.pgvector = ""
+        self.rows_written = 0
         self.is_worth_repeating = False
         self._connection = connection
         connection.adapters.register_dumper(np.ndarray, _ArrayDumper)
+
+    @cached_property
+    def pgvector(self) -> str:
+        """The quoted schema of that extension, which its types and operators are named by."""
+        found = self.script(
+            "SELECT extnamespace::regnamespace::text, extversion FROM pg_extension "
+            "WHERE extname = 'vector'"
+        )
+        if not found:
+            raise no_pgvector(self.address, "the database does not have it")
+        ((schema, version),) = found
+        if list(map(int, re.findall(r"\d+", version))) < _OLDEST_PGVECTOR:
+            raise no_pgvector(self.address, f"the database has version {version}")
+        return str(schema)
 
     @property
     def is_lost(self) -> bool:
@@ -48,7 +64,14 @@ class Session:
         """An array of integers is a bigint[], and one of floats a vector."""
         with self._explaining():
             cursor = self._connection.execute(statement, values, binary=True)
+            if not statement.startswith("SELECT"):
+                self.rows_written += cursor.rowcount
             return cursor.fetchall() if cursor.rownumber is not None else []
+
+    def run_for_each(self, statement: str, rows: Iterable[Sequence[object]]) -> None:
+        with self._explaining(), self._connection.cursor() as cursor:
+            cursor.executemany(statement, rows)
+            self.rows_written += max(0, cursor.rowcount)
 
     def script(self, statements: str) -> list[Row]:
         """Several without values, in one round trip. Returns the rows of the last."""
@@ -56,11 +79,19 @@ class Session:
             cursor = self._connection.execute(statements, prepare=False).set_result(-1)
             return cursor.fetchall() if cursor.rownumber is not None else []
 
-    def numbers(self, query: str, *values: object) -> Integers:
-        """A query's one column of bigints, rising. They come as one value, which is far quicker."""
-        joining = f"SELECT string_agg(int8send(number), '') FROM ({query}) AS found (number)"
-        ((joined,),) = self.run(joining, *values)
-        return np.sort(np.frombuffer(joined or b"", ">i8").astype(np.int64))
+    def numbers(self, columns: Sequence[str], rest: str, *values: object) -> Integers:
+        """`SELECT columns rest` as (rows, columns), sorted by the first.
+
+        They come as one value, which takes a tenth of the time of a row each.
+        """
+        row = " || ".join(f"int8send({column})" for column in columns)
+        ((joined,),) = self.run(f"SELECT string_agg({row}, '') {rest}", *values)
+        table = np.frombuffer(joined or b"", ">i8").astype(np.int64).reshape(-1, len(columns))
+        return table[table[:, 0].argsort()]
+
+    def keys(self, column: str, rest: str, *values: object) -> Integers:
+        """`SELECT column rest`, rising."""
+        return self.numbers([column], rest, *values)[:, 0]
 
     def insert(self, table: str, columns: dict[str, str], rows: Iterable[Sequence[object]]) -> None:
         """`columns` has each one's type. A vector is `packed`, and passes as a bytea."""
@@ -69,6 +100,7 @@ class Session:
             copy.set_types(list(columns.values()))
             for row in rows:
                 copy.write_row(row)
+                self.rows_written += 1
 
     def close(self) -> None:
         self._connection.close()
