@@ -92,11 +92,6 @@ class PostgresBackend(Backend):
             self._commit(change)
         return self
 
-    def index(self) -> None:
-        """If that is due, as it is after a copy."""
-        view = self._read(lambda view: view)
-        self._index(view, [view.header.current])
-
     def read(self, use: Callable[[View], Result]) -> Result:
         return self._read(use)
 
@@ -164,7 +159,8 @@ class PostgresBackend(Backend):
             if view.header.commits < least_commits:
                 raise _Behind
             result = use(view)
-            session.script("COMMIT")  # a rollback would make psycopg forget its prepared statements
+            with suppress(Unavailable):  # a rollback would drop psycopg's prepared statements
+                session.script("COMMIT")
             return result
 
         if self._asked is not self._primary:
