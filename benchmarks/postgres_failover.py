@@ -1,9 +1,9 @@
 """A gallery through failures: python benchmarks/postgres_failover.py [--rounds N]
 
-Each round starts a primary, a synchronous replica and three servers. Two writers use the servers and
-two use Python, while each server is asked without pause. The gallery is upgraded, one server is
-killed, and then the primary, whose replica is promoted. In every other round the primary dies during
-the upgrade.
+Each round starts a primary, a synchronous replica and three servers. Two writers use the servers
+and two use Python, while each server is asked without pause. One server is killed, the gallery is
+upgraded, and then the primary is killed and its replica promoted. In every other round the primary
+dies during the upgrade.
 """
 
 import argparse
@@ -31,7 +31,10 @@ from harness import print_row
 sys.path.append(str(TESTS := Path(__file__).parents[1] / "tests"))
 from postgres_nodes import primary_and_replica, url_of, wait_until
 
-MODELS = TESTS / "fixtures/version-1/float32.onnx", TESTS / "fixtures/version-3/compressed/model.onnx"
+MODELS = (
+    TESTS / "fixtures/version-1/float32.onnx",
+    TESTS / "fixtures/version-3/compressed/model.onnx",
+)
 SERVERS, STANDING, CHANGES_IN_A_PHASE = 3, 40, 24
 PAUSE = 0.03  # seconds, after each request
 FAILURES = (nearkin.NearkinError, httpx.HTTPError)
@@ -40,7 +43,9 @@ FAILURES = (nearkin.NearkinError, httpx.HTTPError)
 def photo(label: str) -> bytes:
     """Blocks of colour that no other label has."""
     blocks = np.random.default_rng(list(label.encode())).integers(256, size=(2, 2, 3), dtype="u1")
-    Image.fromarray(blocks).resize((32, 32), Image.Resampling.NEAREST).save(file := io.BytesIO(), "PNG")
+    Image.fromarray(blocks).resize((32, 32), Image.Resampling.NEAREST).save(
+        file := io.BytesIO(), "PNG"
+    )
     return file.getvalue()
 
 
@@ -140,11 +145,16 @@ def serving(url: str) -> Iterator[tuple[subprocess.Popen[str], str]]:
 
 def one_round(dies_during_upgrade: bool) -> Counter[str]:
     with primary_and_replica() as (primary, replica), ExitStack() as stack:
-        url, labels = url_of(primary, replica, gallery="drill"), map("standing {}".format, range(STANDING))
+        url, labels = (
+            url_of(primary, replica, gallery="drill"),
+            map("standing {}".format, range(STANDING)),
+        )
         gallery, labels = nearkin.Gallery.create(url, MODELS[0]), list(labels)
         gallery.calibrate(details="off")
         gallery.add(list(map(photo, labels)), labels)
-        servers, addresses = zip(*(stack.enter_context(serving(url)) for _ in range(SERVERS)), strict=True)
+        servers, addresses = zip(
+            *(stack.enter_context(serving(url)) for _ in range(SERVERS)), strict=True
+        )
         ledger, deaths = Ledger(list(addresses)), []
 
         def fail_over() -> None:

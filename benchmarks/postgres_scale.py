@@ -1,8 +1,9 @@
 """Searching a gallery in PostgreSQL beside bare SQL: python benchmarks/postgres_scale.py [ROWSxDIM]
 
-It starts a server of its own, as the tests do. The vectors are those of gallery_scale.py. Each label
-is stocked by one of 100 stores, so a filter keeps 1%. Bare SQL is one prepared statement on an open
-connection: on the gallery's own index, and for the filter on a plain table with a column `store`.
+It starts a server of its own, as the tests do. The vectors are those of gallery_scale.py. Each
+label is stocked by one of 100 stores, so a filter keeps 1%. Bare SQL is one prepared statement on
+an open connection: on the gallery's own index, and for the filter on a plain table with a column
+`store`.
 """
 
 import argparse

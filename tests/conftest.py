@@ -1,6 +1,7 @@
 import gc
 import logging
 import os
+import secrets
 import shutil
 import tarfile
 from pathlib import Path
@@ -13,6 +14,7 @@ from playwright.sync_api import sync_playwright
 
 import forking
 import nearkin
+import postgres_nodes
 import shortcuts
 from helpers import COMPRESSION, FARMS, TINY
 from nearkin.data.synthetic import write_beetles
@@ -160,3 +162,33 @@ def enrolled(exported, strays, tmp_path_factory):
 def herd(enrolled, tmp_path):
     """A copy of `enrolled`."""
     return nearkin.Gallery.open(shutil.copytree(enrolled, tmp_path / "herd"))
+
+
+@pytest.fixture(scope="session")
+def postgres():
+    """A server that this worker's tests share."""
+    if postgres_nodes.programs() is None:
+        pytest.skip(postgres_nodes.SKIP_REASON)
+    with postgres_nodes.Node() as node:
+        yield node.start_as_primary()
+
+
+@pytest.fixture
+def postgres_url(postgres):
+    """Of a gallery that does not exist yet."""
+    return postgres_nodes.url_of(postgres, gallery=f"test_{secrets.token_hex(6)}")
+
+
+@pytest.fixture(params=["folder", "postgres"])
+def place(request, tmp_path):
+    """A GALLERY that does not exist yet, on each back end."""
+    is_folder = request.param == "folder"
+    return tmp_path / "gallery" if is_folder else request.getfixturevalue("postgres_url")
+
+
+@pytest.fixture
+def stored_bytes(request, place):
+    """A function for all that is stored at `place`: its files, or the rows of its tables."""
+    if isinstance(place, Path):
+        return lambda: b"".join(path.read_bytes() for path in place.rglob("*") if path.is_file())
+    return lambda: request.getfixturevalue("postgres").stored_bytes(place)

@@ -12,9 +12,12 @@ from contextlib import ExitStack, contextmanager, suppress
 from functools import cache
 from pathlib import Path
 
+import numpy as np
 import psutil
 import psycopg
 from psycopg import sql
+
+from nearkin.galleries.postgres.address import Address
 
 USER, PASSWORD = "keeper", "open-sesame-7"  # the superuser's
 SKIP_REASON = (
@@ -42,7 +45,10 @@ def programs():
     for folder in [*on_path, *Path("/usr/lib/postgresql").glob("*/bin")]:
         with suppress(OSError, subprocess.CalledProcessError):
             shared = subprocess.check_output([folder / "pg_config", "--sharedir"], text=True)
-            if sys.platform != "win32" and Path(shared.strip(), "extension/vector.control").exists():
+            if (
+                sys.platform != "win32"
+                and Path(shared.strip(), "extension/vector.control").exists()
+            ):
                 return folder
     return None
 
@@ -129,15 +135,19 @@ class Node:
             cursor = connection.execute(statement, values or None)
             return cursor.fetchall() if cursor.description else None
 
-    def stored_bytes(self, schema):
-        """Every row of a schema, in binary."""
-        rows = []
+    def stored_bytes(self, url):
+        """Every row of a gallery in binary, and its vectors once more as NumPy holds them."""
+        schema, rows = Address.parse(url).schema, []
         with psycopg.connect(url_of(self)) as connection:
             tables = "SELECT tablename FROM pg_tables WHERE schemaname = %s"
             for (table,) in connection.execute(tables, [schema]).fetchall():
                 dump = sql.SQL("COPY {} TO STDOUT (FORMAT binary)")
                 with connection.cursor().copy(dump.format(sql.Identifier(schema, table))) as copy:
                     rows += map(bytes, copy)
+        vectors = sql.SQL("SELECT vector_send(vector) FROM {}.vectors").format(
+            sql.Identifier(schema)
+        )
+        rows += (np.frombuffer(each, ">u4").byteswap().tobytes() for (each,) in self.sql(vectors))
         return b"".join(rows)
 
     def run(self, program, *arguments, **options):

@@ -1,4 +1,4 @@
-"""The contract of the seam. A new back end passes it by adding itself to `BACKENDS`."""
+"""The contract of the seam. A new back end passes it once the fixture `place` has it."""
 
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -12,21 +12,9 @@ from nearkin.galleries import editing
 from nearkin.galleries.backend import Entry, Memo, NewImages, NotEnrolled, StoredModel
 from nearkin.galleries.labels import group_of, identity_of
 from nearkin.galleries.local.backend import LocalBackend
+from nearkin.galleries.places import place_of
 
 FIRST, SECOND, THIRD = (StoredModel(f"model-{n}.onnx", f"space {n}", 8, str(n)) for n in range(3))
-
-
-def in_a_folder(tmp_path, model_file):
-    """Gives the new back end, and a function for all the bytes that it has stored."""
-    folder = tmp_path / "gallery"
-
-    def stored_bytes():
-        return b"".join(path.read_bytes() for path in folder.rglob("*") if path.is_file())
-
-    return LocalBackend.create(folder, FIRST, model_file), stored_bytes
-
-
-BACKENDS = [in_a_folder]
 
 
 @pytest.fixture
@@ -35,9 +23,10 @@ def model_file(tmp_path):
     return path
 
 
-@pytest.fixture(params=BACKENDS)
-def made(request, tmp_path, model_file):
-    return request.param(tmp_path, model_file)
+@pytest.fixture
+def made(place, model_file, stored_bytes):
+    """The new back end, and a function for all the bytes that it has stored."""
+    return place_of(place).create(FIRST, model_file), stored_bytes
 
 
 @pytest.fixture

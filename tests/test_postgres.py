@@ -9,6 +9,7 @@ import secrets
 import shutil
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from itertools import pairwise
 from pathlib import Path
 
 import httpx
@@ -81,7 +82,7 @@ def test_a_copy_there_and_back_has_the_same_ids_records_and_answers(postgres_url
     assert first["north"][0]["candidates"][0]["record"]["price"] == 2.5
     places = [tmp_path / "first", postgres_url, f"{postgres_url}-2", tmp_path / "back"]
     left_behind = []
-    for source, target in zip(places, places[1:], strict=False):
+    for source, target in pairwise(places):
         left_behind.append(run("gallery", "copy", source, target)["left_behind"])
         assert all_of(Gallery.open(target)) == first
         assert run("gallery", "check", target)["damage"] == []
@@ -166,7 +167,9 @@ def test_an_open_gallery_passes_for_its_url_and_shows_no_password(postgres_url, 
     shown = [repr(vars(gallery)), repr(vars(gallery.place)), str(gallery.place), os.fspath(gallery)]
     assert PASSWORD not in "".join(shown)
     assert len(pickle.loads(pickle.dumps(gallery))) == len(gallery)
-    assert nearkin.search(MODEL, gallery, UNSEEN[0]) == nearkin.search(MODEL, postgres_url, UNSEEN[0])
+    assert nearkin.search(MODEL, gallery, UNSEEN[0]) == nearkin.search(
+        MODEL, postgres_url, UNSEEN[0]
+    )
     for number, data in enumerate((gallery, postgres_url)):
         tiny = {"backbone": "test_resnet", "weights": "none", "size": 32, "holdout": 0}
         nearkin.train(data, tmp_path / f"run-{number}", steps=1, **tiny)
@@ -258,7 +261,10 @@ def test_a_new_model_has_its_index_when_it_begins_to_answer(postgres, postgres_u
         gallery.acting(only_if=count).upgrade(model, force=True)
         seen[-1:] = [f"{seen[-1]} at the switch"]
     count(None)
-    assert [each for each in seen if isinstance(each, str)] == ["2 at the switch", "3 at the switch"]
+    assert [each for each in seen if isinstance(each, str)] == [
+        "2 at the switch",
+        "3 at the switch",
+    ]
     assert seen[-1] == 2
 
 
@@ -335,7 +341,9 @@ def test_a_wrong_url_names_its_fault_and_never_its_password(postgres, postgres_u
         postgres_url: "is not a gallery",
         url_of(postgres): "names no gallery",
         url_of(postgres, gallery="g", database="absent"): "does not exist",
-        url_of(postgres, gallery="g", password=f"{PASSWORD}@#?x"): "Check the user and the password",
+        url_of(
+            postgres, gallery="g", password=f"{PASSWORD}@#?x"
+        ): "Check the user and the password",
         url_of(postgres, gallery="g", password=f"a/{PASSWORD}"): "%2F",
         f"{postgres_url}&colour=red&password={PASSWORD}": "colour",
         f"{postgres_url}&password=a&{PASSWORD}": "%26",

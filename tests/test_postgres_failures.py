@@ -40,7 +40,11 @@ class Cable:
 
     def _carry(self, client):
         sent = b""
-        with suppress(OSError), client, socket.create_connection(("127.0.0.1", self._node.port)) as node:
+        with (
+            suppress(OSError),
+            client,
+            socket.create_connection(("127.0.0.1", self._node.port)) as node,
+        ):
             for end in (client, node):
                 end.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
             while data := (source := select([client, node], [], [])[0][0]).recv(1 << 16):
@@ -108,7 +112,9 @@ def test_questions_go_to_a_replica_only_when_asked_to():
         gallery = Gallery.create(lagging_url, MODEL)
         gallery.add_vectors(QUERIES[0], "a")
         ((written,),) = primary.sql("SELECT pg_current_wal_lsn()::text")
-        wait_until(lambda: replica.sql("SELECT pg_last_wal_replay_lsn() >= %s::pg_lsn", written)[0][0])
+        wait_until(
+            lambda: replica.sql("SELECT pg_last_wal_replay_lsn() >= %s::pg_lsn", written)[0][0]
+        )
         replica.sql("SELECT pg_wal_replay_pause()")
         wait_until(lambda: replica.sql("SELECT pg_get_wal_replay_pause_state()") == [("paused",)])
 

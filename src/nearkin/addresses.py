@@ -1,5 +1,6 @@
 """Telling a database's URL from a path, and keeping its password out of sight."""
 
+import os
 import re
 
 SCHEME = r"postgres(?:ql)?(?:\+\w+)?:/"  # one slash, as a `Path` drops the second
@@ -11,8 +12,8 @@ _IN_QUERY = re.compile(r"(password=)(?:(?!&\w+=).)*", re.DOTALL)
 
 
 def is_database_url(value: object) -> bool:
-    """Also for one that a `Path` has mangled."""
-    return _URL.match(str(value)) is not None
+    """Also for one that a `Path` has mangled, and for a `Gallery` that was opened by one."""
+    return isinstance(value, str | os.PathLike) and _URL.match(os.fsdecode(value)) is not None
 
 
 def without_passwords(text: str) -> str:

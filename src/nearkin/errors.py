@@ -6,9 +6,15 @@ import signal
 from collections.abc import Collection, Iterable
 from importlib.util import find_spec
 
+from nearkin.addresses import without_passwords
+
 
 class NearkinError(Exception):
     """Base of all nearkin errors. The message names the cause and the fix."""
+
+    def __init__(self, *args: object) -> None:
+        # Whatever a URL was given in the place of, its password stays out of the message.
+        super().__init__(*(without_passwords(a) if isinstance(a, str) else a for a in args))
 
 
 class InputError(NearkinError, ValueError):

@@ -11,6 +11,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
+from nearkin.addresses import is_database_url
 from nearkin.errors import InputError, require
 
 PathLike = str | os.PathLike[str]
@@ -23,6 +24,7 @@ def as_path(argument: str, value: object) -> Path:
     """The path that a user passed as `argument`."""
     if not isinstance(value, str | os.PathLike):
         raise InputError(f"{argument} must be a path; got {type(value).__name__}.")
+    require(not is_database_url(value), f"{argument} must be a path, and not a database's URL.")
     return Path(value)
 
 
@@ -112,6 +114,7 @@ def read_json(path: Path) -> dict[str, Any]:
 
 def make_folder(folder: Path) -> None:
     """Create an output folder, or say why it cannot be."""
+    require(not is_database_url(folder), "The output must be a folder, and not a database's URL.")
     try:
         folder.mkdir(parents=True, exist_ok=True)
     except OSError as error:

@@ -39,4 +39,6 @@ def explaining_missing_packages() -> Iterator[None]:
         if package == "pyarrow":
             task = "Reading Parquet, or a gallery of version 1,"
             raise MissingPackage(needs_extra(task, "parquet")) from None
+        if package == "psycopg":
+            raise MissingPackage(needs_extra("A gallery in PostgreSQL", "postgres")) from None
         raise

@@ -11,6 +11,8 @@ from datetime import timedelta
 from functools import cache
 from typing import TYPE_CHECKING
 
+from nearkin.addresses import without_passwords
+
 if TYPE_CHECKING:
     from rich.console import Console
 
@@ -120,6 +122,12 @@ def _print(record: logging.LogRecord) -> None:
         _console().print(message)
 
 
+def _hide_passwords(record: logging.LogRecord) -> bool:
+    record.msg, record.args = without_passwords(record.getMessage()), None
+    return True
+
+
+log.addFilter(_hide_passwords)
 log.addHandler(_UsersHandler())
 
 

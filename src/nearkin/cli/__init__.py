@@ -14,6 +14,7 @@ from importlib import import_module
 from typing import Any, TextIO
 
 import nearkin
+from nearkin.addresses import without_passwords
 from nearkin.cli import (
     audit,
     cluster,
@@ -140,7 +141,7 @@ def _explain(error: OSError) -> str:
 def _fail(message: str, status: int) -> int:
     rank = f"[rank {os.environ['RANK']}] " if "RANK" in os.environ else ""
     with suppress(OSError):  # the status still tells
-        print(rank + printable(message), file=sys.stderr)
+        print(rank + printable(without_passwords(message)), file=sys.stderr)
     return status
 
 

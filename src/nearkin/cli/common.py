@@ -14,7 +14,9 @@ def add_json(parser: argparse.ArgumentParser) -> None:
 
 
 def add_gallery(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("gallery", metavar="GALLERY", help="A folder of enrolled images.")
+    parser.add_argument(
+        "gallery", metavar="GALLERY", help="A folder, or postgresql://HOST/DATABASE?gallery=NAME."
+    )
 
 
 def add_model(parser: argparse.ArgumentParser) -> None:

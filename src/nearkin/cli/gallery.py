@@ -140,10 +140,10 @@ def _check(parser: Parser) -> None:
 
 
 def _copy(parser: Parser) -> None:
-    """Make a checked backup, also while the gallery is in use."""
+    """Back it up, or move it to or from PostgreSQL, also while in use."""
     parser.introduce("nearkin gallery copy known/ backup/")
     add = parser.add_argument
-    add("to", metavar="TO", help="A new or empty folder.")
+    add("to", metavar="TO", help="A new or empty folder, or a postgresql:// URL.")
     add("--salvage", action="store_true", help="Copy what is intact of a damaged gallery.")
 
 

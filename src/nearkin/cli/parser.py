@@ -5,6 +5,7 @@ import textwrap
 from collections.abc import Sequence
 from typing import Any, NoReturn
 
+from nearkin.addresses import without_passwords
 from nearkin.errors import did_you_mean
 
 
@@ -58,6 +59,9 @@ class Parser(argparse.ArgumentParser):
 
     def error(self, message: str) -> NoReturn:
         self.exit(2, f"Error: {message}. {self._help}\n")
+
+    def exit(self, status: int = 0, message: str | None = None) -> NoReturn:
+        super().exit(status, message and without_passwords(message))
 
     @property
     def _help(self) -> str:

@@ -15,11 +15,10 @@ from nearkin.errors import require
 from nearkin.galleries.backend import View
 from nearkin.galleries.deciding.answers import Question
 from nearkin.galleries.deciding.decider import Decider, calibration_of
-from nearkin.galleries.local.backend import LocalBackend
-from nearkin.galleries.local.folder import is_gallery
 from nearkin.galleries.models import OpenModel
 from nearkin.galleries.naming import Photos, name_photos
 from nearkin.galleries.originals import Originals
+from nearkin.galleries.places import Place, gallery_at
 from nearkin.retrieval.stored import StoredVectors, VectorsInFolder
 from nearkin.retrieval.weights import GalleryDetails
 
@@ -28,11 +27,10 @@ T = TypeVar("T")
 
 def open_embedded(data: Data) -> StoredVectors | None:
     """None unless it is an `embed` folder or a gallery."""
-    if not is_path(data):
-        return None
-    if is_embed_folder(folder := Path(data)):
+    if is_path(data) and is_embed_folder(folder := Path(data)):
         return VectorsInFolder(folder)
-    return EnrolledVectors(folder) if is_gallery(folder) else None
+    place = gallery_at(data)
+    return EnrolledVectors(place) if place else None
 
 
 class EnrolledVectors(StoredVectors):
@@ -40,9 +38,9 @@ class EnrolledVectors(StoredVectors):
 
     how_to_embed_again = "Run `nearkin gallery upgrade --embed-again` with this model."
 
-    def __init__(self, folder: Path) -> None:
-        self.name = str(folder)
-        self._backend = LocalBackend.open(folder)
+    def __init__(self, place: Place) -> None:
+        self.name = str(place)
+        self._backend = place.open()
         self._model = OpenModel("cpu")
         self._decider = Decider(self._backend, self._model)
         self._backend.read(self._take)

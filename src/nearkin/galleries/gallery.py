@@ -16,7 +16,8 @@ from nearkin.embedding.model import Model, ModelLike, load
 from nearkin.errors import require, require_choice, require_cosine, require_count
 from nearkin.files import PathLike, as_path
 from nearkin.galleries import adding, editing, finding, identity_records
-from nearkin.galleries.backend import Backend, Change, ChangeKind, Integers, Vectors, View
+from nearkin.galleries.backend import Change, ChangeKind, Integers, Vectors, View
+from nearkin.galleries.copying import copy_gallery
 from nearkin.galleries.deciding.answers import Answer, Query, Question
 from nearkin.galleries.deciding.calibration import DetailsChoice, check_rate
 from nearkin.galleries.deciding.decider import Decider, known_suspects
@@ -25,29 +26,31 @@ from nearkin.galleries.exporting import export_gallery
 from nearkin.galleries.finding import Where
 from nearkin.galleries.history import last_lines
 from nearkin.galleries.inputs import as_list, as_rows, label_text, read_images, unit_vectors
-from nearkin.galleries.local.backend import LocalBackend
-from nearkin.galleries.local.folder import MISSING_FILE, check_is_free
+from nearkin.galleries.local.folder import MISSING_FILE
 from nearkin.galleries.models import OpenModel, check_space, saved
 from nearkin.galleries.photos import embed_photos
+from nearkin.galleries.places import place_of
 from nearkin.records import as_dict
 from nearkin.settings.values import ColumnNames, parse_names
 
 
 class Gallery:
-    """A folder of enrolled images with its own copy of a model, which names new photos.
+    """Enrolled images with their own copy of a model, which name new photos.
 
+    It lies in a folder, or in PostgreSQL at `postgresql://HOST/DATABASE?gallery=NAME`.
     Each change is atomic, and on the disk when its call returns. Any number of threads and
     processes may use one gallery: writers take turns, and each read sees all finished changes.
     Methods that take DATA also take `columns`, `images`, `unknown_labels` and `encoding`.
 
     Attributes:
-        folder: where it is.
+        place: where it is. As text, that has no password.
+        folder: None in PostgreSQL.
     """
 
     def __init__(self, folder: PathLike, *, device: str = "auto") -> None:
-        self.folder = as_path("folder", folder)
-        self._place = self.folder.absolute()
-        self._backend: Backend = LocalBackend.open(self.folder)
+        self.place = place_of(folder, "folder")
+        self.folder = self.place.folder
+        self._backend = self.place.open()
         self._model = OpenModel(device)
         self._decider = Decider(self._backend, self._model)
         self._by = ""
@@ -67,17 +70,18 @@ class Gallery:
         size: int | str | Size | None = None,
         device: str = "auto",
     ) -> "Gallery":
-        """Make an empty one in a new or empty folder. `model` and `size` are as for `load`."""
-        check_is_free(as_path("folder", folder))
+        """Make an empty one in a new or empty folder, or at a URL. See `load` for the rest."""
+        place = place_of(folder, "folder")
+        place.check_is_free()
         with saved(load(model, size=size, device="cpu")) as (stored, file):
-            LocalBackend.create(as_path("folder", folder), stored, file)
-        return cls(folder, device=device)
+            place.create(stored, file).close()
+        return cls(place, device=device)
 
     def __fspath__(self) -> str:
-        return str(self._place)
+        return self.place.__fspath__()
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return partial(Gallery, device=self._model.device), (self._place,)
+        return partial(Gallery, device=self._model.device), (self.place,)
 
     def __len__(self) -> int:
         return self._backend.read(lambda view: view.state.images)
@@ -309,7 +313,7 @@ class Gallery:
             moved_to=None if images is None else str(locate(images).resolve()),
             use_thumbnails=use_thumbnails,
             force=force,
-            listing=self._place / MISSING_FILE,
+            listing=self.place.listing(MISSING_FILE),
         )
         return as_dict(upgrade.run(embed_again))
 
@@ -334,24 +338,18 @@ class Gallery:
         return {"ok": is_usable, **found}
 
     def copy(self, to: PathLike, *, salvage: bool = False) -> dict[str, Any]:
-        """Make a checked copy in a new or empty folder, as of one moment. Writers may go on.
+        """Make a checked copy in a new folder or at a URL, as of one moment. Writers may go on.
 
         Args:
             salvage: copy what is intact of a damaged gallery, which is otherwise refused.
 
         Returns:
             The copy's `info`, with what was `lost`: each damaged `part`, and the `id`, `path` and
-            `label` of its image.
+            `label` of its image. `left_behind` names what this kind of copy does not carry.
         """
-        folder = as_path("to", to)
-        check_is_free(folder)
-        losses = []
-        if salvage:
-            losses = self._backend.salvage_to(folder)
-            Gallery(folder, device=self._model.device).reindex()
-        else:
-            self._backend.copy_to(folder)
-        return {"lost": list(map(as_dict, losses)), **Gallery(folder).info()}
+        target = place_of(to, "to")
+        copied = copy_gallery(self._backend, self.place, target, salvage)
+        return as_dict(copied) | Gallery(target).info()
 
     def export(self, out: PathLike) -> dict[str, Any]:
         """Write the vectors and records as an `embed` folder, and return its manifest."""

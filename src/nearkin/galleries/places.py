@@ -1,5 +1,6 @@
 """Where a gallery is kept: in a folder, or in PostgreSQL."""
 
+import os
 import secrets
 import tempfile
 from abc import ABC, abstractmethod
@@ -64,6 +65,12 @@ def place_of(gallery: object, argument: str = "gallery") -> Place:
         scheme = str(gallery).partition(":")[0]
         raise InputError(f"A gallery is a folder or a postgresql:// URL, and not {scheme}://.")
     return InFolder(as_path(argument, gallery))
+
+
+def gallery_at(data: object) -> Place | None:
+    """If DATA is a gallery's folder or a database's URL, as that can be nothing else."""
+    is_folder = isinstance(data, str | os.PathLike) and is_gallery(Path(data))
+    return place_of(data) if is_database_url(data) or is_folder else None
 
 
 class InFolder(Place):

@@ -41,7 +41,7 @@ def run_server(gallery: Gallery, settings: ServerSettings) -> None:
         )
         host = f"[{settings.host}]" if ":" in settings.host else settings.host
         with service.served.follower.following():
-            log.info(f"Serving {gallery.folder} at http://{host}:{listener.getsockname()[1]}/")
+            log.info(f"Serving {gallery.place} at http://{host}:{listener.getsockname()[1]}/")
             uvicorn.Server(config).run([listener])
 
 

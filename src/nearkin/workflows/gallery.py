@@ -13,7 +13,8 @@ from nearkin.embedding.model import load
 from nearkin.errors import require
 from nearkin.galleries.adding import check_labelled, read_incoming
 from nearkin.galleries.gallery import Gallery
-from nearkin.galleries.local.folder import LOST_FILE, is_gallery
+from nearkin.galleries.local.folder import LOST_FILE
+from nearkin.galleries.places import Place, place_of
 from nearkin.progress import log
 
 
@@ -21,7 +22,7 @@ def manage_gallery(action: str, gallery: str, device: str = "auto", **given: Any
     """What the action did, with the gallery's `info` after it."""
     done: dict[str, Any] = {}
     if action == "add":
-        done = _add(Path(gallery), device, **given)
+        done = _add(place_of(gallery), device, **given)
     opened = Gallery.open(gallery, device=device)
     if action == "check":
         return opened.check()
@@ -52,7 +53,7 @@ def manage_gallery(action: str, gallery: str, device: str = "auto", **given: Any
 
 
 def _add(
-    folder: Path,
+    place: Place,
     device: str,
     data: Data,
     model: str | None = None,
@@ -63,15 +64,15 @@ def _add(
 ) -> dict[str, Any]:
     require(model or size is None, "--size is for the --model that creates a gallery.")
     incoming = read_incoming(data, labels, ReadOptions.parse(**reading))
-    check_labelled(incoming)  # before a folder is made
-    if model and not is_gallery(folder):
-        gallery = Gallery.create(folder, model, size=size, device=device)
+    check_labelled(incoming)  # before a gallery is made
+    if model and not place.holds_gallery():
+        gallery = Gallery.create(place, model, size=size, device=device)
     else:
-        gallery = Gallery.open(folder, device=device)
+        gallery = Gallery.open(place, device=device)
         if model:
             _check_same_space(gallery, model, size)
     added = gallery.add(incoming, force=force)
-    list_skipped(folder / SKIPPED_FILE, list(added["skipped_images"].items()))
+    list_skipped(place.listing(SKIPPED_FILE), list(added["skipped_images"].items()))
     return {name: value for name, value in added.items() if not name.endswith("ids")}
 
 
@@ -85,7 +86,7 @@ def _copy(gallery: Gallery, to: str, salvage: bool = False) -> dict[str, Any]:
         listed = ", ".join(f"{part} ({count:,})" for part, count in parts.items())
         log.warning(
             f"The copy lacks what was damaged: {listed}. {Path(to, LOST_FILE)} lists it. Keep "
-            f"{gallery.folder} until you have those images again."
+            f"{gallery.place} until you have those images again."
         )
     return {"copied": done["images"], **done}
 
@@ -93,7 +94,7 @@ def _copy(gallery: Gallery, to: str, salvage: bool = False) -> dict[str, Any]:
 def _check_same_space(gallery: Gallery, model: str, size: int | str | Size | None) -> None:
     require(
         load(model, size=size, device="cpu").space_id == gallery.info()["space_id"],
-        f"{gallery.folder} has another model. Leave out --model, or move it to this one with "
+        f"{gallery.place} has another model. Leave out --model, or move it to this one with "
         "`nearkin gallery upgrade`.",
     )
     log.info("The gallery exists, and goes on with its own copy of the model.")

@@ -18,7 +18,7 @@ from nearkin.matching.index_file import load_index, read_notes, save_index
 from nearkin.progress import log
 from nearkin.retrieval.weights import DEFAULT_WEIGHT, Weight
 
-_CACHE_FILE = "details.safetensors"
+CACHE_FILE = "details.safetensors"
 _UNSAVED_SHARE = 0.05  # of an index; when more is new, its file is written again
 _DEFAULT_WEIGHT = Weight(DEFAULT_WEIGHT, "default")
 
@@ -113,7 +113,7 @@ class DetailsCache:
             entries = view.entries(newest[view.are_enrolled(newest)])
             if all(entry.digest == self._newest[1] for entry in entries):
                 return self._details.within(view)
-        path = view.cached(_CACHE_FILE)
+        path = view.cached(CACHE_FILE)
         stored = path and _read_file(path)
         self._saved = len(stored.ids) if stored else 0
         return stored.within(view) if stored else None
@@ -128,8 +128,8 @@ class DetailsCache:
     def _save_if_due(self, view: View, details: EnrolledDetails) -> None:
         count = len(details.ids)
         is_stale = not 0 <= count - self._saved <= _UNSAVED_SHARE * count
-        if count and (is_stale or view.cached(_CACHE_FILE) is None):
-            self._backend.cache(_CACHE_FILE, view.state, lambda path: _write_file(path, details))
+        if count and (is_stale or view.cached(CACHE_FILE) is None):
+            self._backend.cache(CACHE_FILE, view.state, lambda path: _write_file(path, details))
             self._saved = count
 
 

@@ -83,6 +83,13 @@ class LocalBackend(Backend):
             SqliteChange.first(connection, model, file, backend._around).commit("create")
         return backend
 
+    @classmethod
+    def filled(cls, folder: Path, contents: Contents) -> "LocalBackend":
+        backend = cls(folder)
+        with backend._creating() as connection:
+            backend._filled(connection, contents)
+        return backend
+
     def read(self, use: Callable[[View], Result]) -> Result:
         while version_1.is_unconverted(self.folder):
             with suppress(version_1.Replaced):
@@ -150,12 +157,7 @@ class LocalBackend(Backend):
 
     def salvage_to(self, folder: Path) -> list[Loss]:
         losses: list[Loss] = []
-
-        def fill(contents: Contents) -> None:
-            copy = LocalBackend(folder)
-            with copy._creating() as connection:
-                copy._filled(connection, contents)
-
+        fill = partial(LocalBackend.filled, folder)
         if version_1.is_unconverted(self.folder):
             fill(self._old.contents(losses.append))
             return losses

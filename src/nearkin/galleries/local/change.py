@@ -36,20 +36,23 @@ from nearkin.galleries.local.connection import Connection
 from nearkin.galleries.local.header import OWNER, Header, HeldFile, HeldModel, write_header
 from nearkin.galleries.local.heap import NO_BLOB, checksum, vector_kind
 from nearkin.galleries.local.tables import (
-    ENROLLED,
     IDENTITIES,
     IMAGES,
     LISTED,
     MEMOS,
-    PILE_NUMBERS,
     TALLIES,
     Rows,
     create_tables,
+)
+from nearkin.galleries.local.view import SqliteView, Surroundings
+from nearkin.galleries.nearest import in_chunks, nearer, no_neighbours
+from nearkin.galleries.storing import (
+    ENROLLED,
+    PILE_NUMBERS,
+    entry_bytes,
     marks_of,
     marks_of_record,
 )
-from nearkin.galleries.local.view import SqliteView, Surroundings, entry_bytes
-from nearkin.galleries.nearest import in_chunks, nearer, no_neighbours
 
 _CACHE_BYTES_PER_IMAGE = 64  # holds the lists by identity, which each add writes all over
 _LEAST_CACHE_BYTES = 1 << 24

@@ -29,9 +29,10 @@ from nearkin.galleries.backend import (
 )
 from nearkin.galleries.contents import Contents, parts_that_fit_memory
 from nearkin.galleries.local.heap import NO_BLOB, vector_kind
-from nearkin.galleries.local.tables import IDENTITIES, IMAGES, PILE_NUMBERS
-from nearkin.galleries.local.view import SqliteView, parse_entry
+from nearkin.galleries.local.tables import IDENTITIES, IMAGES
+from nearkin.galleries.local.view import SqliteView
 from nearkin.galleries.originals import Originals
+from nearkin.galleries.storing import PILE_NUMBERS, parse_entry
 from nearkin.progress import progress
 
 Attached = dict[Attachment, bytes | None]

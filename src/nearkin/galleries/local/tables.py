@@ -3,7 +3,6 @@
 A lost row fails no checksum. So whatever lists rows is compared with a count kept elsewhere.
 """
 
-from collections.abc import Iterator
 from functools import cached_property
 from typing import Any
 
@@ -12,15 +11,9 @@ from numpy.typing import NDArray
 
 from nearkin.galleries.backend import (
     ATTACHMENTS,
-    LOOKUPS,
-    Entry,
     Integers,
-    Json,
     Mask,
-    Pile,
-    field_texts,
 )
-from nearkin.galleries.labels import number_of, spelled
 from nearkin.galleries.local.connection import Connection
 
 Rows = NDArray[np.void]  # with a field for each column
@@ -155,9 +148,6 @@ IDENTITIES = SealedTable("identities", "id", "label", "record", "images", "aside
 TALLIES = SealedTable("tallies", "id", "images", "sum_of_ids")
 MEMOS = SealedTable("memos", "id", "change", "images", "sum_of_ids")
 
-ENROLLED = 0  # in the place of a pile's number
-PILE_NUMBERS: dict[Pile, int] = {"strangers": 1, "review": 2, "bin": 3}
-
 
 def as_integers(connection: Connection, rows: list[Any]) -> Integers:
     """All cells, row after row."""
@@ -165,36 +155,3 @@ def as_integers(connection: Connection, rows: list[Any]) -> Integers:
         return np.array(rows, np.int64).ravel()
     except (OverflowError, TypeError, ValueError) as error:
         raise connection.damaged("a table holds something other than a number") from error
-
-
-def cell_mark(column: str, value: str | None = None) -> int:
-    """Without a value, that of all images that have one."""
-    return number_of(f"any\0{column}" if value is None else f"cell\0{column}\0{value}")
-
-
-def field_mark(field: str, value: str | None = None) -> int:
-    """The same for the records that have one."""
-    return number_of(f"any field\0{field}" if value is None else f"field\0{field}\0{value}")
-
-
-def lookup_mark(lookup: str, value: str) -> int:
-    return number_of(f"{lookup}\0{value}")
-
-
-def marks_of(entry: Entry) -> Iterator[int]:
-    path, _, camera, domain, group, _, split, _ = entry.record
-    own = {"path": path, "camera": camera, "domain": domain, "group": group, "split": split}
-    for column, cell in (entry.other_cells | own).items():
-        if value := spelled(cell):
-            yield cell_mark(column)
-            yield cell_mark(column, value)
-    for lookup in LOOKUPS:
-        if value := getattr(entry, lookup):
-            yield lookup_mark(lookup, value)
-
-
-def marks_of_record(record: Json) -> Iterator[int]:
-    for field, value in record.items():
-        if texts := field_texts(value):
-            yield field_mark(field)
-            yield from (field_mark(field, text) for text in texts)

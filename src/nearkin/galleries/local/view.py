@@ -5,11 +5,9 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import partial, reduce
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
-from nearkin.data.catalog import Record
 from nearkin.galleries.backend import (
     OWN_COLUMNS,
     Attachment,
@@ -42,33 +40,32 @@ from nearkin.galleries.local.tables import (
     IMAGES,
     LISTED,
     MEMOS,
-    PILE_NUMBERS,
     TALLIES,
     Rows,
     as_integers,
+)
+from nearkin.galleries.nearest import in_chunks
+from nearkin.galleries.storing import (
+    PILE_NUMBERS,
+    Remembered,
     cell_mark,
     field_mark,
     lookup_mark,
+    parse_entry,
 )
-from nearkin.galleries.nearest import in_chunks
 from nearkin.kernels.spans import spans
 
-_RESULTS_KEPT = 16
 _VECTORS_AT_A_TIME = 1 << 12
 
 
 @dataclass
 class Surroundings:
-    """What all views of one open gallery share.
-
-    Attributes:
-        remembered: the token of a state, and slow results that hold for it.
-    """
+    """What all views of one open gallery share."""
 
     database: Database
     index: CellIndex
     caches: Caches
-    remembered: tuple[str, dict[object, Any]] = field(default_factory=lambda: ("", {}))
+    remembered: Remembered = field(default_factory=Remembered)
 
 
 class SqliteView(View):
@@ -293,12 +290,7 @@ class SqliteView(View):
         return np.isin(ids, self.pile("bin")) if self.state.bin else np.zeros(ids.shape, bool)
 
     def _remembering(self, key: object, compute: Callable[[], Result]) -> Result:
-        token, results = self._around.remembered
-        if token != self.state.token or len(results) > _RESULTS_KEPT:
-            self._around.remembered = token, results = self.state.token, {}
-        if key not in results:
-            results[key] = compute()
-        return results[key]  # type: ignore[no-any-return]
+        return self._around.remembered.get(self.state.token, key, compute)
 
     def _passing(self, where: Filter) -> Integers:
         if where:
@@ -394,17 +386,3 @@ class IndexSource:
     def vectors_between(self, start: int, stop: int) -> Iterator[tuple[Integers, Vectors]]:
         for ids in in_chunks(self._view.ids_between(start, stop)):
             yield ids, self._view.vectors(ids)
-
-
-def entry_bytes(entry: Entry) -> bytes | None:
-    """All but the label. None for an image that came as a vector, and so has nothing else."""
-    path, _, *others = entry.record
-    cells = [path, *others, entry.root, entry.digest]
-    return json.dumps(cells, separators=(",", ":")).encode() if any(cells) else None
-
-
-def parse_entry(content: bytes | None, label: str) -> Entry:
-    if content is None:
-        return Entry(Record("", label))
-    path, *others, root, digest = json.loads(content)
-    return Entry(Record(path, label, *others), root, digest)

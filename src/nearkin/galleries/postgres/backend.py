@@ -25,7 +25,6 @@ from nearkin.galleries.backend import (
     View,
 )
 from nearkin.galleries.contents import Contents
-from nearkin.galleries.copying import transfer
 from nearkin.galleries.local.backend import LocalBackend
 from nearkin.galleries.postgres import files, indexing, schema
 from nearkin.galleries.postgres.address import Address
@@ -36,6 +35,7 @@ from nearkin.galleries.postgres.failures import NoGallery
 from nearkin.galleries.postgres.schema import Header, HeldModel
 from nearkin.galleries.postgres.session import Session
 from nearkin.galleries.postgres.view import PostgresView, Surroundings
+from nearkin.galleries.transferring import transfer
 from nearkin.progress import log
 
 # For how many seconds of an outage each goes on trying to connect.

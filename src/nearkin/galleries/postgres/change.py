@@ -45,7 +45,7 @@ _IMAGES = {
     "entry": "bytea",
     "marks": "int8[]",
 }
-_VECTORS = {"space": "int4", "image": "int8", "is_enrolled": "bool", "vector": "bytea"}
+_VECTORS = {"space": "int8", "image": "int8", "is_enrolled": "bool", "vector": "bytea"}
 _ATTACHMENTS = {"image": "int8", "kind": "text", "content": "bytea"}
 _MEMOS = {"id": "int8", "change": "int8", "content": "text"}
 _MEMO_IMAGES = {"memo": "int8", "image": "int8"}
@@ -132,7 +132,11 @@ class PostgresChange(PostgresView, Change):
             self._count_in(rows, -1)
             run("DELETE FROM images WHERE id = ANY($1)", chunk)
             run("DELETE FROM attachments WHERE image = ANY($1)", chunk)
-            run("DELETE FROM vectors WHERE space = ANY($1) AND image = ANY($2)", self._spaces(), chunk)
+            run(
+                "DELETE FROM vectors WHERE space = ANY($1) AND image = ANY($2)",
+                self._spaces(),
+                chunk,
+            )
             memos = run("DELETE FROM memo_images WHERE image = ANY($1) RETURNING memo", chunk)
             run(
                 "DELETE FROM memos WHERE id = ANY($1) "

@@ -72,7 +72,9 @@ class Downloads:
 def _parts(session: Session, name: str) -> Iterator[bytes]:
     """One at a time, since all of them might not fit the memory."""
     for part in session.keys("part", "FROM files WHERE name = $1", name).tolist():
-        yield session.run("SELECT content FROM files WHERE name = $1 AND part = $2", name, part)[0][0]
+        yield session.run("SELECT content FROM files WHERE name = $1 AND part = $2", name, part)[0][
+            0
+        ]
 
 
 def _remove(folders: dict[int, Path]) -> None:

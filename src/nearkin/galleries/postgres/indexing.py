@@ -94,7 +94,9 @@ def _build(space: Space, rows: int, old: Cells | None) -> None:
         f"WITH (lists = {count:d}) WHERE {space.indexed_rows}"
     )
     session.script(f"ALTER INDEX {name} ALTER COLUMN 1 SET STATISTICS 0")
-    others = {number: cells for number, cells in _note(session, {}).items() if number != space.number}
+    others = {
+        number: cells for number, cells in _note(session, {}).items() if number != space.number
+    }
     unmeasured = Cells(name, rows, count, count)
     _drop_all_but(session, others | {space.number: unmeasured})
     begin_reading(session)

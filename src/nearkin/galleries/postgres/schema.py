@@ -30,7 +30,7 @@ CREATE INDEX images_by_mark ON images USING gin (marks) WITH (fastupdate = off);
 
 -- Models that can search each other's vectors share a `space`. A vector stays within its row.
 CREATE TABLE vectors (
-    space integer, image bigint, is_enrolled boolean NOT NULL, vector {pgvector}.vector NOT NULL,
+    space bigint, image bigint, is_enrolled boolean NOT NULL, vector {pgvector}.vector NOT NULL,
     PRIMARY KEY (space, image)
 ) WITH (toast_tuple_target = 8160);
 
