@@ -19,6 +19,7 @@ _MOST_SCANS = 8  # for more queries it is quicker to fetch the vectors once
 _SCANNED_PER_NEIGHBOUR = 20
 _SPARE = 5  # neighbours, as half precision can swap the last ones
 _WIDER = 4  # times the cells, for a query that is unlike those on which the probes were measured
+_STRANGERS_SHARE = 1 / 8  # of the cells, at least
 
 
 @dataclass(frozen=True)
@@ -91,21 +92,24 @@ class Space:
         So under a filter, enough of the nearest must pass.
         """
         count = max(k, NEIGHBOURS)
+        wider = max(cells.probes, min(_WIDER * cells.probes, cells.count // 2))
         if among is None:
-            rows = self._open(query, count, cells, 1)
-            if rows and not _is_usual(rows, cells):  # a stranger's neighbours lie apart
-                rows = self._open(query, count, cells, _WIDER)
+            rows = self._open(query, count, cells, cells.probes)
+            if rows and not _is_usual(rows, cells):
+                is_stranger = rows[0][1] < cells.usual_cosine  # whose neighbours lie far apart
+                least = round(_STRANGERS_SHARE * cells.count) if is_stranger else 0
+                rows = self._open(query, count, cells, max(wider, least))
         else:
-            rows = self._open(query, _WIDER * count, cells, _WIDER)
+            rows = self._open(query, _WIDER * count, cells, wider)
             passes = np.isin([number for number, _ in rows], among)
             rows = [row for row, does in zip(rows, passes, strict=True) if does]
             rows = rows if _is_usual(rows, cells) else []
         return rows[:k] if len(rows) >= k else []
 
-    def _open(self, query: Vectors, k: int, cells: Cells, widening: int) -> list[Row]:
+    def _open(self, query: Vectors, k: int, cells: Cells, probes: int) -> list[Row]:
         """Nothing if that would be most of the cells."""
         for_enough_rows = math.ceil(_SCANNED_PER_NEIGHBOUR * k * cells.count / cells.rows)
-        probes = max(min(widening * cells.probes, cells.count // 2), cells.probes, for_enough_rows)
+        probes = max(probes, for_enough_rows)
         return self.probe(query, k, probes) if 2 * probes <= cells.count else []
 
     def _scan(self, query: Vectors, k: int, among: Integers | None) -> list[Row]:
