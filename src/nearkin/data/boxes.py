@@ -52,6 +52,12 @@ def corners_in(box: Box, size: tuple[int, int]) -> tuple[int, int, int, int]:
     return left, top, right, bottom
 
 
+def whole_pixels(box: Box) -> Box:
+    """Such a box gives the same crop whatever kind of number stores it."""
+    x, y, width, height = box
+    return round(x), round(y), round(x + width) - round(x), round(y + height) - round(y)
+
+
 class BoxesBuilder:
     """Takes no memory until a record has a box."""
 

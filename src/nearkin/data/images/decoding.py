@@ -13,6 +13,7 @@ from nearkin.data.images.in_memory import ImageLike, box_of, content_of, name_of
 from nearkin.data.images.viewing import cropped, is_costly
 from nearkin.data.storage.retries import is_passing
 from nearkin.errors import InputError, needs_extra
+from nearkin.progress import log
 
 MOST_PIXELS = 400_000_000  # twice what the largest phone cameras take
 MOST_COSTLY_PIXELS = 100_000_000
@@ -21,6 +22,9 @@ _FORMATS = ("JPEG", "PNG", "WEBP", "AVIF", "BMP", "TIFF", "GIF", "HEIF")
 _HEIC_BRANDS = (b"heic", b"heix", b"hevc", b"heim", b"heis", b"mif1", b"msf1")
 # Pillow's decoders let all of these out of a damaged file.
 _FAULTS = (OSError, SyntaxError, ValueError, EOFError, RuntimeError, LookupError, TypeError)
+_MOST_ANIMATIONS_NAMED = 20
+
+_animations: set[str] = set()  # those that have been warned of
 
 
 class Unreadable(InputError):
@@ -36,13 +40,22 @@ def open_image(source: ImageLike, side: int | None = None) -> Iterator[Image.Ima
     An image with a box comes upright and cropped. With `side`, a large JPEG is decoded at a
     reduced scale that leaves at least that many pixels each way.
     """
+    with open_animation(source) as image:
+        if getattr(image, "fp", None) and not image.tell():  # or the user has chosen a frame
+            _warn_if_animated(image, name_of(source, ""))
+        if (box := box_of(source)) is not None:
+            yield cropped(image, box, side)
+            return
+        if side is not None:
+            image.draft("RGB", (side, side))
+        yield image
+
+
+@contextmanager
+def open_animation(source: ImageLike) -> Iterator[Image.Image]:
+    """`open_image` for those who want all of its frames, and no box."""
     try:
         with _opened(source) as image:
-            if (box := box_of(source)) is not None:
-                yield cropped(image, box, side)
-                return
-            if side is not None:
-                image.draft("RGB", (side, side))
             yield image
     except (*_FAULTS, struct.error, Image.DecompressionBombError) as error:
         if is_passing(error):
@@ -51,8 +64,26 @@ def open_image(source: ImageLike, side: int | None = None) -> Iterator[Image.Ima
         raise unreadable(name_of(source, "that was given"), reason) from error
 
 
-def unreadable(name: str, reason: str) -> Unreadable:
-    failure = Unreadable(f"Cannot read the image {name}: {reason}. Replace or remove it.")
+def is_animation(image: Image.Image) -> bool:
+    """The further pictures in a phone's JPEG or HEIC file are previews and depth maps."""
+    return image.format not in ("MPO", "HEIF") and bool(getattr(image, "is_animated", False))
+
+
+def _warn_if_animated(image: Image.Image, name: str) -> None:
+    if len(_animations) >= _MOST_ANIMATIONS_NAMED or name in _animations:
+        return
+    with suppress(*_FAULTS, struct.error):  # its first frame may well be whole
+        if is_animation(image):
+            _animations.add(name)
+            is_last = len(_animations) == _MOST_ANIMATIONS_NAMED
+            log.warning(
+                f"{name or 'An image'} has several frames, and only the first is used. `identify` "
+                "and `detect` read them all." + (" No more such are named." if is_last else "")
+            )
+
+
+def unreadable(name: str, reason: str, kind: str = "image") -> Unreadable:
+    failure = Unreadable(f"Cannot read the {kind} {name}: {reason}. Replace or remove it.")
     failure.reason = reason
     return failure
 

@@ -3,6 +3,7 @@
 import io
 import math
 import struct
+from collections.abc import Sequence
 from contextlib import suppress
 
 import numpy as np
@@ -59,8 +60,12 @@ def cropped(image: Image.Image, box: Box, side: int | None) -> Image.Image:
         image.draft("RGB", (math.ceil(scale * image.width), math.ceil(scale * image.height)))
     viewed = as_viewed(image)
     shrunk = viewed.width / width
-    left, top, right, bottom = (round(edge * shrunk) for edge in (left, top, right, bottom))
-    # Unlike `crop`, this has no pixel limit, and copies no orientation to be applied again.
+    return cut_out(viewed, [round(edge * shrunk) for edge in (left, top, right, bottom)])
+
+
+def cut_out(viewed: Image.Image, corners: Sequence[int]) -> Image.Image:
+    """Unlike `crop`, this has no pixel limit, and copies no orientation to be applied again."""
+    left, top, right, bottom = corners
     crop = Image.new("RGB", (right - left, bottom - top))
     crop.paste(viewed, (-left, -top))
     return crop

@@ -13,6 +13,7 @@ from nearkin.data.readers.beside import read_tables_beside
 from nearkin.data.readers.exports import find_exports, read_exports
 from nearkin.data.readers.exports.tree import Contents, Tree
 from nearkin.data.readers.file_parts import parts_of_files
+from nearkin.data.readers.frame_names import is_video
 from nearkin.data.readers.layouts import labelled_by_folders, only_parts
 from nearkin.data.readers.options import ReadOptions
 from nearkin.data.readers.parquet_images import image_column, read_parquet_images
@@ -29,6 +30,7 @@ from nearkin.data.readers.suffixes import (
     has_suffix,
     is_prose,
 )
+from nearkin.data.readers.videos import with_frames
 from nearkin.data.readers.walking import PassedOver, is_image_file, walk
 from nearkin.data.storage.locations import Location
 from nearkin.errors import InputError
@@ -42,6 +44,7 @@ class _OtherFiles:
     tables: list[str] = field(default_factory=list)
     compressed: list[str] = field(default_factory=list)
     annotations: list[str] = field(default_factory=list)
+    videos: list[str] = field(default_factory=list)
 
     def add(self, path: str) -> None:
         if has_suffix(path, ANNOTATION_SUFFIXES):
@@ -52,16 +55,23 @@ class _OtherFiles:
             self.tables.append(path)
         elif has_suffix(path, COMPRESSED_SUFFIXES):
             self.compressed.append(path)
+        elif is_video(path):
+            self.videos.append(path)
 
 
 def read_folder(root: Location, options: ReadOptions, remarks: Remarks) -> Catalog:
     """The images of all parts, in name order."""
     others = _OtherFiles()
     passed = PassedOver(enters_bins=options.earlier_rules)
-    loose = _loose_images(root, others, passed)
+    loose = _loose_images(root, others, passed, options.keeps_videos)
     remarks.ignore("repeating link", passed.repeats)
     remarks.ignore("drive's own folder", sorted(passed.bins))
     remarks.ignore("compressed file", others.compressed)
+    if len(loose) or others.archives:
+        remarks.ignore("video", others.videos)
+    elif others.videos:
+        videos = _loose_images(root, _OtherFiles(), passed, with_videos=True)
+        loose = with_frames(videos, videos.paths, options, remarks)
     if (packed := _packed_images(root, others, loose, options, remarks)) is not None:
         return packed
     remarks.ignore("archive", others.archives)
@@ -98,11 +108,13 @@ def _described_images(
     return marked
 
 
-def _loose_images(root: Location, others: _OtherFiles, passed: PassedOver) -> Catalog:
+def _loose_images(
+    root: Location, others: _OtherFiles, passed: PassedOver, with_videos: bool
+) -> Catalog:
     def records() -> Iterator[Record]:
         for folder, names in walk(root, passed):
             for name in names:
-                if is_image_file(root, folder, name):
+                if is_image_file(root, folder, name) or (with_videos and is_video(name)):
                     yield Record(folder + name, folder)
                 else:
                     others.add(folder + name)

@@ -13,7 +13,9 @@ from nearkin.data.readers.part_names import read_part_name
 from nearkin.data.readers.remarks import Remarks
 from nearkin.data.readers.suffixes import stem_of
 from nearkin.data.readers.tables import table_records
+from nearkin.data.readers.tables.column_names import TRACK_NAMES
 from nearkin.data.readers.tables.headers import Header
+from nearkin.data.readers.videos import with_stretches_as_groups
 from nearkin.data.storage.locations import Location
 from nearkin.errors import require
 
@@ -26,9 +28,12 @@ class Listed(NamedTuple):
 
 
 def read_table(table: Location, options: ReadOptions, remarks: Remarks) -> Listed:
-    records = table_records(table, Header(str(table), options, remarks))
-    catalog = Catalog.of_files(table.parent, records)
+    header = Header(str(table), options, remarks)
+    catalog = Catalog.of_files(table.parent, table_records(table, header))
     require(len(catalog), f"{table} lists no images. Add a row for each below the header.")
+    are_tracks_labels = header.places.get("label", -1) == header.place_among(TRACK_NAMES)
+    if are_tracks_labels and "group" not in {*header.places, *header.named}:
+        catalog = with_stretches_as_groups(catalog, remarks)
     if (images := options.image_folder()) is not None:
         remarks.applied.add("images")
     # A list called list_query.txt means the images in test/, where train/ has the same names.

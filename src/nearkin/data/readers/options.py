@@ -28,6 +28,8 @@ class ReadOptions:
         encoding: of tables that are text.
         keeps_other_columns: whether records get the cells of the columns that have no role.
         orders_days: whether groups are put in order of time, so that 02/05/2025 must be settled.
+        keeps_videos: whether a video is one record, for those who follow things through it.
+        most_frames: otherwise, how many of its frames stand for it. None is all.
         earlier_rules: whether to read as for runs of formats 2 and 3, which knew no exports but
             plain COCO, and no placeholders or bins. A stopped run resumes on the same records.
     """
@@ -38,6 +40,8 @@ class ReadOptions:
     encoding: str | None = None
     keeps_other_columns: bool = False
     orders_days: bool = False
+    keeps_videos: bool = False
+    most_frames: int | None = None
     earlier_rules: bool = False
 
     @staticmethod

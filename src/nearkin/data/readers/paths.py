@@ -1,4 +1,4 @@
-"""DATA that a path or a URL names: a folder, a table, archives, Parquet files or one image."""
+"""DATA that a path or a URL names: a folder, a table, archives, Parquet files or one file."""
 
 import os
 import posixpath
@@ -13,6 +13,7 @@ from nearkin.data.images.decoding import has_image_content
 from nearkin.data.readers.archives import read_archives
 from nearkin.data.readers.exports import read_export_file
 from nearkin.data.readers.folders import read_folder
+from nearkin.data.readers.frame_names import is_video
 from nearkin.data.readers.listed import read_table
 from nearkin.data.readers.options import ReadOptions
 from nearkin.data.readers.parquet_images import image_column, read_parquet_images
@@ -25,6 +26,7 @@ from nearkin.data.readers.suffixes import (
     TABLE_SUFFIXES,
     has_suffix,
 )
+from nearkin.data.readers.videos import with_frames
 from nearkin.data.storage.locations import Location, is_file, locate
 from nearkin.data.storage.retries import retried
 from nearkin.data.storage.urls import Url
@@ -63,13 +65,19 @@ def _read(location: Location, options: ReadOptions, remarks: Remarks) -> Catalog
     if (marked := read_export_file(location, options, remarks)) is not None:
         return with_named_cameras(marked, options, remarks)
     if has_suffix(location.name, TABLE_SUFFIXES):
-        return with_named_cameras(read_table(location, options, remarks).catalog, options, remarks)
+        listed, found = read_table(location, options, remarks)
+        frames = with_frames(listed, found.paths, options, remarks)
+        return with_named_cameras(frames, options, remarks)
+    if is_video(location.name):
+        video = Catalog.of_files(location.parent, [Record(location.name)])
+        return with_frames(video, video.paths, options, remarks)
     is_image = isinstance(location, Path) and has_image_content(location)
     if is_image or has_suffix(location.name, IMAGE_SUFFIXES):
         return Catalog.of_files(location.parent, [Record(location.name)])
     raise InputError(
         f"{location} is not a folder, a table (CSV, TSV, JSON, Parquet or xlsx), an export that "
-        "nearkin knows, a zip file, an uncompressed .tar file or an image. Unpack or convert it."
+        "nearkin knows, a zip file, an uncompressed .tar file, an image or a video. Unpack or "
+        "convert it."
     )
 
 

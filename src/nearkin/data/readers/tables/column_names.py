@@ -31,6 +31,9 @@ OTHER_NAMES = {
     "split": ("subset", "set", "partition", "part", "phase", "evaluationstatus", "originalsplit"),
 }
 
+FRAME_NAMES = ("frame", "framenumber", "frameid")  # of a video
+TRACK_NAMES = ("track", "trackid")
+
 # Columns of true and false that mark a part.
 PART_FLAGS = {
     "isquery": "query",

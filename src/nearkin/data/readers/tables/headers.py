@@ -5,7 +5,14 @@ from collections.abc import Generator, Sequence
 from nearkin.data.readers.options import OFF, ReadOptions
 from nearkin.data.readers.remarks import Remarks
 from nearkin.data.readers.tables.box_columns import BoxColumns, find_box_columns
-from nearkin.data.readers.tables.column_names import COMMON_NAMES, OTHER_NAMES, PART_FLAGS, plain
+from nearkin.data.readers.tables.column_names import (
+    COMMON_NAMES,
+    FRAME_NAMES,
+    OTHER_NAMES,
+    PART_FLAGS,
+    TRACK_NAMES,
+    plain,
+)
 from nearkin.errors import InputError, did_you_mean, require
 
 Rows = Generator[tuple[int, list[str]], None, None]  # each with the number that its user would see
@@ -90,7 +97,14 @@ class Header:
 
     def wanted(self) -> list[int]:
         """Every column whose cells may be needed."""
-        return sorted({*self.used(), *self.class_columns(), *self.other_columns()})
+        of_videos = (
+            at for at in map(self.place_among, (FRAME_NAMES, TRACK_NAMES)) if at is not None
+        )
+        return sorted({*self.used(), *self.class_columns(), *self.other_columns(), *of_videos})
+
+    def place_among(self, names: Sequence[str]) -> int | None:
+        """Of the first column that has one of these plain names."""
+        return next((at for at, cell in enumerate(self.cells) if plain(cell) in names), None)
 
     def _is_off(self, field: str) -> bool:
         return self.options.turns_off(field) and OFF not in map(plain, self.cells)

@@ -11,6 +11,7 @@ from nearkin.data.csv_files import unguard_cell
 from nearkin.data.readers.part_names import is_part, join_parts, part_in_cell
 from nearkin.data.readers.remarks import NotUnderstood
 from nearkin.data.readers.tables.cells import as_flag
+from nearkin.data.readers.tables.frame_columns import adopt_frame_columns
 from nearkin.data.readers.tables.headers import CORE_FIELDS, Header, Rows
 from nearkin.data.readers.tables.review import REVIEWED_ROWS, review_columns
 
@@ -23,10 +24,12 @@ def records_in(header: Header, rows: Iterable[tuple[int, list[str]]]) -> Iterato
     """Labels stay text: 007, 7 and NA are three of them. Reading a row must adopt the header."""
     filled = _filled_rows(header, rows)
     first = list(islice(filled, REVIEWED_ROWS))
+    frames = adopt_frame_columns(header, [row for _, row in first])
     classes = review_columns(header, [row for _, row in first])
     places = [header.places.get(field) for field in CORE_FIELDS]
     details = _Details(header, classes)
-    for line, row in chain(first, filled):
+    for line, cells in chain(first, filled):
+        row = frames.resolved(line, cells) if frames else cells
         image, *names = ["" if at is None else unguard_cell(row[at].strip()) for at in places]
         together = image + "".join(names)
         if "\0" in together:
