@@ -1,6 +1,6 @@
 """Copies of photos and videos, with boxes and names drawn on them."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from fractions import Fraction
 from functools import cache
 from itertools import chain
@@ -47,9 +47,9 @@ def drawn(image: Image.Image, tags: Iterable[Tag]) -> Image.Image:
 
 
 def write_drawn_video(
-    path: Path, video: Video, tracks: Sequence[Track], labels: Mapping[int, str | None]
+    path: Path, video: Video, tracks: Sequence[Track], labels: Sequence[str | None]
 ) -> None:
-    """An MP4 file without sound, whose frames keep their times. `labels` go by tracks' numbers."""
+    """An MP4 file without sound, whose frames keep their times."""
     import av
 
     rows = by_frame(tracks)
@@ -67,7 +67,8 @@ def write_drawn_video(
             tags = []
             while row is not None and row[0] == frame.number:
                 _, number, box, _ = row
-                tags.append(Tag(box, f"{number}: {labels[number] or '?'}", bool(labels[number])))
+                label = labels[number - 1]
+                tags.append(Tag(box, f"{number}: {label or '?'}", label is not None))
                 row = next(rows, None)
             picture = av.VideoFrame.from_image(drawn(frame.picture("RGB"), tags))
             picture.time_base = _TICK

@@ -1,5 +1,7 @@
 """The photos that a gallery is asked about, as vectors."""
 
+from collections.abc import Sequence
+
 import numpy as np
 from PIL import Image
 
@@ -9,7 +11,9 @@ from nearkin.data.images.resizing import Pixels, load_pixels
 from nearkin.data.images.sources import StoredImage
 from nearkin.embedding.loop import embed_batches
 from nearkin.embedding.model import Model
+from nearkin.galleries.backend import Vectors
 from nearkin.galleries.deciding.answers import Query
+from nearkin.kernels.spans import spans
 
 _BLANK_GRID = (16, 16)
 _BLANK_DEVIATION = 2  # grey levels
@@ -44,7 +48,15 @@ def embed_photos(model: Model, catalog: Catalog, skip_unreadable: bool) -> list[
     ]
 
 
-def pixels_for(model: Model, image: StoredImage) -> Pixels:
+def embed_crops(model: Model, crops: Sequence[Image.Image]) -> tuple[Vectors, list[bool]]:
+    """Their vectors, and which of them are blank."""
+    pixels = np.stack([pixels_for(model, crop) for crop in crops])
+    batches = spans(len(pixels), model.encoder.batch_size)
+    vectors = np.concatenate([model.encoder(pixels[batch]) for batch in batches])
+    return vectors, list(map(is_blank, pixels))
+
+
+def pixels_for(model: Model, image: StoredImage | Image.Image) -> Pixels:
     return load_pixels(image, model.spec.size, model.spec.resize)
 
 

@@ -112,18 +112,19 @@ class Video:
             self.damage = error.strerror or str(error)
 
     def _of_image(self) -> Iterator[Frame]:
-        seconds = 0.0
+        seconds, size = 0.0, None
         try:
             with open_animation(self._stored) as animation:
                 for number, image in enumerate(ImageSequence.Iterator(animation), start=1):
-                    yield Frame(number, seconds, as_viewed(image).copy().convert)
+                    viewed = as_viewed(image)
+                    size = size or viewed.size  # the pages of a TIFF file may differ
+                    yield Frame(number, seconds, viewed.resize(size).convert)
                     seconds += image.info.get("duration", 0) / 1000 or _GIF_SECONDS
         except Unreadable as error:
             self.damage = error.reason
 
     def _of_file(self, file: IO[bytes]) -> Iterator[Frame]:
-        if not find_spec("av"):
-            raise InputError(needs_extra(f"Reading the video {self.name}", "video"))
+        require_av(f"Reading the video {self.name}")
         import av
 
         if not file.seek(0, io.SEEK_END):
@@ -209,6 +210,11 @@ class _Painter:
         converted = self._reformatters[mode].reformat(frame, *self._size, layout, threads=1)
         image = Image.fromarray(converted.to_ndarray())
         return image if self._turn is None else image.transpose(self._turn)
+
+
+def require_av(feature: str) -> None:
+    if not find_spec("av"):
+        raise InputError(needs_extra(feature, "video"))
 
 
 def is_animated(stored: StoredImage) -> bool:

@@ -7,7 +7,7 @@ import numpy as np
 from nearkin.data.catalog import Catalog
 from nearkin.data.columns import MISSING, Category, TextColumn
 from nearkin.data.images.decoding import Unreadable
-from nearkin.data.images.sources import StoredImage
+from nearkin.data.images.sources import StoredImage, address_of
 from nearkin.data.images.video import Video, is_animated
 from nearkin.data.readers.frame_names import frame_in, frame_name, is_video
 from nearkin.data.readers.named_files import NamedFiles
@@ -23,8 +23,10 @@ _STRETCHES_PER_TRACK = 4  # of a typical one
 
 def is_moving(stored: StoredImage) -> bool:
     """Whether a file is a video, or an animated image."""
-    may_be_animated = has_suffix(stored.name, ANIMATION_SUFFIXES)
-    return is_video(stored.name) or (may_be_animated and is_animated(stored))
+    if not has_suffix(stored.name, ANIMATION_SUFFIXES):
+        return is_video(stored.name)
+    is_local = address_of(stored.source, stored.position) is not None  # or asking would be slow
+    return (is_local or has_suffix(stored.name, (".gif",))) and is_animated(stored)
 
 
 def with_frames(

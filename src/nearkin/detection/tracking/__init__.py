@@ -14,6 +14,8 @@ from nearkin.detection.tracking.tracker import Tracker
 from nearkin.detection.tracking.tracks import Track, TrackMaker
 from nearkin.detection.tracking.trails import Trail, sightings_in
 
+__all__ = ["SECONDS_BETWEEN_LOOKS", "Appearance", "follow", "whole_track"]
+
 SECONDS_BETWEEN_LOOKS = 0.15
 
 _WEAKEST_SHARE = 0.5  # of the detector's threshold; such a box can still continue a track

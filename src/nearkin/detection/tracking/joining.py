@@ -21,7 +21,7 @@ def joined(tracks: Sequence[Track], least_similarity: float) -> list[Track]:
     """
     tracks = sorted(tracks, key=lambda track: (track.frames[0], track.found.boxes[0, 0]))
     bars = np.full(len(tracks), least_similarity)
-    for pair in overlapping(tracks):
+    for pair in _overlapping(tracks):
         bars[[*pair]] = np.maximum(bars[[*pair]], _similarity(*(tracks[at] for at in pair)))
     links = [(_similarity(tracks[a], tracks[b]), a, b) for a, b in _within_reach(tracks)]
     following: dict[int, int] = {}
@@ -38,14 +38,12 @@ def joined(tracks: Sequence[Track], least_similarity: float) -> list[Track]:
     return [_as_one([tracks[at] for at in chain]) for chain in chains]
 
 
-def overlapping(tracks: Sequence[Track]) -> Iterator[tuple[int, int]]:
+def _overlapping(tracks: Sequence[Track]) -> Iterator[tuple[int, int]]:
     """The pairs that share a frame, among tracks in the order that they begin."""
     firsts = [int(track.frames[0]) for track in tracks]
     for earlier, track in enumerate(tracks):
         for later in range(earlier + 1, bisect_right(firsts, track.frames[-1])):
-            others = tracks[later].frames
-            places = np.searchsorted(track.frames, others).clip(max=len(track.frames) - 1)
-            if (track.frames[places] == others).any():
+            if track.meets(tracks[later]):
                 yield earlier, later
 
 

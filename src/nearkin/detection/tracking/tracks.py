@@ -39,6 +39,11 @@ class Track:
     velocity: Reals
     views: Sequence[View]
 
+    def meets(self, other: "Track") -> bool:
+        """Whether some frame has a box of both."""
+        places = np.searchsorted(self.frames, other.frames).clip(max=len(self.frames) - 1)
+        return bool((self.frames[places] == other.frames).any())
+
 
 class TrackMaker:
     """It is also the source of the views' crops, which wait on the disk."""
