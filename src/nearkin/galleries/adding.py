@@ -12,20 +12,29 @@ from nearkin.data.catalog import Catalog, Record
 from nearkin.data.columns import MISSING, Category
 from nearkin.data.readers import Data, as_data_sets, is_path
 from nearkin.data.readers.options import ReadOptions
+from nearkin.detection.detector import Detector
 from nearkin.embedding.folder import is_embed_folder, read_embed_folder
 from nearkin.embedding.model import Model
 from nearkin.errors import InputError, require
 from nearkin.galleries.backend import Change, Entry, Integers, NewImages, Vectors
 from nearkin.galleries.deciding.rehearsal import MOST_PHOTOS
-from nearkin.galleries.enrolling import Enrolment
+from nearkin.galleries.enrolling import Crowded, Enrolment
 from nearkin.galleries.finding import as_enrolled
-from nearkin.galleries.inputs import as_rows, label_texts, read_images, unit_vectors, with_labels
+from nearkin.galleries.inputs import (
+    as_rows,
+    label_texts,
+    read_images,
+    unit_vectors,
+    with_boxes,
+    with_labels,
+)
 from nearkin.kernels.spans import spans
 from nearkin.models.agreement import Agreement, doubt_between
 from nearkin.progress import log, progress
 from nearkin.wording import counted, some_of
 
 _VECTORS_AT_A_TIME = 1 << 14
+_FRAMES_OF_A_VIDEO = 20  # the others are near-copies of them
 
 
 @dataclass(frozen=True)
@@ -47,6 +56,8 @@ class Added:
     unlabelled: int
     skipped_images: dict[str, str]
     overwritten: list[Overwritten]
+    crowded: list[Crowded]
+    uncropped: list[str]
 
 
 class Incoming(NamedTuple):
@@ -58,18 +69,20 @@ class Incoming(NamedTuple):
     agreement: Agreement | None = None
 
 
-def read_incoming(data: Data, labels: object, options: ReadOptions) -> list[Incoming]:
+def read_incoming(
+    data: Data, labels: object, options: ReadOptions, boxes: object = None
+) -> list[Incoming]:
     if isinstance(data, list) and data and isinstance(data[0], Incoming):  # read already
         return data
-    options = replace(options, keeps_other_columns=True)
+    options = replace(options, keeps_other_columns=True, most_frames=_FRAMES_OF_A_VIDEO)
     sets = as_data_sets(data)
     if any(map(_is_embed_folder, sets)):
         batches = [batch for each in sets for batch in _read_one(each, options)]
     else:
         batches = list(map(Incoming, read_images(data, options)))
-    if labels is None:
-        return batches
-    catalogs = with_labels([batch.catalog for batch in batches], labels)
+    catalogs = with_boxes([batch.catalog for batch in batches], boxes)
+    if labels is not None:
+        catalogs = with_labels(catalogs, labels)
     return [batch._replace(catalog=new) for batch, new in zip(batches, catalogs, strict=True)]
 
 
@@ -92,8 +105,15 @@ def check_labelled(batches: Sequence[Incoming]) -> None:
     )
 
 
-def add_images(change: Change, model: Model, batches: Sequence[Incoming], force: bool) -> Added:
-    enrolment = _begin(change, model, batches)
+def add_images(
+    change: Change,
+    model: Model,
+    batches: Sequence[Incoming],
+    force: bool,
+    detector: Detector | None = None,
+) -> Added:
+    _check_space(model, batches)
+    enrolment = Enrolment(model, change, detector)
     if not force:
         _check_fit(model.metadata.agreement, batches)
     first = change.state.next_id
@@ -112,6 +132,8 @@ def add_images(change: Change, model: Model, batches: Sequence[Incoming], force:
         unlabelled=enrolment.counts["unlabelled"],
         skipped_images=enrolment.skipped,
         overwritten=_announce_overwritten(change, sorted(earlier)),
+        crowded=sorted(enrolment.crowded, key=lambda each: each.path),
+        uncropped=enrolment.uncropped,
     )
 
 
@@ -149,9 +171,12 @@ def _check_fit(agreement: Agreement | None, batches: Sequence[Incoming]) -> None
             )
 
 
-def set_strangers(change: Change, model: Model, batches: Sequence[Incoming]) -> None:
+def set_strangers(
+    change: Change, model: Model, batches: Sequence[Incoming], detector: Detector | None
+) -> None:
     """In the place of any earlier ones. They are kept, so that the threshold can follow changes."""
-    enrolment = _begin(change, model, batches)
+    _check_space(model, batches)
+    enrolment = Enrolment(model, change, detector, takes_all=True)
     change.erase(change.strangers())
     for number, (catalog, vectors, *_) in enumerate(batches):
         rows = np.array(catalog.spread(MOST_PHOTOS // len(batches) + 1))
@@ -184,7 +209,7 @@ def _named_apart(catalog: Catalog, number: int) -> Catalog:
     return replace(catalog, labels=Category.of(names))
 
 
-def _begin(change: Change, model: Model, batches: Sequence[Incoming]) -> Enrolment:
+def _check_space(model: Model, batches: Sequence[Incoming]) -> None:
     for batch in batches:
         if batch.vectors is not None:
             require(
@@ -192,4 +217,3 @@ def _begin(change: Change, model: Model, batches: Sequence[Incoming]) -> Enrolme
                 "That folder was embedded by another model than the gallery's, or with --dim. Add "
                 "its images instead.",
             )
-    return Enrolment(model, change)

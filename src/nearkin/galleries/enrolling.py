@@ -5,10 +5,12 @@ from collections import Counter
 from collections.abc import Iterator
 from contextlib import closing
 from dataclasses import dataclass, field
+from itertools import chain
 from typing import NamedTuple
 
 import numpy as np
 
+from nearkin.data.boxes import Box, box_text
 from nearkin.data.catalog import Catalog
 from nearkin.data.columns import MISSING
 from nearkin.data.images.decoding import Unreadable
@@ -16,11 +18,14 @@ from nearkin.data.images.exif import capture_day
 from nearkin.data.images.loading import default_workers
 from nearkin.data.images.prefetching import prefetched
 from nearkin.data.images.resizing import Pixels, load_thumbnail
+from nearkin.data.images.sources import StoredImage
 from nearkin.data.readers.stored import root_text
 from nearkin.data.skipped import skipped_rows
+from nearkin.detection.detector import Detector
 from nearkin.embedding.model import Model
 from nearkin.galleries.backend import Entry, NewImages, Vectors, View
 from nearkin.galleries.finding import as_enrolled
+from nearkin.galleries.objects import find_objects
 from nearkin.galleries.originals import digest_of, file_of, in_memory
 from nearkin.galleries.photos import is_blank, pixels_for
 from nearkin.kernels.spans import spans
@@ -39,22 +44,41 @@ class _Photo(NamedTuple):
     pixels: Pixels | None = None
 
 
+@dataclass(frozen=True)
+class Crowded:
+    """A photo that holds several things, so that its label could mean any of them."""
+
+    path: str
+    boxes: list[Box]
+
+    @property
+    def reason(self) -> str:
+        return f"it holds {len(self.boxes):,} things: {', '.join(map(box_text, self.boxes))}"
+
+
 @dataclass
 class Enrolment:
     """Prepares catalogs for a gallery, and counts what it leaves out.
 
     Attributes:
         view: images that it holds are left out.
+        detector: crops the photos that have no box.
+        takes_all: whether each thing in a photo is taken. Otherwise the photo must hold only one.
         repeated_ids: the ids that those have.
         blank: the names of frames that show nothing.
+        uncropped: the names of photos in which the detector found nothing.
         conflicts: the paths of repeated images whose label differs this time.
     """
 
     model: Model
     view: View
+    detector: Detector | None = None
+    takes_all: bool = False
     counts: Counter[str] = field(default_factory=Counter)
     repeated_ids: list[int] = field(default_factory=list)
     blank: list[str] = field(default_factory=list)
+    crowded: list[Crowded] = field(default_factory=list)
+    uncropped: list[str] = field(default_factory=list)
     conflicts: list[str] = field(default_factory=list)
     skipped: dict[str, str] = field(default_factory=dict)
     _labels: dict[str, str] = field(default_factory=dict)  # by digest
@@ -69,6 +93,7 @@ class Enrolment:
         catalog.readable_rows(alone=True)
         self.skipped |= dict(skipped_rows([catalog.skipped]))
         self.skipped |= dict.fromkeys(self.blank, "it is blank")
+        self.skipped |= {each.path: each.reason for each in self.crowded}
 
     def announce(self) -> None:
         if count := self.counts["unlabelled"]:
@@ -76,6 +101,17 @@ class Enrolment:
         if self.blank:
             log.warning(
                 f"Left out {counted(len(self.blank), 'blank frame')}: {some_of(self.blank)}."
+            )
+        if self.crowded:
+            log.warning(
+                f"Left out {counted(len(self.crowded), 'photo')} with several things: "
+                f"{some_of([each.path for each in self.crowded])}. Give each one's box in a table, "
+                "or add --whole if they are cropped already."
+            )
+        if self.uncropped:
+            log.warning(
+                f"The detector found nothing in {counted(len(self.uncropped), 'photo')}, which "
+                f"went in whole: {some_of(self.uncropped)}."
             )
         if count := self.counts["without files"]:
             log.warning(f"{counted(count, 'image')} could not be read, and got no thumbnail.")
@@ -92,7 +128,7 @@ class Enrolment:
         root = root_text(catalog) or ""
         labels = as_enrolled(self.view, catalog.labels.names.tolist())
 
-        def read(place: int) -> _Photo | None:
+        def read(place: int) -> list[_Photo]:
             record = catalog[place]
             entry = Entry(record._replace(label=labels[record.label]), root)
             try:
@@ -100,8 +136,8 @@ class Enrolment:
             except Unreadable as error:
                 if vectors is None:
                     catalog.skip(place, error.reason)
-                    return None
-            return _Photo(place, entry._replace(digest=digest_of(vectors[place].tobytes(), None)))
+                    return []
+            return [_Photo(place, entry._replace(digest=digest_of(vectors[place].tobytes(), None)))]
 
         size = self.model.encoder.batch_size if root else _UPLOADS_AT_A_TIME
         workers = default_workers() if len(places) > size else 0
@@ -110,25 +146,36 @@ class Enrolment:
         )
         with closing(batches), progress("Enrolling", len(places)) as advance:
             for photos in batches:
-                yield [photo for photo in photos if photo]
+                yield list(chain.from_iterable(photos))
                 advance(len(photos))
 
-    def _read(
-        self, catalog: Catalog, place: int, entry: Entry, needs_pixels: bool
-    ) -> _Photo | None:
+    def _read(self, catalog: Catalog, place: int, entry: Entry, needs_pixels: bool) -> list[_Photo]:
         stored = catalog.image(place)
         file = file_of(stored)
-        image = in_memory(file, stored.name, stored.box)
-        pixels = pixels_for(self.model, image) if needs_pixels else None
-        if pixels is not None and is_blank(pixels):
-            self.blank.append(stored.name)
-            return None
-        load_thumbnail(image, _THUMBNAIL_SIDE).save(thumbnail := io.BytesIO(), "JPEG", quality=80)
+        given = in_memory(file, stored.name, stored.box)
         record = entry.record
         if catalog.grouping == "absent":
-            record = record._replace(group=capture_day(image))
-        entry = Entry(record, entry.root, digest_of(file, stored.box))
-        return _Photo(place, entry, thumbnail.getvalue(), None if entry.root else file, pixels)
+            record = record._replace(group=capture_day(given))
+        photos = []
+        for box in self._boxes_in(given, file) if needs_pixels else [stored.box]:
+            image = given._replace(box=box)
+            pixels = pixels_for(self.model, image) if needs_pixels else None
+            if pixels is not None and is_blank(pixels):
+                self.blank.append(stored.name)
+                continue
+            own = Entry(record._replace(box=box_text(box)), entry.root, digest_of(file, box))
+            photos.append(_Photo(place, own, _thumbnail(image), None if own.root else file, pixels))
+        return photos
+
+    def _boxes_in(self, image: StoredImage, file: bytes) -> list[Box | None]:
+        """A photo that is enrolled whole stays so, as adding it again must change nothing."""
+        if image.box or not self.detector or len(self.view.find("digest", [digest_of(file, None)])):
+            return [image.box]
+        boxes = [found.box for found in find_objects(self.detector, image)]
+        if len(boxes) > 1 and not self.takes_all:
+            self.crowded.append(Crowded(image.name, boxes))
+            return []
+        return [*boxes] or [None]
 
     def _new_ones(self, photos: list[_Photo]) -> list[_Photo]:
         unseen = {photo.entry.digest for photo in photos} - self._labels.keys()
@@ -145,9 +192,19 @@ class Enrolment:
                 self.conflicts.append(record.path)
         self.counts["repeated"] += len(photos) - len(new)
         self.counts["without files"] += sum(not photo.thumbnail for photo in new)
+        if self.detector:
+            whole = (
+                photo for photo in new if photo.pixels is not None and not photo.entry.record.box
+            )
+            self.uncropped += [photo.entry.record.path for photo in whole]
         return new
 
     def _embedded(self, photos: list[_Photo], vectors: Vectors | None) -> NewImages:
         places, entries, thumbnails, uploads, pixels = zip(*photos, strict=True)
         own = self.model.encoder(np.stack(pixels)) if vectors is None else vectors[list(places)]
         return NewImages(entries, own, {"thumbnail": thumbnails, "upload": uploads})
+
+
+def _thumbnail(image: StoredImage) -> bytes:
+    load_thumbnail(image, _THUMBNAIL_SIDE).save(file := io.BytesIO(), "JPEG", quality=80)
+    return file.getvalue()

@@ -1,5 +1,6 @@
 """What users hand to a gallery, as catalogs and checked arrays."""
 
+import math
 import numbers
 import os
 import unicodedata
@@ -12,19 +13,29 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from nearkin.data.boxes import box_text
 from nearkin.data.catalog import Catalog, Record
 from nearkin.data.columns import Category
 from nearkin.data.images.decoding import has_image_content
-from nearkin.data.images.in_memory import ListSource, is_image, name_of
+from nearkin.data.images.in_memory import ListSource, box_of, is_image, name_of
+from nearkin.data.images.sources import StoredImage
 from nearkin.data.readers import Data, as_data_sets, is_path, read_listings
 from nearkin.data.readers.options import ReadOptions
-from nearkin.data.readers.suffixes import IMAGE_SUFFIXES, has_suffix
+from nearkin.data.readers.suffixes import IMAGE_SUFFIXES, VIDEO_SUFFIXES, has_suffix
 from nearkin.data.storage.urls import is_url
 from nearkin.errors import InputError, require
+from nearkin.files import PathLike
 from nearkin.galleries.backend import Vectors
 from nearkin.galleries.labels import spelled
 
 LONGEST_LABEL = 1000
+
+
+def read_queries(data: Data, options: ReadOptions) -> list[Catalog]:
+    """As `read_images`, but a video is one record."""
+    if isinstance(data, list) and data and isinstance(data[0], Catalog):  # read already
+        return data
+    return read_images(data, replace(options, keeps_videos=True))
 
 
 def read_images(data: Data, options: ReadOptions) -> list[Catalog]:
@@ -33,24 +44,65 @@ def read_images(data: Data, options: ReadOptions) -> list[Catalog]:
     is_images = isinstance(data, list | tuple) and all(map(is_image, data))
     given = list(data) if is_batch or is_images else as_data_sets(data)
     catalogs = []
-    for are_single, run in groupby(given, _is_one_image):
+
+    def is_single(value: Any) -> bool:
+        is_kept = options.keeps_videos and is_path(value) and _is_one_file(value, VIDEO_SUFFIXES)
+        return is_kept or _is_one_image(value)
+
+    for are_single, run in groupby(given, is_single):
         items = list(run)
         if not are_single:
             catalogs += [listing.whole() for listing in read_listings(items, options)]
         elif all(map(is_path, items)):
             catalogs.append(Catalog.of_files(Path.cwd(), map(Record, map(os.fspath, items))))
         else:
-            records = (Record(name_of(image, str(place))) for place, image in enumerate(items))
-            catalogs.append(Catalog.of_source(ListSource(items, "images"), records))
+            catalogs.append(_listed(items))
     return catalogs
+
+
+def _listed(images: list[Any]) -> Catalog:
+    """The box of a stored image moves to its record."""
+    records = (
+        Record(name_of(image, str(place)), box=box_text(box_of(image)))
+        for place, image in enumerate(images)
+    )
+    whole = [each._replace(box=None) if isinstance(each, StoredImage) else each for each in images]
+    return Catalog.of_source(ListSource(whole, "images"), records)
 
 
 def _is_one_image(value: Any) -> bool:
     if not is_path(value):
         return is_image(value)
-    path = Path(value)
-    looks_like_one = has_suffix(path.name, IMAGE_SUFFIXES) and not path.is_dir()
-    return not is_url(value) and (looks_like_one or has_image_content(path))
+    return _is_one_file(value, IMAGE_SUFFIXES) or has_image_content(Path(value))
+
+
+def _is_one_file(name: PathLike, suffixes: tuple[str, ...]) -> bool:
+    path = Path(name)
+    return not is_url(name) and has_suffix(path.name, suffixes) and not path.is_dir()
+
+
+def with_boxes(catalogs: Sequence[Catalog], boxes: object) -> list[Catalog]:
+    """`boxes` is one box for all images, or a box or None for each."""
+    if boxes is None:
+        return list(catalogs)
+    count, given = sum(map(len, catalogs)), as_list(boxes)
+    if all(isinstance(each, numbers.Real) for each in given):
+        given = [given] * count
+    require(len(given) == count, f"There are {len(given):,} boxes for {count:,} images.")
+    rows = np.array(list(map(_checked_box, given)), np.float32).reshape(count, 4)
+    own = np.split(rows, np.cumsum([len(catalog) for catalog in catalogs]))
+    return [replace(catalog, boxes=each) for catalog, each in zip(catalogs, own, strict=False)]
+
+
+def _checked_box(box: object) -> list[float]:
+    if box is None:
+        return [math.nan] * 4
+    sides = as_list(box)
+    is_box = len(sides) == 4 and all(
+        isinstance(s, numbers.Real) and math.isfinite(s) for s in sides
+    )
+    require(is_box, f"A box must be four numbers, [x, y, width, height]; got {box!r}.")
+    return sides
 
 
 def with_labels(catalogs: Sequence[Catalog], labels: object) -> list[Catalog]:

@@ -125,9 +125,9 @@ class Looking:
             return
         for track in tracks:
             is_flat = is_blank(pixels_for(self.model, track.views[0].crop))
-            fault, sighting = "blank" if is_flat else None, id(track)
+            fault = "blank" if is_flat else None
             queries = [
-                Query(view.vector, stored.name, view.crop, fault=fault, sighting=sighting)
+                Query(view.vector, stored.name, view.crop, fault=fault, track=track)
                 for view in track.views
             ]
             if self.detector is None:

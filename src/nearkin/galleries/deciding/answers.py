@@ -1,6 +1,6 @@
 """From the photos that are asked about to an answer for each."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
@@ -29,7 +29,10 @@ class Question:
 
 
 class Query(NamedTuple):
-    """One photo, or a vector alone. If it has a `fault`, its vector means nothing."""
+    """One photo, or a vector alone. If it has a `fault`, its vector means nothing.
+
+    Those that have the same `track` always share an answer.
+    """
 
     vector: Vectors
     path: str = ""
@@ -37,6 +40,7 @@ class Query(NamedTuple):
     group: str = ""
     fault: str | None = None
     error: str | None = None
+    track: Hashable = None
 
 
 @dataclass(frozen=True)
@@ -62,6 +66,12 @@ class Answer:
     box: Sequence[float] | None = None
     record: dict[str, object] | None = None
     error: str | None = optional()
+    photo: int | None = optional()
+    detection_score: float | None = optional()
+    track: int | None = optional()
+    first_frame: int | None = optional()
+    last_frame: int | None = optional()
+    frame: int | None = optional()
 
 
 def answer(view: View, judge: Judge, queries: Sequence[Query], together: bool) -> list[Answer]:
@@ -85,11 +95,13 @@ def answer(view: View, judge: Judge, queries: Sequence[Query], together: bool) -
 def _sightings(queries: Sequence[Query], together: bool) -> list[Sighting]:
     """Photos of one group are together. Where none has a group, all are."""
     has_groups = any(query.group for query in queries)
-    members: dict[str | int, list[int]] = {}
+    members: dict[Hashable, list[int]] = {}
     for place, query in enumerate(queries):
         is_alone = not together or (has_groups and not query.group)
         if query.fault is None:
-            members.setdefault(place if is_alone else query.group, []).append(place)
+            members.setdefault(query.track or (place if is_alone else query.group), []).append(
+                place
+            )
     return [Sighting(own, np.stack([queries[p].vector for p in own])) for own in members.values()]
 
 
