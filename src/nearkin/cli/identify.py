@@ -12,7 +12,7 @@ def add_arguments(parser: Parser) -> None:
     parser.introduce(
         "nearkin identify known/ new.jpg",
         "nearkin identify known/ yard.mp4 --draw named/",
-        common="-k --where --together --repeats --draw --threshold --match-details --columns --json",
+        common="-k --where --together --repeats --draw --threshold --columns --json",
     )
     add = parser.add_argument
     add_gallery(parser)
