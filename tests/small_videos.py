@@ -12,6 +12,8 @@ from small_detectors import scene
 SIZE = (160, 120)
 SIDE = 32
 
+_OPTIONS = {"libx264": {"crf": "10", "preset": "veryfast"}, "libx264rgb": {"crf": "0"}}
+
 
 def moving(thing, start, step, frames):
     """A thing's box in each of some frames. It is at `start` in frame 1, seen or not."""
@@ -27,8 +29,8 @@ def write_video(path, images, milliseconds=None, turn=0, mirrored=False, codec="
     """`milliseconds` is each frame's time. `turn` is how far a player turns it anticlockwise."""
     milliseconds = milliseconds or range(0, 40 * len(images), 40)
     with av.open(path, "w", container_options=muxing) as container:
-        options = {"crf": "10", "preset": "veryfast", "threads": "1"} if codec == "libx264" else {}
-        stream = container.add_stream(codec, 25, options)
+        stream = container.add_stream(codec, 25, _OPTIONS.get(codec, {}))
+        stream.pix_fmt = "rgb24" if codec == "libx264rgb" else "yuv420p"
         stream.width, stream.height = images[0].size
         stream.codec_context.time_base = Fraction(1, 1000)
         stream.codec_context.gop_size = 10
@@ -40,6 +42,11 @@ def write_video(path, images, milliseconds=None, turn=0, mirrored=False, codec="
             container.mux(stream.encode(frame))
         container.mux(stream.encode(None))
     return path
+
+
+def write_lossless(path, images):
+    """For the tests' tiny models, which a little bleeding of colour misleads."""
+    return write_video(path, images, codec="libx264rgb")
 
 
 def video_at(path):

@@ -7,13 +7,13 @@ import shutil
 import numpy as np
 import pytest
 from PIL import ExifTags, Image
-from small_videos import SIDE, SIZE, difference, moving, scenes, video_at, write_video
 
 import nearkin
 from nearkin import Gallery, InputError
 from nearkin.cli import main
 from nearkin.galleries.originals import in_memory
 from small_detectors import rectangle_detector, scene
+from small_videos import SIDE, SIZE, difference, moving, scenes, video_at, write_lossless
 from stored_galleries import MODEL, SIMILAR_MODEL
 
 LEFT, RIGHT = (10, 20, SIDE, SIDE), (100, 60, SIDE, SIDE)
@@ -142,7 +142,7 @@ def test_thumbnails_and_upgrades_see_the_crop_that_was_enrolled(tmp_path, detect
     gallery = Gallery.create(tmp_path / "gallery", MODEL, detector=detector)
     alone = scene(SIZE, [(BOB, RIGHT)])
     if how == "frame":
-        gallery.add(write_video(tmp_path / "bob.mp4", [alone]), "bob")
+        gallery.add(write_lossless(tmp_path / "bob.mp4", [alone]), "bob")
     elif how == "boxes":
         gallery.add(BOTH, "bob", boxes=RIGHT)
     else:
@@ -178,7 +178,7 @@ WALKS = (
 
 
 def test_each_track_gets_one_answer_a_drawing_and_lines_of_mot(gallery, tmp_path, capsys):
-    clip = write_video(tmp_path / "yard.mp4", scenes(FRAMES, *WALKS))
+    clip = write_lossless(tmp_path / "yard.mp4", scenes(FRAMES, *WALKS))
     outputs = ["--draw", tmp_path / "drawn", "--mot", tmp_path / "tracks.txt", "--threshold", 0.9]
     results = run(capsys, "identify", gallery.folder, clip, *outputs)["results"]
     keys = ("track", "label", "first_frame", "last_frame")
@@ -204,7 +204,7 @@ def test_two_tracks_share_a_name_only_if_they_never_meet(gallery, tmp_path):
         moving(ANN, (60, 10), (0, 0), range(1, 11)),
         moving(ANN, (120, 80), (0, 0), range(14, 21)),
     ]
-    clip = write_video(tmp_path / "twins.mp4", scenes(20, *paths))
+    clip = write_lossless(tmp_path / "twins.mp4", scenes(20, *paths))
     first, second, later = (each["label"] for each in gallery.identify(clip, threshold=0.9))
     assert ({first, second}, later) == ({"ann", None}, "ann")
     assert [e["label"] for e in gallery.identify(clip, threshold=0.9, repeats=True)] == ["ann"] * 3
@@ -215,8 +215,8 @@ def test_a_folder_may_mix_photos_videos_and_animations(gallery, tmp_path):
     frames = scenes(FRAMES, WALKS[1])
     frames[0].save(folder / "a.gif", save_all=True, append_images=frames[1:], duration=40)
     scene(SIZE, [(CYD, LEFT)]).save(folder / "b.png")
-    write_video(folder / "c.mkv", scenes(10, WALKS[0]))
-    write_video(folder / "d.mp4", scenes(10))
+    write_lossless(folder / "c.mkv", scenes(10, WALKS[0]))
+    write_lossless(folder / "d.mp4", scenes(10))
     (folder / "e.mp4").write_bytes(b"no video")
     results = nearkin.identify(gallery, folder, threshold=0.9, draw=tmp_path / "drawn")["results"]
     assert [(each["path"], each["label"], each.get("track")) for each in results] == [
@@ -233,7 +233,7 @@ def test_a_folder_may_mix_photos_videos_and_animations(gallery, tmp_path):
 
 
 def test_without_a_detector_a_video_is_one_track(gallery, tmp_path):
-    clip = write_video(tmp_path / "close.mp4", [Image.new("RGB", BOB.size)] * 3 + [BOB] * 9)
+    clip = write_lossless(tmp_path / "close.mp4", [Image.new("RGB", BOB.size)] * 3 + [BOB] * 9)
     (result,) = gallery.identify(clip, whole=True, threshold=0.9)
     assert [result[key] for key in ("label", "box", "first_frame", "last_frame")] == [
         *("bob", None, 1, 12)

@@ -6,7 +6,6 @@ import numpy as np
 import pytest
 from PIL import Image
 from scipy.optimize import linear_sum_assignment
-from small_videos import SIDE, SIZE, difference, moving, scenes, video_at, write_video
 
 import nearkin
 from nearkin import InputError
@@ -22,6 +21,7 @@ from nearkin.detection.tracking import SECONDS_BETWEEN_LOOKS, follow
 from nearkin.detection.tracking.assignment import cheapest_pairs
 from nearkin.detection.tracking.pixels import match_pixels
 from small_detectors import rectangle_detector, scene
+from small_videos import SIDE, SIZE, difference, moving, scenes, video_at, write_video
 from stored_galleries import MODEL
 
 RED, BLUE = (220, 30, 30), (20, 40, 200)

@@ -5,6 +5,7 @@ from typing import Any
 from nearkin.cli.common import (
     DATA_HELP,
     MODEL_HELP,
+    WHOLE_HELP,
     add_device,
     add_embedding_options,
     add_gallery,
@@ -37,6 +38,8 @@ def _add(parser: Parser) -> None:
     add("--model", metavar="MODEL", help=f"Creates the gallery. {MODEL_HELP}")
     add("--size", help="The input size, N or HxW, if MODEL is a bare backbone.")
     add("--label", dest="labels", metavar="NAME", help="The label of all these images.")
+    add("--detector", metavar="DETECTOR", help="One to keep, which crops photos. none drops it.")
+    add("--whole", action="store_true", help=WHOLE_HELP)
     add("--force", action="store_true", help="Take vectors that the model does not fit well.")
     add_embedding_options(parser)
 
@@ -93,6 +96,7 @@ def _calibrate(parser: Parser) -> None:
         choices=("auto", "on", "off"),
         help="Whether local details count. At first auto, which measures whether they help.",
     )
+    add("--whole", action="store_true", help=WHOLE_HELP)
     add_embedding_options(parser)
 
 
@@ -203,7 +207,8 @@ def describe(summary: dict[str, Any]) -> str:
         verb = "Took back" if line["is_undone"] else "Passed over"
         done = [f"{verb} change {line['change']}: {line['description']}"]
     held = f"{counted(summary['images'], 'image')} of {counted(summary['labels'], 'label')}"
-    first = " ".join([*done, f"The gallery holds {held}."])
+    detector = ", and a detector" if summary["detector"] else ""
+    first = " ".join([*done, f"The gallery holds {held}{detector}."])
     return "\n".join(
         [first, summary["description"], *_describe_suspects(summary.get("suspects", []))]
     )

@@ -7,6 +7,7 @@ from itertools import chain
 from pathlib import Path
 from typing import NamedTuple
 
+import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 
 from nearkin.data.boxes import Box, corners_in
@@ -70,7 +71,7 @@ def write_drawn_video(
                 label = labels[number - 1]
                 tags.append(Tag(box, f"{number}: {label or '?'}", label is not None))
                 row = next(rows, None)
-            picture = av.VideoFrame.from_image(drawn(frame.picture("RGB"), tags))
+            picture = av.VideoFrame.from_ndarray(np.asarray(drawn(frame.picture("RGB"), tags)))
             picture.time_base = _TICK
             picture.pts = tick = max(tick + 1, round(frame.seconds / _TICK))
             container.mux(stream.encode(picture))

@@ -9,13 +9,14 @@ from nearkin.galleries.deciding.decider import calibration_of
 
 @dataclass(frozen=True)
 class GalleryInfo:
-    """`model` is the name of its file in the gallery's folder."""
+    """`model` is the name of its file in the gallery's folder. `detector` is whether it has one."""
 
     images: int
     labels: int
     space_id: str
     dim: int
     model: str
+    detector: bool
     threshold: float | None
     false_accept_rate: float
     threshold_basis: str
@@ -36,6 +37,7 @@ def info_of(view: View) -> GalleryInfo:
         space_id=state.model.space_id,
         dim=state.model.dim,
         model=state.model.name,
+        detector=bool(state.detector),
         threshold=calibration.threshold,
         false_accept_rate=calibration.false_accept_rate,
         threshold_basis=calibration.basis,

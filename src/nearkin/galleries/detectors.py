@@ -10,24 +10,26 @@ from nearkin.forks import ThreadLock
 from nearkin.galleries.backend import Change, View, detector_name
 from nearkin.progress import log
 
-DetectorChoice = PathLike | Detector | Literal["none"]
+DetectorChoice = PathLike | Detector  # or "none"
 
 
-def content_of_choice(detector: DetectorChoice) -> bytes:
-    """Its ONNX file, which is empty for "none"."""
+def chosen_detector(detector: DetectorChoice | None) -> Detector | Literal["none"] | None:
+    """Opened, so that a wrong one is refused before anything changes."""
+    if detector is None:
+        return None
     from nearkin.detection.opening import open_detector  # slow to import
 
-    return b"" if detector == "none" else open_detector(detector, "cpu").onnx_content()
+    return "none" if detector == "none" else open_detector(detector, "cpu")
 
 
-def keep_detector(change: Change, content: bytes) -> None:
+def keep_detector(change: Change, detector: Detector | Literal["none"]) -> None:
     """In the place of any other. Giving the same one again changes nothing."""
-    if not content:
+    if isinstance(detector, str):
         if change.state.detector:
             change.set_detector(None)
         return
     with tempfile.TemporaryDirectory(prefix="nearkin-") as folder:
-        (file := Path(folder, "detector.onnx")).write_bytes(content)
+        (file := Path(folder, "detector.onnx")).write_bytes(detector.onnx_content())
         if detector_name(file) != change.state.detector:
             change.set_detector(file)
             if change.state.images:
@@ -51,5 +53,6 @@ class OpenDetector:
     def _load(self, view: View) -> Detector | None:
         from nearkin.detection.onnx_detector import read_detector  # slow to import
 
-        file = view.detector_file()
-        return file and read_detector(file.read_bytes(), "The gallery's detector", self._device)
+        if (file := view.detector_file()) is None:
+            return None
+        return read_detector(file.read_bytes(), "The gallery's detector", self._device)

@@ -20,16 +20,26 @@ from nearkin.galleries.backend import Change, ChangeKind, Integers, Vectors, Vie
 from nearkin.galleries.copying import copy_gallery
 from nearkin.galleries.deciding.answers import Answer, Query, Question
 from nearkin.galleries.deciding.calibration import DetailsChoice, check_rate
-from nearkin.galleries.deciding.decider import Decider, known_suspects
+from nearkin.galleries.deciding.decider import Decider, calibration_of, known_suspects
 from nearkin.galleries.describing import info_of, items_of
+from nearkin.galleries.detectors import DetectorChoice, OpenDetector, chosen_detector, keep_detector
 from nearkin.galleries.exporting import export_gallery
 from nearkin.galleries.finding import Where
 from nearkin.galleries.history import last_lines
-from nearkin.galleries.inputs import as_list, as_rows, label_text, read_images, unit_vectors
+from nearkin.galleries.inputs import (
+    as_list,
+    as_rows,
+    label_text,
+    read_queries,
+    unit_vectors,
+    with_boxes,
+)
 from nearkin.galleries.local.folder import MISSING_FILE
+from nearkin.galleries.marking import Marking
 from nearkin.galleries.models import OpenModel, check_space, saved
-from nearkin.galleries.photos import embed_photos
 from nearkin.galleries.places import place_of
+from nearkin.galleries.settling import settled
+from nearkin.galleries.subjects import Looking
 from nearkin.records import as_dict
 from nearkin.settings.values import ColumnNames, parse_names
 
@@ -52,6 +62,7 @@ class Gallery:
         self.folder = self.place.folder
         self._backend = self.place.open()
         self._model = OpenModel(device)
+        self._detector = OpenDetector(device)
         self._decider = Decider(self._backend, self._model)
         self._by = ""
         self._only_if: Callable[[View], object] | None = None
@@ -68,14 +79,22 @@ class Gallery:
         model: ModelLike,
         *,
         size: int | str | Size | None = None,
+        detector: DetectorChoice | None = None,
         device: str = "auto",
     ) -> "Gallery":
-        """Make an empty one in a new or empty folder, or at a URL. See `load` for the rest."""
+        """Make an empty one in a new or empty folder, or at a URL. See `load` for the rest.
+
+        With a `detector`, as for `detect`, it finds the things in whole photos and videos.
+        """
         place = place_of(folder, "folder")
         place.check_is_free()
+        chosen = chosen_detector(detector)
         with saved(load(model, size=size, device="cpu")) as (stored, file):
             place.create(stored, file).close()
-        return cls(place, device=device)
+        gallery = cls(place, device=device)
+        if chosen:
+            gallery.add([], detector=chosen)
+        return gallery
 
     def __fspath__(self) -> str:
         return self.place.__fspath__()
@@ -96,13 +115,25 @@ class Gallery:
         return twin
 
     def add(
-        self, data: Data, labels: object = None, *, force: bool = False, **reading: Any
+        self,
+        data: Data,
+        labels: object = None,
+        *,
+        boxes: object = None,
+        detector: DetectorChoice | None = None,
+        whole: bool = False,
+        force: bool = False,
+        **reading: Any,
     ) -> dict[str, Any]:
         """Enrol images. One whose file's content is enrolled already is left as it is.
 
         Args:
             data: DATA, an `embed` folder of the same model, a list of those, or images.
             labels: one label for all images, or one for each. It replaces any that DATA gives.
+            boxes: one [x, y, w, h] for all images, or a box or None for each. Likewise.
+            detector: one for the gallery to keep from now on, or "none" to drop it. It crops each
+                image that has no box.
+            whole: the images are cropped already, so the detector is left out.
             force: take an `embed` folder also if the gallery's model fits its vectors poorly.
 
         Returns:
@@ -110,11 +141,17 @@ class Gallery:
             and the `repeated_ids`; `skipped_images`, with the reason for each that is unreadable
             or blank; and `overwritten`, the `id` and `path` of each image that stays enrolled
             although its file now holds one of the new photos. `suspects` is as for `check`.
+            `crowded` has the `path` and `boxes` of each that was skipped as it holds several
+            things, and `uncropped` the paths of those in which the detector found none.
         """
-        incoming = adding.read_incoming(data, labels, ReadOptions.parse(**reading))
+        incoming = adding.read_incoming(data, labels, ReadOptions.parse(**reading), boxes)
         adding.check_labelled(incoming)
+        chosen = chosen_detector(detector)
         with self._changing("add") as change:
-            added = adding.add_images(change, self._model.of(change), incoming, force)
+            if chosen:
+                keep_detector(change, chosen)
+            cropping = None if whole or not incoming else self._detector.of(change)
+            added = adding.add_images(change, self._model.of(change), incoming, force, cropping)
         suspects = self._backend.read(known_suspects) if added.added else []
         return {**as_dict(added), "suspects": list(map(as_dict, suspects))}
 
@@ -260,6 +297,7 @@ class Gallery:
         *,
         false_accept_rate: float | None = None,
         details: DetailsChoice | None = None,
+        whole: bool = False,
         **reading: Any,
     ) -> dict[str, Any]:
         """Fit the decision now, and return `info`. Later changes keep to the same settings.
@@ -268,6 +306,7 @@ class Gallery:
             strangers: photos of identities that are not enrolled. An empty list forgets them.
             false_accept_rate: the share of strangers' photos that may get a name. At first 0.01.
             details: whether local details count: "on", "off", or "auto" to measure if they help.
+            whole: the strangers are cropped already, so the gallery's detector is left out.
         """
         if false_accept_rate is not None:
             check_rate(false_accept_rate)
@@ -277,7 +316,8 @@ class Gallery:
         incoming = None if strangers is None else adding.read_incoming(strangers, None, options)
         with self._changing("calibrate") as change:
             if incoming is not None:
-                adding.set_strangers(change, self._model.of(change), incoming)
+                cropping = None if whole else self._detector.of(change)
+                adding.set_strangers(change, self._model.of(change), incoming, cropping)
             self._decider.calibrate(change, false_accept_rate, details)
         return self.info()
 
@@ -368,9 +408,15 @@ class Gallery:
         threshold: float | None = None,
         match_details: bool = False,
         skip_unreadable: bool = False,
+        boxes: object = None,
+        whole: bool = False,
+        surest: bool = False,
+        repeats: bool = False,
+        draw: PathLike | None = None,
+        mot: PathLike | None = None,
         **reading: Any,
     ) -> list[dict[str, Any]]:
-        """Say who each photo shows.
+        """Say who each photo shows; or with a detector, each object and each track.
 
         Args:
             photos: DATA, or one or more images: paths, the bytes of files, arrays or PIL images.
@@ -381,26 +427,45 @@ class Gallery:
             threshold: name a photo by its score alone, from this one up.
             match_details: match local details for every photo. Otherwise the gallery chooses.
             skip_unreadable: answer unknown for a photo that cannot be read, instead of raising.
+            boxes: where to look, as for `add`. The detector is for photos that have no box.
+            whole: leave out the detector.
+            surest: give each photo one answer, for its surest object.
+            repeats: labels are kinds of thing, so that a frame may show one twice.
+            draw: a folder for copies, with the boxes and names drawn.
+            mot: a file for a video's tracks, in the MOT format.
 
         Returns:
             For each photo its `path`, its `label` or None, the `reason` why it is unknown, the
             `box` that was looked at, and the `candidates`. Each of those is an identity: its
             `label`, its `score`, and the `path` and `id` of its nearest image. `score` is the
             first one's, and `confidence` the share of strangers' photos with weaker evidence.
+            An object also has its `detection_score`, and the place of its `photo` among those
+            given. A track has its number as `track`, its `first_frame` and `last_frame`, and the
+            `frame` of its box.
         """
         require_count("k", k)
         require_cosine("threshold", threshold)
-        catalogs = read_images(photos, ReadOptions.parse(**reading))
+        catalogs = with_boxes(read_queries(photos, ReadOptions.parse(**reading)), boxes)
+        marking = Marking.checked(catalogs, draw, mot) if draw or mot else None
 
-        def prepare(view: View) -> tuple[Model, Question]:
+        def least_cosine() -> float | None:
+            return self._backend.read(calibration_of).threshold if threshold is None else threshold
+
+        def prepare(view: View) -> tuple[Looking, Question]:
             conditions = finding.parse_filter(view, where)
-            return self._model.of(view), Question(k, conditions, threshold, together, match_details)
+            model, detector = self._model.of(view), None if whole else self._detector.of(view)
+            looking = Looking(model, detector, least_cosine, surest, together, skip_unreadable)
+            return looking, Question(k, conditions, threshold, together, match_details)
 
         answers = None
         while answers is None:  # embedding takes long, so it is done outside a transaction
-            model, question = self._backend.read(prepare)
-            queries = [q for each in catalogs for q in embed_photos(model, each, skip_unreadable)]
-            answers = self._backend.read(partial(self._answer, model, queries, question))
+            looking, question = self._backend.read(prepare)
+            subjects = looking.subjects(catalogs)
+            queries = [query for subject in subjects for query in subject.queries]
+            answers = self._backend.read(partial(self._answer, looking.model, queries, question))
+        answers = settled(subjects, answers, repeats)
+        if marking:
+            marking.write(subjects, answers)
         return list(map(as_dict, answers))
 
     def identify_vectors(

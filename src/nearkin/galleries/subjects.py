@@ -1,6 +1,6 @@
 """What a gallery answers for: a photo as it is given, an object in a photo, or a video's track."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing
 from dataclasses import dataclass
 from operator import attrgetter
@@ -46,14 +46,14 @@ class Subject(NamedTuple):
 class Looking:
     """Attributes:
     detector: None takes photos and frames whole.
-    threshold: the cosine from which two crops probably show one identity.
+    threshold: gives the cosine from which two crops probably show one identity.
     surest: whether each file is a photo, of which only the surest object counts.
     together: whether photos share answers, so that each can show but one thing.
     """
 
     model: Model
     detector: Detector | None
-    threshold: float | None
+    threshold: Callable[[], float | None]
     surest: bool
     together: bool
     skip_unreadable: bool
@@ -141,8 +141,8 @@ class Looking:
         def describe(crops: Sequence[Image.Image]) -> Vectors:
             return embed_crops(self.model, crops)[0]
 
-        least = 1.0 if self.threshold is None else self.threshold
-        appearance = tracking.Appearance(describe, least)
+        least = self.threshold()
+        appearance = tracking.Appearance(describe, 1.0 if least is None else least)
         if self.detector is None:
             return [tracking.whole_track(video, appearance)]
         return tracking.follow(video, self.detector, appearance, tracking.SECONDS_BETWEEN_LOOKS)

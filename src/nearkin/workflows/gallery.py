@@ -12,6 +12,7 @@ from nearkin.data.skipped import SKIPPED_FILE, list_skipped
 from nearkin.embedding.model import load
 from nearkin.errors import require
 from nearkin.galleries.adding import check_labelled, read_incoming
+from nearkin.galleries.detectors import chosen_detector
 from nearkin.galleries.gallery import Gallery
 from nearkin.galleries.local.folder import LOST_FILE
 from nearkin.galleries.places import Place, place_of
@@ -59,19 +60,22 @@ def _add(
     model: str | None = None,
     size: int | str | Size | None = None,
     labels: str | None = None,
+    detector: str | None = None,
+    whole: bool = False,
     force: bool = False,
     **reading: Any,
 ) -> dict[str, Any]:
     require(model or size is None, "--size is for the --model that creates a gallery.")
     incoming = read_incoming(data, labels, ReadOptions.parse(**reading))
     check_labelled(incoming)  # before a gallery is made
+    chosen = chosen_detector(detector)
     if model and not place.holds_gallery():
         gallery = Gallery.create(place, model, size=size, device=device)
     else:
         gallery = Gallery.open(place, device=device)
         if model:
             _check_same_space(gallery, model, size)
-    added = gallery.add(incoming, force=force)
+    added = gallery.add(incoming, detector=chosen, whole=whole, force=force)
     list_skipped(place.listing(SKIPPED_FILE), list(added["skipped_images"].items()))
     return {name: value for name, value in added.items() if not name.endswith("ids")}
 

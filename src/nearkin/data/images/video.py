@@ -2,13 +2,13 @@
 
 import io
 import struct
-from collections.abc import Callable, Generator, Iterator
+from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 from importlib.util import find_spec
 from itertools import chain
-from typing import IO, TYPE_CHECKING, Literal
+from typing import IO, TYPE_CHECKING, Any, Literal
 
 from PIL import Image, ImageSequence
 
@@ -141,7 +141,7 @@ class Video:
         stream = container.streams.best("video")
         if stream is None or stream.codec_context is None:
             raise OSError("it has no pictures that can be decoded")
-        rate = float(stream.guessed_rate or _USUAL_RATE)  # type: ignore[attr-defined]
+        rate = float(stream.guessed_rate or _USUAL_RATE)
         self.length = stream.frames or round((container.duration or 0) / 1e6 * rate)
         painter, seconds, last_time = None, -1 / rate, None
         for number, frame in enumerate(self._pictures(container, stream), start=1):
@@ -154,12 +154,12 @@ class Video:
             yield Frame(number, seconds, partial(painter.picture, frame))
 
     def _pictures(
-        self, container: "av.container.InputContainer", stream: "av.stream.Stream"
+        self, container: "av.container.InputContainer", stream: "av.VideoStream"
     ) -> Iterator["av.VideoFrame | None"]:
         """None stands for one that is lost."""
         import av
 
-        decode = stream.codec_context.decode  # type: ignore[attr-defined]
+        decode = stream.codec_context.decode
         end = 0.0  # of any stream, as the sound may outlast the pictures
         for packet in self._packets(container):
             if packet.pts is not None and packet.time_base:
@@ -167,7 +167,7 @@ class Video:
             if packet.stream.index != stream.index:
                 continue
             try:
-                frames = decode(packet)
+                frames: Sequence[av.VideoFrame | None] = decode(packet)
             except av.FFmpegError:
                 frames = [None]
             if packet.is_corrupt or any(each is None or each.is_corrupt for each in frames):
@@ -181,7 +181,7 @@ class Video:
         if end and end < promised - _MISSED_SECONDS - 1 / (stream.average_rate or _USUAL_RATE):
             self.damage = f"it stops after {end:.1f} of its {promised:.1f} seconds"
 
-    def _packets(self, container: "av.container.InputContainer") -> Iterator["av.Packet"]:
+    def _packets(self, container: "av.container.InputContainer") -> Iterator["av.Packet[Any]"]:
         import av
 
         try:

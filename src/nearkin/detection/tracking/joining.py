@@ -10,19 +10,21 @@ from nearkin.detection.tracking.tracks import Track
 from nearkin.detection.tracking.views import best_and_varied
 
 _LONGEST_GAP = 5.0  # seconds
+_LEAD = 0.05  # in cosines, over the tracks that are surely other things
 _REACH = 2.0  # lengths of its box from the line that it was heading along, and as many a second
 
 
 def joined(tracks: Sequence[Track], least_similarity: float) -> list[Track]:
     """In the order that they begin.
 
-    Two pieces must be more alike than either is to any track that was in view with it, since
-    those are surely other things. So among look-alikes, nothing is joined.
+    Two pieces must be clearly more alike than either is to any track that was in view with it,
+    since those are surely other things. So among look-alikes, nothing is joined.
     """
     tracks = sorted(tracks, key=lambda track: (track.frames[0], track.found.boxes[0, 0]))
     bars = np.full(len(tracks), least_similarity)
     for pair in _overlapping(tracks):
-        bars[[*pair]] = np.maximum(bars[[*pair]], _similarity(*(tracks[at] for at in pair)))
+        rivalry = _similarity(*(tracks[at] for at in pair))
+        bars[[*pair]] = np.maximum(bars[[*pair]], rivalry + _LEAD)
     links = [(_similarity(tracks[a], tracks[b]), a, b) for a, b in _within_reach(tracks)]
     following: dict[int, int] = {}
     followers: set[int] = set()

@@ -19,7 +19,7 @@ _BLIND_DRIFT = 1.0  # and more again each second that its pixels were not follow
 _TAIL = 4  # Student's degrees of freedom, since things sometimes dart
 _SIZE_SPREAD = 0.3  # of the logarithms of a box's sides
 _COLOUR_SPREAD = 0.04  # of the cosine
-_MOST_COST = 9.0
+_MOST_COST = 7.0
 _MOST_WEAK_COST = 3.0
 
 

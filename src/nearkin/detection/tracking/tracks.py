@@ -41,6 +41,8 @@ class Track:
 
     def meets(self, other: "Track") -> bool:
         """Whether some frame has a box of both."""
+        if self.frames[0] > other.frames[-1] or other.frames[0] > self.frames[-1]:
+            return False
         places = np.searchsorted(self.frames, other.frames).clip(max=len(self.frames) - 1)
         return bool((self.frames[places] == other.frames).any())
 

@@ -35,7 +35,7 @@ class Sighting(NamedTuple):
 
     @property
     def box(self) -> Box:
-        x, y, width, height = (*(self.centre - self.sides / 2).tolist(), *self.sides.tolist())
+        x, y, width, height = np.hstack([self.centre - self.sides / 2, self.sides]).tolist()
         return x, y, width, height
 
 

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from nearkin.data.boxes import Box
 from nearkin.data.images.sources import StoredImage
 from nearkin.galleries.backend import Filter, Vectors, View
 from nearkin.galleries.deciding.judging import Candidates, Judge, Sighting, Verdict
@@ -63,7 +64,7 @@ class Answer:
     confidence: float | None = None
     reason: str | None = None
     candidates: list[Candidate] = field(default_factory=list)
-    box: Sequence[float] | None = None
+    box: Box | None = None
     record: dict[str, object] | None = None
     error: str | None = optional()
     photo: int | None = optional()
