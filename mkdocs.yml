@@ -41,6 +41,7 @@ nav:
       - reference/gallery-index.md
       - reference/serving.md
       - reference/details.md
+      - reference/detection.md
       - reference/clustering.md
       - reference/audit.md
       - reference/compression.md
@@ -55,6 +56,7 @@ nav:
       - results/index.md
       - results/accuracy.md
       - results/naming.md
+      - results/detection.md
       - results/galleries.md
       - results/small-models.md
       - results/training.md

@@ -12,6 +12,7 @@ from contextlib import redirect_stdout
 from pathlib import Path
 
 import httpx
+from PIL import Image
 
 from nearkin.cli import main
 
@@ -90,6 +91,17 @@ def shrinking():
         "export trained --out exported.onnx",
         f"distill trained beetles --out student --steps 4 --holdout 0.25 {NEW_MODEL}",
         f"compress trained beetles --out small --sparsity 0.5 --steps 6 --holdout 0.25 {SMALL}",
+    )
+
+
+def detecting():
+    """The stored run is finished, so this takes no step."""
+    shutil.copytree(Path(__file__).parent / "fixtures/detector-1", "stored")
+    Image.new("RGB", (96, 96), "grey").save("stored/empty.png")
+    return run(
+        "train-detector stored/frames/boxes.csv --out stored/run",
+        "train-detector stored/frames/boxes.csv --out stored/stopped --stop-after 3",
+        "detect stored/run stored/frames/0.png stored/empty.png --out found.csv",
     )
 
 

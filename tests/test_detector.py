@@ -209,6 +209,18 @@ def test_whole_videos_are_held_out(seed, tmp_path):
     assert set(training.catalog.groups.names).isdisjoint(held_out.catalog.groups.names)
 
 
+def test_a_track_does_not_pass_for_a_video(tmp_path):
+    rows = []
+    for clip in range(4):
+        first, *rest = (scene((32, 32), [("red", (x, 0, 9, 9))]) for x in range(6))
+        first.save(tmp_path / f"{clip}.gif", save_all=True, append_images=rest)
+        rows += [(f"{clip}.gif", x + 1, x // 2, x, 0, 9, 9) for x in range(6)]
+    table = write_rows(tmp_path / "t.csv", "path,frame,track,x,y,w,h", rows)
+    _, held_out, kind = hold_out_frames(Frames.of(read_catalog(table)), 0.2, seed=0)
+    assert (kind, len(held_out)) == ("groups", 6)
+    assert len({path.partition("/")[0] for path in held_out.catalog.paths}) == 1
+
+
 def test_frames_without_boxes_are_background_unless_a_label_says_otherwise(tmp_path, messages):
     write_frames(tmp_path, 4)
     rows = [
@@ -439,6 +451,8 @@ def save_transformers_detector(kind, folder):
 def test_a_transformers_detector_gives_its_own_boxes(kind, tmp_path):
     model, processor = save_transformers_detector(kind, tmp_path)
     image = scene((96, 64), random_things(generator(0)))
+    with pytest.raises(InputError, match="not an image encoder"):
+        nearkin.load(tmp_path, size=64)
     output = model(**processor(images=image, return_tensors="pt"))
     (own,) = processor.post_process_object_detection(output, 0, [(64, 96)])
     (found,) = open_detector(tmp_path, "cpu").detect([image], threshold=1e-6)

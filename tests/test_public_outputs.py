@@ -14,6 +14,7 @@ from public_outputs import broken_promises, kinds_in
 
 GROUPS = {
     "answering": public_outputs.answering,
+    "detecting": public_outputs.detecting,
     "doctor": public_outputs.doctor,
     "gallery": public_outputs.gallery,
     "http": partial(public_outputs.http, serving),

@@ -11,6 +11,7 @@ from nearkin.data.catalog import Catalog
 from nearkin.data.columns import MISSING, Category, Indices
 from nearkin.data.images.decoding import Unreadable, open_image
 from nearkin.data.images.viewing import upright_size
+from nearkin.data.readers.frame_names import frame_in
 from nearkin.data.skipped import Skipped
 from nearkin.progress import log, progress
 from nearkin.wording import counted, some_of
@@ -48,10 +49,8 @@ class Frames:
                 f"and no box: {some_of(labels)}. If that means empty, give it as --unknown-labels."
             )
         used = [rows for rows in rows_of_frames if not is_unplaced[rows].any()]
-        firsts = whole.take(np.array([rows[0] for rows in used], np.int64))
-        blank = Category.blank(len(used))
         return Frames(
-            replace(firsts, labels=blank, boxes=None, skipped=Skipped(len(used))),
+            _one_record_each(whole, used),
             [boxes[rows][is_boxed[rows] & ~is_ignored[rows]] for rows in used],
             [boxes[rows][is_boxed[rows] & is_ignored[rows]] for rows in used],
         )
@@ -117,6 +116,18 @@ def whole_frames(catalog: Catalog) -> tuple[Catalog, list[list[int]]]:
     for row, frame in enumerate(zip(catalog.domains.codes.tolist(), catalog.paths, strict=True)):
         rows.setdefault(frame, []).append(row)
     return catalog, list(rows.values())
+
+
+def _one_record_each(catalog: Catalog, rows_of_frames: Sequence[list[int]]) -> Catalog:
+    """A group such as a track belongs to a thing, and says nothing of where its frame is from."""
+    frames = catalog.take(np.array([rows[0] for rows in rows_of_frames], np.int64))
+    blank = Category.blank(len(frames))
+    are_of_things = any(np.ptp(catalog.groups.codes[rows]) for rows in rows_of_frames)
+    groups = blank if are_of_things else frames.groups
+    if are_of_things or catalog.grouping in ("found", "absent"):
+        in_videos = map(frame_in, frames.paths)
+        groups = Category.of(of.video if of else groups[row] for row, of in enumerate(in_videos))
+    return replace(frames, labels=blank, groups=groups, boxes=None, skipped=Skipped(len(frames)))
 
 
 def _within(boxes: Boxes, size: NDArray[np.int64]) -> Boxes:
