@@ -101,10 +101,15 @@ def _calibrate(parser: Parser) -> None:
 
 
 def _upgrade(parser: Parser) -> None:
-    """Move to another model. The same command again resumes."""
-    parser.introduce("nearkin gallery upgrade known/ better-run/")
+    """Move to another model, unless it is worse. The same command again resumes."""
+    parser.introduce(
+        "nearkin gallery upgrade known/ better-run/",
+        "nearkin gallery upgrade known/ better-run/ --dry-run --on last-week/",
+    )
     add_model(parser)
     add = parser.add_argument
+    add("--dry-run", action="store_true", help="Only compare the models.")
+    add("--on", metavar="DATA", help="Compare on these photos, which neither model trained on.")
     add("--images", metavar="DIR", help="Where the enrolled images have moved to.")
     add(
         "--use-thumbnails", action="store_true", help="Where an image is gone, embed its thumbnail."
@@ -197,6 +202,8 @@ def run(**arguments: Any) -> dict[str, Any]:
 def describe(summary: dict[str, Any]) -> str:
     if "damage" in summary:
         return _describe_check(summary)
+    if summary.get("switched") is False:
+        return _describe_dry_run(summary["comparison"])
     if "changes" in summary:
         return "\n".join(map(_describe_change, summary["changes"])) or "It has no history yet."
     done = [t.format(counted(summary[k], "image")) for k, t in _COUNTS.items() if summary.get(k)]
@@ -212,6 +219,12 @@ def describe(summary: dict[str, Any]) -> str:
     return "\n".join(
         [first, summary["description"], *_describe_suspects(summary.get("suspects", []))]
     )
+
+
+def _describe_dry_run(comparison: dict[str, Any] | None) -> str:
+    found = comparison or {"description": "Too few images match to compare the models."}
+    outcome = "be refused" if found.get("is_worse") else "go ahead"
+    return f"{found['description']}\nNothing was changed. The upgrade would {outcome}."
 
 
 def _describe_change(line: dict[str, Any]) -> str:

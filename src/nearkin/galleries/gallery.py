@@ -330,19 +330,30 @@ class Gallery:
         embed_again: bool = False,
         force: bool = False,
         size: int | str | Size | None = None,
+        dry_run: bool = False,
+        on: Data = None,
+        **reading: Any,
     ) -> dict[str, Any]:
-        """Move to another model. The old one answers until the end, and the same call resumes.
+        """Move to another model, unless it is worse on photos that neither model trained on.
+
+        The old one answers until the end, and the same call resumes. `undo` goes back to it.
 
         Args:
             images: a folder that the enrolled images have moved to. The gallery remembers it.
             use_thumbnails: embed the thumbnail of an image that is gone.
             embed_again: also if the model shares the gallery's space.
-            force: also if the model is clearly worse, or does not fit the vectors that it shares.
+            force: also if the model is worse, or does not fit the vectors that it shares.
+            dry_run: only compare the models.
+            on: labelled photos to compare on. Without them, it takes the enrolled photos that were
+                reviewed since the models trained, and those of identities that are new to both.
 
         Returns:
-            The number of images `embedded` in this call, and the models' `comparison`, if any.
+            Whether it `switched`, the number of images `embedded` in this call, and the models'
+            `comparison`, if any. That has a `description`. If it `is_fair`, it also has the share
+            `named` under `old` and `new`, their difference as `gain` with a `gain_interval`, and
+            whether the new one `is_worse`.
         """
-        from nearkin.galleries.upgrading import Upgrade  # slow to import
+        from nearkin.galleries.upgrading import Upgrade, file_of_model  # slow to import
 
         upgrade = Upgrade(
             self._backend,
@@ -350,12 +361,14 @@ class Gallery:
             self._decider,
             self._changing,
             load(model, size=size, device=self._model.device),
+            file=file_of_model(model),
+            given=None if on is None else read_images(on, ReadOptions.parse(**reading)),
             moved_to=None if images is None else str(locate(images).resolve()),
             use_thumbnails=use_thumbnails,
             force=force,
             listing=self.place.listing(MISSING_FILE),
         )
-        return as_dict(upgrade.run(embed_again))
+        return as_dict(upgrade.run(embed_again, dry_run))
 
     def reindex(self) -> None:
         """Make the index and the other caches again. A gallery of version 1 is converted."""

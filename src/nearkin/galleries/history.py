@@ -7,11 +7,13 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from datetime import UTC, datetime
+from itertools import compress
 from typing import Literal, NamedTuple
 
 import numpy as np
 
-from nearkin.galleries.backend import Change, ChangeKind, Event, Integers, Memo, View
+from nearkin.galleries.backend import Change, ChangeKind, Event, Integers, Mask, Memo, View
+from nearkin.models.trained_classes import TrainedClasses
 from nearkin.records import as_dict, from_dict
 from nearkin.wording import counted, some_of
 
@@ -21,6 +23,7 @@ _FIRST_KINDS = ("create", "convert")
 _UNSEEN_KINDS = ("stage", "reindex")  # they change no answer
 _MOST_NAMED = 100  # images of an add, whose labels the history gives
 _MOST_SENTENCES = 3
+_MOST_SEARCHED = 100_000  # changes, for the labels that images have had
 _EVENTS_AT_A_TIME = 64
 _NO_IDS = np.empty(0, np.int64)
 
@@ -116,6 +119,21 @@ def recording(change: Change, kind: ChangeKind) -> Iterator[None]:
         erased_strangers=len(np.setdiff1d(strangers, strangers_after)),
     )
     change.facts = as_dict(facts) | change.facts
+
+
+def are_trained(view: View, trained: TrainedClasses, identities: Integers) -> Mask:
+    """Whether a model trained on these enrolled identities, going by any label that they had."""
+    named = view.labels(identities)
+    found = trained.among([named[each].label for each in identities.tolist()])
+    if found.all() or not trained.filters:
+        return found
+    events = view.history(_MOST_SEARCHED)
+    changes = [each.change for each in events if each.kind in ("relabel", "move")]
+    memos = [each for change in (view.state.change + 1, *changes) for each in view.memos(change)]
+    former = [each for each in memos if each.content["step"] == "relabelled"]
+    was_trained = trained.contains(each.content["label"] for each in former)
+    ids = np.concatenate([_NO_IDS, *(each.ids for each in compress(former, was_trained))])
+    return found | np.isin(identities, view.identities(ids))
 
 
 def last_standing(view: View) -> Last | None:

@@ -1,6 +1,6 @@
 """Moving a gallery to another model, while the old one goes on answering."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, suppress
 from dataclasses import dataclass
 from functools import cached_property
@@ -8,9 +8,10 @@ from pathlib import Path
 
 import numpy as np
 
+from nearkin.data.catalog import Catalog
 from nearkin.data.csv_files import write_csv
 from nearkin.data.images.decoding import Unreadable
-from nearkin.embedding.model import Model
+from nearkin.embedding.model import Model, ModelLike
 from nearkin.errors import InputError, require
 from nearkin.galleries.backend import (
     Backend,
@@ -21,14 +22,10 @@ from nearkin.galleries.backend import (
     Vectors,
     View,
 )
-from nearkin.galleries.comparing import (
-    ModelComparison,
-    Sample,
-    compare_models,
-    describe_comparison,
-    draw_sample,
-)
-from nearkin.galleries.deciding.decider import Decider
+from nearkin.galleries.comparing import CANNOT_TELL, Contender, ModelComparison, compare_models
+from nearkin.galleries.deciding.calibration import Calibration
+from nearkin.galleries.deciding.decider import Decider, calibration_of
+from nearkin.galleries.fairness import Sample, draw_sample, embed_given, reviews_are_fair_since
 from nearkin.galleries.models import OpenModel, fingerprint_of, saved
 from nearkin.galleries.originals import Originals
 from nearkin.galleries.reembedding import Part, Reembedding, all_ids
@@ -43,6 +40,7 @@ class Upgraded:
 
     embedded: int
     comparison: ModelComparison | None
+    switched: bool = True
 
 
 @dataclass
@@ -51,6 +49,8 @@ class Upgrade:
 
     Attributes:
         current: opens the model that the gallery has.
+        file: that `model` was loaded from, if that is known.
+        given: the photos to compare on, in the place of the gallery's own.
         moved_to: where else to look for the images' files.
         listing: the file that lists images which cannot be read.
     """
@@ -60,15 +60,26 @@ class Upgrade:
     decider: Decider
     changing: Callable[[ChangeKind], AbstractContextManager[Change]]
     model: Model
+    file: Path | None
+    given: Sequence[Catalog] | None
     moved_to: str | None
     use_thumbnails: bool
     force: bool
     listing: Path
 
-    def run(self, embed_again: bool) -> Upgraded:
-        if not embed_again and self._switch_alone():
-            return Upgraded(0, None)
-        comparison = self._compare()
+    def run(self, embed_again: bool, dry_run: bool) -> Upgraded:
+        keeps_vectors = not embed_again and self.backend.read(self._shares_space)
+        comparison, parts = None, list[Part]()
+        if dry_run or self.given is not None or not keeps_vectors:
+            comparison, parts = self._compare(keeps_vectors)
+            if dry_run:
+                return Upgraded(0, comparison, switched=False)
+            self._judge(comparison)
+        if keeps_vectors and self._switch_alone():
+            return Upgraded(0, comparison)
+        with self.backend.change("stage") as change:  # nothing is stored before it has passed
+            for part in parts:
+                self._stage(change, part)
         for part in self._again.parts(self.backend.read(self._lacking).outlasting(self.backend)):
             with self.backend.change("stage") as change:
                 self._stage(change, part)
@@ -84,8 +95,6 @@ class Upgrade:
 
     def _switch_alone(self) -> bool:
         """If the model is in the gallery's space, and so needs no new vectors."""
-        if not self.backend.read(self._shares_space):
-            return False
         with self.changing("upgrade") as change:
             if not self._shares_space(change):  # another upgrade came between
                 return False
@@ -122,50 +131,64 @@ class Upgrade:
         change.relocate(np.array(sorted(originals.moved), np.int64), self.moved_to)
         log.info(f"Found {counted(len(originals.moved), 'moved image')} in {self.moved_to}.")
 
-    def _compare(self) -> ModelComparison | None:
-        """Nothing is stored before the new model has passed."""
-        if (drawn := self.backend.read(self._draw)) is None:
-            return None
-        sample, originals, old, new = drawn
-        lacking = np.setdiff1d(sample.ids, list(new))
-        unembedded = self.backend.read(
-            lambda view: self._again.originals(view, _standing(view, lacking))
-        )
-        parts = list(self._again.parts(unembedded.outlasting(self.backend)))
-        for part in parts:
-            new |= zip(part.ids.tolist(), part.vectors, strict=True)
-        places = np.flatnonzero(np.isin(sample.ids, list(new)))
-        if not len(places):
-            return None
-        records = [originals.entries[place].record for place in places.tolist()]
-        vectors = np.array([new[number] for number in sample.ids[places].tolist()])
-        comparison = compare_models(records, old[places], vectors, sample.is_fair)
-        self._judge(comparison)
-        with self.backend.change("stage") as change:
-            for part in parts:
-                self._stage(change, part)
-        return comparison
+    def _compare(self, keeps_vectors: bool) -> tuple[ModelComparison | None, list[Part]]:
+        """With the new vectors that it took."""
+        present = self.backend.read(self.current.of)
+        require(not keeps_vectors or present.dim == self.model.dim, "The model has another width.")
+        models = present, self.model
+        trained = [model.metadata.trained_classes for model in models]
+        since = reviews_are_fair_since(trained[0], trained[1], self.file)
+        given = None if self.given is None else embed_given(self.backend, self.given, models)
 
-    def _draw(self, view: View) -> tuple[Sample, Originals, Vectors, dict[int, Vectors]] | None:
-        """With its present vectors, and those of the new model that are staged already."""
-        if not view.state.images:
-            return None
-        sample = draw_sample(view, [self.current.of(view).metadata, self.model.metadata])
-        new: dict[int, Vectors] = {}
-        if staged := view.staged(self._fingerprint):
-            ids = np.intersect1d(sample.ids, view.staged_ids(staged))
-            new |= zip(ids.tolist(), view.staged_vectors(staged, ids), strict=True)
-        return sample, Originals.of(view, sample.ids, self.moved_to), view.vectors(sample.ids), new
+        def draw(view: View) -> tuple[Sample, Calibration]:
+            require(self.current.of(view) is present, "Another upgrade came between. Try again.")
+            return draw_sample(view, trained, since, given), calibration_of(view)
+
+        sample, settings = self.backend.read(draw)
+        vectors, parts = sample.vectors, list[Part]()
+        if given is None or not keeps_vectors:
+            found, parts = self._embed_sample(sample.ids)
+            sample = sample.take(np.isin(sample.ids, list(found)))
+            vectors = np.array([found[number] for number in sample.ids.tolist()])
+        contenders = [
+            Contender(present.metadata, sample.vectors, sample.vectors),
+            Contender(self.model.metadata, sample.vectors if keeps_vectors else vectors, vectors),
+        ]
+        comparison = compare_models(sample, contenders, settings, given)
+        require(
+            given is None or comparison is not None,
+            "--on has no photo to compare the models on. It needs photos of enrolled identities "
+            "that are not enrolled themselves, from other groups. The gallery's own images must "
+            "be readable too.",
+        )
+        return comparison, parts
+
+    def _embed_sample(self, ids: Integers) -> tuple[dict[int, Vectors], list[Part]]:
+        """By id, the new vectors of those that can be read. The parts are not staged yet."""
+
+        def prepare(view: View) -> tuple[dict[int, Vectors], Originals]:
+            standing, found = _standing(view, ids), dict[int, Vectors]()
+            if staged := view.staged(self._fingerprint):
+                done = np.intersect1d(standing, view.staged_ids(staged))
+                found |= zip(done.tolist(), view.staged_vectors(staged, done), strict=True)
+            return found, self._again.originals(view, standing[~np.isin(standing, list(found))])
+
+        found, lacking = self.backend.read(prepare)
+        parts = list(self._again.parts(lacking.outlasting(self.backend)))
+        for part in parts:
+            found |= zip(part.ids.tolist(), part.vectors, strict=True)
+        return found, parts
 
     def _judge(self, comparison: ModelComparison | None) -> None:
-        log.info(describe_comparison(comparison))
-        if comparison and comparison.is_clearly_worse:
-            require(
-                self.force or not comparison.is_fair,
-                f"The new model is clearly worse here. {describe_comparison(comparison)} The "
-                "gallery is unchanged. To move to it anyway, add --force.",
+        if comparison is not None and comparison.is_worse and not self.force:
+            raise InputError(
+                f"The new model is {'clearly ' * comparison.is_clearly_worse}worse here. "
+                f"{comparison.description} The gallery is unchanged. To move to it anyway, add "
+                "--force."
             )
-            log.warning("The new model does clearly worse on the enrolled images.")
+        log.info(CANNOT_TELL if comparison is None else comparison.description)
+        if comparison is not None and (comparison.is_worse or comparison.is_clearly_worse):
+            log.warning("The new model does worse on these images. `gallery undo` goes back.")
 
     def _lacking(self, view: View) -> Originals:
         return self._again.lacking(view, view.staged(self._fingerprint))
@@ -210,3 +233,10 @@ class Upgrade:
 def _standing(view: View, ids: Integers) -> Integers:
     """Those that have not been removed."""
     return ids[view.are_enrolled(ids) | np.isin(ids, view.aside())]
+
+
+def file_of_model(model: ModelLike) -> Path | None:
+    """None for a loaded one, or a backbone's name."""
+    if isinstance(model, Model) or not (path := Path(model)).exists():
+        return None
+    return next(path.glob("model.*"), path)

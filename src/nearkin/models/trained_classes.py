@@ -6,7 +6,7 @@ import json
 import math
 import re
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -27,10 +27,13 @@ class TrainedClasses:
 
     Attributes:
         is_complete: False if an ancestor was saved before models recorded their classes.
+        reviewed_until: if they trained on a gallery, when the last of its photos was reviewed. It
+            stays out of the repr, which galleries have stored digests of.
     """
 
     filters: tuple[bytes, ...] = ()
     is_complete: bool = True
+    reviewed_until: float | None = field(default=None, repr=False)
 
     def including(self, names: Iterable[str]) -> "TrainedClasses":
         hashes = _hash(names)
@@ -41,11 +44,17 @@ class TrainedClasses:
         bits = np.zeros(8 * size, bool)
         for number in range(_HASHES):
             bits[_places(hashes, number, len(bits))] = True
-        return TrainedClasses((*self.filters, np.packbits(bits).tobytes()), self.is_complete)
+        return replace(self, filters=(*self.filters, np.packbits(bits).tobytes()))
 
     def joined(self, other: "TrainedClasses") -> "TrainedClasses":
         filters = tuple(dict.fromkeys([*self.filters, *other.filters]))
-        return TrainedClasses(filters, self.is_complete and other.is_complete)
+        joined = replace(self, filters=filters, is_complete=self.is_complete and other.is_complete)
+        return joined.having_seen(other.reviewed_until)
+
+    def having_seen(self, reviewed_until: float | None) -> "TrainedClasses":
+        if reviewed_until is None:
+            return self
+        return replace(self, reviewed_until=max(reviewed_until, self.reviewed_until or 0))
 
     def contains(self, names: Iterable[str]) -> NDArray[np.bool_]:
         return self._find(_hash(names))
@@ -64,12 +73,13 @@ class TrainedClasses:
 
     def as_json(self) -> dict[str, Any]:
         filters = [base64.b64encode(each).decode() for each in self.filters]
-        return {"filters": filters, "is_complete": self.is_complete}
+        until = {} if self.reviewed_until is None else {"reviewed_until": self.reviewed_until}
+        return {"filters": filters, "is_complete": self.is_complete, **until}
 
     @staticmethod
     def from_json(values: dict[str, Any]) -> "TrainedClasses":
         filters = tuple(map(base64.b64decode, values["filters"]))
-        return TrainedClasses(filters, values["is_complete"])
+        return TrainedClasses(filters, values["is_complete"], values.get("reviewed_until"))
 
     @staticmethod
     def of_checkpoint(folder: Path) -> "TrainedClasses":

@@ -19,6 +19,7 @@ from nearkin.galleries.deciding.pools import (
     pool_around,
     scan_pool,
 )
+from nearkin.galleries.history import are_trained
 from nearkin.matching.features import Features
 from nearkin.models.trained_classes import UNKNOWN, TrainedClasses
 
@@ -121,9 +122,7 @@ class StoredStage(Stage):
         return np.fromiter(map(may_be_one_photo, *thumbnails), bool)
 
     def are_new(self, identities: Integers) -> Mask:
-        named = self._view.labels(identities)
-        is_trained = self._trained.among([named[each].label for each in identities.tolist()])
-        return ~is_trained & self._trained.is_complete
+        return ~are_trained(self._view, self._trained, identities) & self._trained.is_complete
 
     def scans(
         self, sightings: Sequence[Vectors], also: Sequence[Integers], count: int

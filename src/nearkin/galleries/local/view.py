@@ -197,8 +197,8 @@ class SqliteView(View):
     def columns(self) -> set[str]:
         names = self.header.columns
         marks = np.array([[cell_mark(name), field_mark(name)] for name in names], np.int64)
-        is_used = TALLIES.get(self.connection, marks.ravel())[1].reshape(-1, 2).any(1)
-        return {name for name, used in zip(names, is_used, strict=True) if used}
+        is_used = TALLIES.get(self.connection, marks.ravel())[1].reshape(-1, 2)
+        return {name for name, used in zip(names, is_used, strict=True) if used.any()}
 
     def records(self, identities: Integers) -> list[Json | None]:
         stored = self._blobs("an identity's record", self.identity_rows(identities), "record")
