@@ -25,14 +25,14 @@ def add_model(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--size", help="The input size, N or HxW, if MODEL is a bare backbone.")
 
 
-def add_embedding_options(parser: argparse.ArgumentParser) -> None:
-    add_reading_options(parser)
+def add_embedding_options(parser: argparse.ArgumentParser, images_help: str = IMAGES_HELP) -> None:
+    add_reading_options(parser, images_help)
     add_device(parser)
 
 
-def add_reading_options(parser: argparse.ArgumentParser) -> None:
+def add_reading_options(parser: argparse.ArgumentParser, images_help: str = IMAGES_HELP) -> None:
     parser.add_argument("--columns", metavar="NAMES", help=COLUMNS_HELP)
-    parser.add_argument("--images", metavar="DIR", help=IMAGES_HELP)
+    parser.add_argument("--images", metavar="DIR", help=images_help)
     parser.add_argument("--unknown-labels", metavar="A,B", help=UNKNOWN_LABELS_HELP)
     parser.add_argument("--encoding", metavar="NAME", help=ENCODING_HELP)
 

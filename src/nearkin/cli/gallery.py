@@ -110,7 +110,6 @@ def _upgrade(parser: Parser) -> None:
     add = parser.add_argument
     add("--dry-run", action="store_true", help="Only compare the models.")
     add("--on", metavar="DATA", help="Compare on these photos, which neither model trained on.")
-    add("--images", metavar="DIR", help="Where the enrolled images have moved to.")
     add(
         "--use-thumbnails", action="store_true", help="Where an image is gone, embed its thumbnail."
     )
@@ -120,7 +119,7 @@ def _upgrade(parser: Parser) -> None:
         help="Embed the images even if the model is in the gallery's space.",
     )
     add("--force", action="store_true", help="Switch even if the model does worse.")
-    add_device(parser)
+    add_embedding_options(parser, images_help="Where the enrolled images have moved to.")
 
 
 def _history(parser: Parser) -> None:

@@ -37,6 +37,7 @@ class TrainingSets:
     validation_gallery: what they search. Without it they search each other.
     skipped: the unreadable images of each set. Training may add to them.
     validation_origin: whether a "flag" gave the validation set, or it is a "part" of DATA.
+        reviewed_until: if DATA has galleries, when the last of their photos was reviewed.
     """
 
     training: Catalog
@@ -45,6 +46,7 @@ class TrainingSets:
     skipped: list[Skipped]
     snapshot: DataSnapshot
     validation_origin: Literal["flag", "part"] | None = None
+    reviewed_until: float | None = None
 
 
 def read_training_sets(

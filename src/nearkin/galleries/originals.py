@@ -3,6 +3,7 @@
 import hashlib
 import io
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from functools import cache
 from typing import Literal
@@ -45,6 +46,18 @@ def in_memory(file: bytes, name: str, box: Box | None = None) -> StoredImage:
     return StoredImage(ListSource([file], name), 0, name, box)
 
 
+def fetching_from(backend: Backend) -> Fetch:
+    """An image that has been erased has no attachments."""
+
+    def fetch(kind: Attachment, ids: Integers) -> Sequence[bytes | None]:
+        try:
+            return backend.read(lambda view: view.attachments(kind, ids))
+        except NotEnrolled:
+            return [None] * len(ids)
+
+    return fetch
+
+
 class Originals:
     """The best pictures that there are of some images or strangers, by their place in `ids`.
 
@@ -72,15 +85,8 @@ class Originals:
         return cls(ids, view.entries(ids), view.attachments, moved_to)
 
     def outlasting(self, backend: Backend) -> "Originals":
-        """For use after the view has ended. An upload that is removed meanwhile is unreadable."""
-
-        def fetch(kind: Attachment, ids: Integers) -> Sequence[bytes | None]:
-            try:
-                return backend.read(lambda view: view.attachments(kind, ids))
-            except NotEnrolled:
-                return [None] * len(ids)
-
-        return Originals(self.ids, self.entries, fetch, self._moved_to)
+        """For use after the view has ended."""
+        return Originals(self.ids, self.entries, fetching_from(backend), self._moved_to)
 
     def __len__(self) -> int:
         return len(self.entries)
@@ -95,9 +101,8 @@ class Originals:
             return in_memory(file, path, box)
         failures = []
         for folder in filter(None, (root, self._moved_to)):
-            places, files = self._files_at(root, folder)
             try:
-                file = file_of(files.image(int(np.searchsorted(places, place))))
+                file = file_of(self._file_in(folder, place))
             except Unreadable as error:
                 failures.append(error)
                 continue
@@ -108,6 +113,12 @@ class Originals:
                 return in_memory(file, path, box)
             failures.append(unreadable(path, "its file has changed since it was enrolled"))
         raise failures[-1]
+
+    def has_file(self, place: int) -> bool:
+        """Where it was enrolled from. Only its start is read."""
+        with suppress(Unreadable), open_image(self._file_in(self.entries[place].root, place)):
+            return True
+        return False
 
     def best(self, place: int) -> tuple[StoredImage, Origin]:
         """A thumbnail is cropped to the box already. `Unreadable` if there is no picture at all."""
@@ -150,6 +161,10 @@ class Originals:
 
     def _kept(self, place: int, kind: Attachment) -> bytes | None:
         return self._fetch(kind, self.ids[place : place + 1])[0]
+
+    def _file_in(self, folder: str, place: int) -> StoredImage:
+        places, files = self._files_at(self.entries[place].root, folder)
+        return files.image(int(np.searchsorted(places, place)))
 
     def _find_files(self, root: str, folder: str) -> tuple[Integers, Catalog]:
         """The places of the images that were enrolled from a root, and their files in a folder."""

@@ -11,6 +11,7 @@ from nearkin.errors import require
 from nearkin.evaluation.grouping import with_groups, without_groups
 from nearkin.evaluation.scoring import has_matches
 from nearkin.evaluation.validating import count_trained
+from nearkin.galleries.as_data import EnrolledImages, as_data
 from nearkin.models.trained_classes import TrainedClasses
 from nearkin.planning.plan import EarlierStart, Inputs, RunData
 from nearkin.progress import log
@@ -26,14 +27,20 @@ def read_data(request: Request, inputs: Inputs, earlier: EarlierStart | None) ->
     options = ReadOptions.parse(
         *map(request.resolve, ("columns", "images", "unknown_labels", "encoding"))
     )
-    return read_training_sets(
+    validate, searched = (
+        as_data(inputs.value_of(name, request.resolve(name)))
+        for name in ("validate", "validate_gallery")
+    )
+    sets = read_training_sets(
         inputs.data,
         replace(options, orders_days=request.given.get("holdout_by") == "time"),
-        validate=inputs.value_of("validate", request.resolve("validate")),
-        validate_gallery=inputs.value_of("validate_gallery", request.resolve("validate_gallery")),
+        validate=validate,
+        validate_gallery=searched,
         earlier=None if earlier is None else earlier.snapshot,
         use_validation_part="holdout" not in request and "holdout_by" not in request,
     )
+    rolls = [data.roll for data in inputs.data if isinstance(data, EnrolledImages) and data.roll]
+    return replace(sets, reviewed_until=max((roll.reviewed_until for roll in rolls), default=None))
 
 
 def usable_images(catalog: Catalog, labels: LabelUse, inputs: Inputs) -> Catalog:

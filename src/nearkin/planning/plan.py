@@ -71,7 +71,7 @@ class RunData:
     def of(
         sets: TrainingSets, split: Split, inherited: TrainedClasses, checked: Catalog | None = None
     ) -> "RunData":
-        trained = inherited.including(split.training.labels.names)
+        trained = inherited.including(split.training.labels.names).having_seen(sets.reviewed_until)
         return RunData(sets, split, inherited, trained, checked)
 
 

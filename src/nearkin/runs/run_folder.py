@@ -42,6 +42,7 @@ class RunFolder:
         self.refit = path / "refit"
         self.trials = path / "trials"
         self.trials_file = self.trials / "trials.json"
+        self.enrolled = path / "enrolled.json"  # what its galleries held when it began
         self.verdict = path / "verdict.json"
         self.warnings = path / "warnings.jsonl"
         self.metrics = path / "metrics.jsonl"

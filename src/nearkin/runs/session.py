@@ -25,6 +25,7 @@ from nearkin.models.trained_classes import UNKNOWN, TrainedClasses
 from nearkin.planning.plan import EarlierStart, Inputs, Plan
 from nearkin.planning.workload import is_solved
 from nearkin.progress import log
+from nearkin.runs.enrolled_data import save_rolls
 from nearkin.runs.listeners.callbacks import Callback
 from nearkin.runs.listeners.choosing import listening
 from nearkin.runs.pacing import forecast_neck
@@ -125,6 +126,7 @@ class Session:
                 results.settings = saved_settings(chosen, request.options)
                 record = new_record(self.command, self.inputs, plan, method)
                 on_leader(partial(_start_folder, results, record, plan))
+                on_leader(partial(save_rolls, self.inputs, run))
             warnings.save_to(results)
             stack.enter_context(run.logging(device))
             self.reporting.announce(plan, request)

@@ -27,6 +27,7 @@ from nearkin.embedding.torch_encoder import device_beside
 from nearkin.errors import require
 from nearkin.evaluation.grouping import with_capture_days
 from nearkin.files import PathLike, as_path, write_json
+from nearkin.galleries.as_data import as_data
 from nearkin.outputs import FolderKind, building
 from nearkin.pages.audit_page import write_audit_page
 from nearkin.progress import progress
@@ -79,9 +80,9 @@ def audit(
         "--against names DATA itself. Leave it out: copies within a set are found anyway.",
     )
     options = ReadOptions.parse(columns, images, unknown_labels, encoding)
-    catalogs = [read_catalog(data, "all", options)]
+    catalogs = [read_catalog(as_data(data), "all", options)]
     if against is not None:
-        catalogs.append(read_catalog(against, "all", options, "against"))
+        catalogs.append(read_catalog(as_data(against), "all", options, "against"))
         with alone():
             catalogs = with_capture_days(catalogs)
     loaded = load(model, size=size, device=device)

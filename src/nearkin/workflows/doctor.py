@@ -18,6 +18,7 @@ from nearkin.distributed.group import join
 from nearkin.distributed.launch import run_on_processes
 from nearkin.distributed.messages import all_objects, failing_together
 from nearkin.files import PathLike
+from nearkin.galleries.as_data import as_data
 from nearkin.progress import log
 from nearkin.records import as_dict
 from nearkin.settings.values import ColumnNames
@@ -60,7 +61,7 @@ def _examine(
         with failing_together():
             if data is None:
                 data = write_beetles(Path(folder), range(4), 4, _GENERATED_SIDE)
-            catalog = read_catalog(data, "all", options)
+            catalog = read_catalog(as_data(data), "all", options)
         return [
             _run("device", lambda: check_device(device)),
             _run("kernels", lambda: check_kernels(device)),

@@ -19,6 +19,7 @@ from nearkin.embedding.loop import embed_batches, inference_images
 from nearkin.embedding.model import Model, ModelLike, load
 from nearkin.embedding.sizes import prefix, prefix_width
 from nearkin.files import PathLike, as_path
+from nearkin.galleries.as_data import as_data
 from nearkin.installation import explaining_missing_packages
 from nearkin.records import as_dict
 from nearkin.retrieval.details import gallery_details
@@ -61,7 +62,7 @@ def embed(
     def write() -> EmbedManifest:
         join_if_launched(device)
         with failing_together():
-            catalog = read_catalog(data, "all", options)
+            catalog = read_catalog(as_data(data), "all", options)
             loaded = load(model, size=size, device=device)
         with loading_with(workers):
             return _write(loaded, catalog, folder, prefix_width(dim, loaded.dim), match_details)

@@ -39,6 +39,7 @@ from nearkin.evaluation.scoring import compare, count_pairs, has_matches, rank_a
 from nearkin.evaluation.validating import count_trained
 from nearkin.evaluation.weight_fitting import fit_on_gallery
 from nearkin.files import PathLike
+from nearkin.galleries.as_data import as_data
 from nearkin.galleries.embedded import EnrolledVectors, open_embedded
 from nearkin.metrics.comparison import Comparison
 from nearkin.metrics.rankings import Rankings
@@ -104,7 +105,7 @@ def evaluate(
     rates = false_accept_rates or (FALSE_ACCEPT_RATES if verify else ())
     job = _Job(
         model=model,
-        data=data,
+        data=as_data(data),
         gallery=gallery,
         options=ReadOptions.parse(columns, images, unknown_labels, encoding),
         rerank=rerank,

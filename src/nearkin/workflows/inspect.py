@@ -10,6 +10,7 @@ from nearkin.data.readers.options import ReadOptions
 from nearkin.data.readers.summary import summarise
 from nearkin.errors import require
 from nearkin.files import PathLike
+from nearkin.galleries.as_data import as_data
 from nearkin.progress import log
 from nearkin.settings.values import ColumnNames
 
@@ -31,7 +32,7 @@ def inspect(
     `sets`, with `some_labels`, the `columns` in use, what was `ignored`, `notes` and `warnings`.
     """
     options = ReadOptions.parse(columns, images, unknown_labels, encoding)
-    data_sets = as_data_sets(data)
+    data_sets = list(map(as_data, as_data_sets(data)))
     require(data_sets, "Give at least one folder or table of images.")
     listings = read_listings(data_sets, options, aloud=False)
     sets = [summarise(with_missing_named(listing)) for listing in listings]

@@ -1,6 +1,7 @@
 """From a DATA argument to a catalog. To add a form of DATA, add its reader to `READERS`."""
 
 import os
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
@@ -23,7 +24,20 @@ Data = Any
 
 # A reader gives the images of all parts, or None for a form of DATA that is not its own.
 Reader = Callable[[Data, ReadOptions, Remarks], Catalog | None]
-READERS: list[Reader] = [read_path, read_hugging_face, read_images, read_dataset]
+
+
+class SelfReading(ABC):
+    """DATA from a layer above this one, which is read by its own code."""
+
+    @abstractmethod
+    def read(self, options: ReadOptions, remarks: Remarks) -> Catalog: ...
+
+
+def _read_itself(data: Data, options: ReadOptions, remarks: Remarks) -> Catalog | None:
+    return data.read(options, remarks) if isinstance(data, SelfReading) else None
+
+
+READERS: list[Reader] = [_read_itself, read_path, read_hugging_face, read_images, read_dataset]
 
 
 def read_listing(
