@@ -45,7 +45,7 @@ class Sample:
     Attributes:
         vectors: by the present model.
         is_held_out: neither model trained on its identity.
-        is_reviewed: a review enrolled it after both had trained, and it is not held out.
+        is_reviewed: a review enrolled it after both had trained.
     """
 
     ids: Integers
@@ -98,7 +98,7 @@ def draw_sample(
     ids = view.members(np.union1d(wanted, others))
     distinct, owners = np.unique(view.identities(ids), return_inverse=True)
     is_held_out = ~np.logical_or(*(are_trained(view, each, distinct) for each in models))
-    is_reviewed = np.isin(ids, reviewed) & ~is_held_out[owners]
+    is_reviewed = np.isin(ids, reviewed)
 
     rows = np.arange(len(ids))
     if len(ids) > _MOST_IMAGES:

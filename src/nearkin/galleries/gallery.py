@@ -30,6 +30,7 @@ from nearkin.galleries.inputs import (
     as_list,
     as_rows,
     label_text,
+    read_images,
     read_queries,
     unit_vectors,
     with_boxes,

@@ -8,6 +8,7 @@ from importlib import resources
 from pathlib import Path
 from typing import Any
 
+from nearkin.addresses import is_database_url, without_passwords
 from nearkin.errors import InputError, did_you_mean, require, require_choice
 from nearkin.files import PathLike, as_path, check_format_version
 from nearkin.settings.request import RIVALS, Options, Values
@@ -71,7 +72,7 @@ def read_config(path: Path, options: Options) -> Values:
 def saved_settings(values: Mapping[str, Any], options: Options) -> Values:
     """Those that a run's config.toml holds."""
     return {
-        name: values[name]
+        name: without_passwords(values[name]) if is_database_url(values[name]) else values[name]
         for name, option in options.items()
         if option.is_saved and values.get(name) is not None
     }
