@@ -91,7 +91,7 @@ def test_reviewed_photos_count_unless_a_model_trained_on_them(herd, overfitted, 
     found = herd.upgrade(overfitted, dry_run=True)["comparison"]
     assert (found["is_fair"], found["photos"], found["reviewed"]) == (True, 24, 24)
 
-    quick = TINY | {"steps": 1, "holdout": 0}
+    quick = TINY | {"steps": 1, "holdout": 0, "batch_size": 8}
     nearkin.train(herd, tmp_path / "since", **quick)
     os.utime(tmp_path / "since/model.safetensors", (0, 0))  # the model itself knows
     nearkin.train(table_of(photos, tmp_path / "copies.csv"), tmp_path / "on copies", **quick)
