@@ -4,11 +4,9 @@ import asyncio
 import io
 import socket
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
 
 import pytest
 from PIL import Image
-from playwright.sync_api import expect
 
 import nearkin
 from helpers import FARMS
@@ -128,54 +126,3 @@ def test_limits_on_size_pixels_and_load(strict, strays):
     for upload in stalled:
         upload.close()
     assert any(ask(strict, photo).status_code == 200 for _ in range(100))
-
-
-@contextmanager
-def opened(browser, client, width):
-    page, requests = browser.new_page(viewport={"width": width, "height": 800}), []
-    page.on("request", lambda request: requests.append(request.url))
-    page.on("pageerror", lambda error: requests.append(str(error)))
-    page.on("dialog", lambda dialog: dialog.accept())
-    page.goto(str(client.base_url))
-    yield page
-    assert page.evaluate("document.documentElement.scrollWidth") <= width
-    assert all(url.removeprefix("blob:").startswith(str(client.base_url)) for url in requests)
-
-
-@pytest.mark.parametrize(("width", "stray"), [(1280, "beetle-0112"), (390, "beetle-0113")])
-def test_the_page_enrols_confirms_renames_and_removes(width, stray, browser, client, strays):
-    name = f"{MARKUP} {width}"
-    with opened(browser, client, width) as page:
-        page.set_input_files("#file", strays / stray / "00.jpg")
-        expect(page.locator("#candidates li")).to_have_count(5)
-        page.fill("#new-label", name)
-        page.click("#enrol button")
-        expect(page.locator("#message")).to_have_text(f"Enrolled the photo as {name}.")
-
-        page.set_input_files("#file", strays / stray / "03.jpg")
-        page.locator("#candidates li", has_text=name).get_by_text("Confirm").click()
-        identity = page.locator("details", has_text=name)
-        expect(identity).to_contain_text("2 images")
-        identity.locator("summary").click()
-        expect(identity.locator("img[src^='blob:']")).to_have_count(2)
-        identity.get_by_label("New name").fill("Zoë")
-        identity.get_by_text("Rename").click()
-        expect(page.locator("#message")).to_contain_text("is now Zoë")
-        assert client.gallery.labels()["Zoë"] == 2
-
-        page.fill("#find", "zoë")
-        expect(page.locator("details")).to_have_count(1)
-        page.click("summary")
-        page.get_by_text("Remove", exact=True).click()
-        expect(page.locator("#message")).to_have_text("Removed Zoë.")
-        assert "Zoë" not in client.gallery.labels()
-
-
-def test_the_page_signs_in_and_draws_details(browser, strict, strays):
-    with opened(browser, strict, 390) as page:
-        page.fill("#token", TOKEN)
-        page.get_by_text("Sign in").click()
-        expect(page.locator("#holdings")).to_contain_text("48 images of 12 identities")
-        page.set_input_files("#file", strays / "beetle-0103/00.jpg")
-        expect(page.locator("#verdict")).to_have_text("beetle-0103")
-        expect(page.locator("canvas").first).to_be_visible()

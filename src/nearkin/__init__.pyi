@@ -21,6 +21,7 @@ from .errors import InputError as InputError
 from .errors import NearkinError as NearkinError
 from .errors import Stopped as Stopped
 from .galleries.gallery import Gallery as Gallery
+from .galleries.reviewing.review import Review as Review
 from .losses.margin_softmax import MarginSoftmax as MarginSoftmax
 from .losses.margins import AdaFace as AdaFace
 from .losses.margins import ArcFace as ArcFace

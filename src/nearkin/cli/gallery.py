@@ -40,7 +40,11 @@ def _add(parser: Parser) -> None:
     add("--label", dest="labels", metavar="NAME", help="The label of all these images.")
     add("--detector", metavar="DETECTOR", help="One to keep, which crops photos. none drops it.")
     add("--whole", action="store_true", help=WHOLE_HELP)
-    add("--force", action="store_true", help="Take vectors that the model does not fit well.")
+    add(
+        "--force",
+        action="store_true",
+        help="Take vectors that the model does not fit well, and groups that the gallery knows.",
+    )
     add_embedding_options(parser)
 
 
@@ -53,6 +57,15 @@ def _remove(parser: Parser) -> None:
     )
     parser.add_argument("--path", dest="paths", metavar="P", **several, help="Images to erase.")
     parser.add_argument("--id", dest="ids", type=int, metavar="N", **several, help="Ids to erase.")
+
+
+def _review(parser: Parser) -> None:
+    """Put photos in the review queue, and say how much waits there."""
+    parser.introduce("nearkin gallery review known/ unlabelled/")
+    add = parser.add_argument
+    add("data", metavar="DATA", nargs="*", help="Photos, or a folder that `embed` wrote.")
+    add("--whole", action="store_true", help="They are cropped already, so detect nothing.")
+    add_embedding_options(parser)
 
 
 def _relabel(parser: Parser) -> None:
@@ -171,6 +184,7 @@ _ACTIONS = {
     "remove": _remove,
     "relabel": _relabel,
     "describe": _describe,
+    "review": _review,
     "calibrate": _calibrate,
     "upgrade": _upgrade,
     "history": _history,
@@ -184,6 +198,8 @@ _ACTIONS = {
 _COUNTS = {
     "added": "Added {}.",
     "already_enrolled": "Found {} enrolled already.",
+    "queued": "Queued {}.",
+    "already_queued": "Found {} in the queue already.",
     "removed": "Removed {}.",
     "relabelled": "Relabelled {}.",
     "embedded": "Embedded {} again.",
@@ -205,7 +221,9 @@ def describe(summary: dict[str, Any]) -> str:
         return _describe_dry_run(summary["comparison"])
     if "changes" in summary:
         return "\n".join(map(_describe_change, summary["changes"])) or "It has no history yet."
-    done = [t.format(counted(summary[k], "image")) for k, t in _COUNTS.items() if summary.get(k)]
+    if "waiting" in summary:
+        return _describe_review(summary)
+    done = _describe_counts(summary)
     if "described" in summary:
         done = [f"Changed {counted(summary['described'], 'record')}."]
         done += [f"Found {same:,} as given already."] if (same := summary["unchanged"]) else []
@@ -224,6 +242,16 @@ def _describe_dry_run(comparison: dict[str, Any] | None) -> str:
     found = comparison or {"description": "Too few images match to compare the models."}
     outcome = "be refused" if found.get("is_worse") else "go ahead"
     return f"{found['description']}\nNothing was changed. The upgrade would {outcome}."
+
+
+def _describe_counts(summary: dict[str, Any]) -> list[str]:
+    return [t.format(counted(summary[k], "image")) for k, t in _COUNTS.items() if summary.get(k)]
+
+
+def _describe_review(summary: dict[str, Any]) -> str:
+    cases, photos = counted(summary["cases"], "case"), counted(summary["waiting"], "waiting photo")
+    held = f"The review queue holds {cases}, with {photos}. `nearkin serve` shows them."
+    return " ".join([*_describe_counts(summary), held])
 
 
 def _describe_change(line: dict[str, Any]) -> str:

@@ -29,6 +29,13 @@ def add_arguments(parser: Parser) -> None:
         metavar="URL",
         help="Another site whose pages may use the server. Repeat it for several.",
     )
+    add(
+        "--keep-for-review",
+        action="store_true",
+        help="Keep unknown and doubtful photos for the page's review queue.",
+    )
+    add("--review-mb", type=float, metavar="MB", help="The most that is kept. Default: 1000.")
+    add("--review-days", type=float, metavar="N", help="How long a photo is kept. Default: 30.")
     add("--max-upload-mb", type=float, metavar="MB", help="The largest request. Default: 25.")
     add("--max-megapixels", type=float, metavar="N", help="The largest image. Default: 50.")
     add("--max-waiting", type=int, metavar="N", help="Uploads in hand before a 503. Default: 64.")

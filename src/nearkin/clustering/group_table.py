@@ -1,5 +1,6 @@
 """The table of each image's group, which can be corrected and then enrolled."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -18,6 +19,11 @@ def name_groups(catalog: Catalog, count: int) -> list[str]:
     """Names differ between sets of images, or enrolling two sets would merge their groups."""
     tag = derive_seed(str(catalog.root), *(catalog.paths[row] for row in catalog.spread(100)))
     return [f"new-{tag % 16**6:06x}-{group + 1:0{len(str(count))}}" for group in range(count)]
+
+
+def is_group_name(label: str) -> bool:
+    """Whether `name_groups` made it, so that no person has vouched for it."""
+    return bool(re.fullmatch(r"new-[0-9a-f]{6}-\d+", label))
 
 
 def write_group_table(

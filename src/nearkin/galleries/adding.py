@@ -112,7 +112,7 @@ def add_images(
     force: bool,
     detector: Detector | None = None,
 ) -> Added:
-    _check_space(model, batches)
+    check_same_space(model, batches)
     enrolment = Enrolment(model, change, detector)
     if not force:
         _check_fit(model.metadata.agreement, batches)
@@ -175,7 +175,7 @@ def set_strangers(
     change: Change, model: Model, batches: Sequence[Incoming], detector: Detector | None
 ) -> None:
     """In the place of any earlier ones. They are kept, so that the threshold can follow changes."""
-    _check_space(model, batches)
+    check_same_space(model, batches)
     enrolment = Enrolment(model, change, detector, takes_all=True)
     change.erase(change.strangers())
     for number, (catalog, vectors, *_) in enumerate(batches):
@@ -209,7 +209,7 @@ def _named_apart(catalog: Catalog, number: int) -> Catalog:
     return replace(catalog, labels=Category.of(names))
 
 
-def _check_space(model: Model, batches: Sequence[Incoming]) -> None:
+def check_same_space(model: Model, batches: Sequence[Incoming]) -> None:
     for batch in batches:
         if batch.vectors is not None:
             require(

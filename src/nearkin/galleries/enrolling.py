@@ -164,7 +164,9 @@ class Enrolment:
                 self.blank.append(stored.name)
                 continue
             own = Entry(record._replace(box=box_text(box)), entry.root, digest_of(file, box))
-            photos.append(_Photo(place, own, _thumbnail(image), None if own.root else file, pixels))
+            photos.append(
+                _Photo(place, own, thumbnail_of(image), None if own.root else file, pixels)
+            )
         return photos
 
     def _boxes_in(self, image: StoredImage, file: bytes) -> list[Box | None]:
@@ -205,6 +207,6 @@ class Enrolment:
         return NewImages(entries, own, {"thumbnail": thumbnails, "upload": uploads})
 
 
-def _thumbnail(image: StoredImage) -> bytes:
+def thumbnail_of(image: StoredImage) -> bytes:
     load_thumbnail(image, _THUMBNAIL_SIDE).save(file := io.BytesIO(), "JPEG", quality=80)
     return file.getvalue()

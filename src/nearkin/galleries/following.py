@@ -7,7 +7,7 @@ that is done, the model that it had goes on answering meanwhile, from the vector
 import threading
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import replace
 from functools import partial
 from operator import methodcaller
@@ -29,6 +29,7 @@ from nearkin.galleries.backend import (
 from nearkin.galleries.deciding.pools import MOST_POOLED
 from nearkin.galleries.gallery import Gallery
 from nearkin.galleries.models import OpenModel
+from nearkin.galleries.reviewing.keeping import Limits
 from nearkin.progress import log
 
 _SECONDS_BETWEEN_LOOKS = 0.5
@@ -50,7 +51,15 @@ class ServedGallery(Gallery):
 
     def state_token(self) -> str:
         """A text that every change replaces."""
-        return self.follower.backend.read(lambda view: view.state.token)
+        return self.look(lambda view: view.state.token)
+
+    def look(self, use: Callable[[View], Result]) -> Result:
+        """At the gallery as it is, whichever model answers."""
+        return self.follower.backend.read(use)
+
+    def keeping(self, limits: Limits | None) -> AbstractContextManager[None]:
+        """Within it, photos that need a review are kept. Without limits, none are."""
+        return self._desk.keeper.running(limits)
 
     def check_ready(self) -> None:
         """Raise unless a photo would be answered now. It costs one search, and runs no model."""

@@ -39,6 +39,10 @@ from nearkin.galleries.local.folder import MISSING_FILE
 from nearkin.galleries.marking import Marking
 from nearkin.galleries.models import OpenModel, check_space, saved
 from nearkin.galleries.places import place_of
+from nearkin.galleries.reviewing import known_groups
+from nearkin.galleries.reviewing.desk import Desk
+from nearkin.galleries.reviewing.keeping import stop_waiting
+from nearkin.galleries.reviewing.review import Access, Review
 from nearkin.galleries.settling import settled
 from nearkin.galleries.subjects import Looking
 from nearkin.records import as_dict
@@ -65,6 +69,7 @@ class Gallery:
         self._model = OpenModel(device)
         self._detector = OpenDetector(device)
         self._decider = Decider(self._backend, self._model)
+        self._desk = Desk(self._backend, self._model, self._detector, self._decider)
         self._by = ""
         self._only_if: Callable[[View], object] | None = None
 
@@ -106,6 +111,11 @@ class Gallery:
     def __len__(self) -> int:
         return self._backend.read(lambda view: view.state.images)
 
+    @property
+    def review(self) -> Review:
+        """Its review queue: photos that wait for a name, and labels that seem wrong."""
+        return Review(Access(self._desk, self._changing, self._only_if))
+
     def acting(self, by: str = "", only_if: Callable[[View], object] | None = None) -> "Gallery":
         """The same open gallery, with `by` as the author of its changes in the history.
 
@@ -135,7 +145,8 @@ class Gallery:
             detector: one for the gallery to keep from now on, or "none" to drop it. It crops each
                 image that has no box.
             whole: the images are cropped already, so the detector is left out.
-            force: take an `embed` folder also if the gallery's model fits its vectors poorly.
+            force: take an `embed` folder also if the gallery's model fits its vectors poorly,
+                and a group of `cluster` also if the gallery knows who it shows.
 
         Returns:
             How many were `added`, `already_enrolled` or `unlabelled`; the range of the new `ids`,
@@ -144,17 +155,31 @@ class Gallery:
             although its file now holds one of the new photos. `suspects` is as for `check`.
             `crowded` has the `path` and `boxes` of each that was skipped as it holds several
             things, and `uncropped` the paths of those in which the detector found none.
+            `known_groups` went to the `review` queue instead, and `second_labels` are new but seem
+            to show an earlier identity. Each has its `label`, and the one that it `looks_like`.
         """
         incoming = adding.read_incoming(data, labels, ReadOptions.parse(**reading), boxes)
         adding.check_labelled(incoming)
         chosen = chosen_detector(detector)
+        known: list[known_groups.Likeness] = []
+        if not force:
+            identify = partial(self.identify, whole=whole)
+            incoming, known = known_groups.queue_known(self._desk, incoming, identify, whole)
         with self._changing("add") as change:
+            before = change.state
             if chosen:
                 keep_detector(change, chosen)
             cropping = None if whole or not incoming else self._detector.of(change)
             added = adding.add_images(change, self._model.of(change), incoming, force, cropping)
+            stop_waiting(change, np.array(added.ids), self._desk.digests)
         suspects = self._backend.read(known_suspects) if added.added else []
-        return {**as_dict(added), "suspects": list(map(as_dict, suspects))}
+        seconds = known_groups.second_labels(self._desk, before)
+        found: dict[str, list[Any]] = {
+            "suspects": suspects,
+            "known_groups": known,
+            "second_labels": seconds,
+        }
+        return as_dict(added) | {name: list(map(as_dict, each)) for name, each in found.items()}
 
     def add_vectors(
         self, vectors: ArrayLike, labels: object, *, space_id: str | None = None
@@ -565,4 +590,6 @@ class Gallery:
         """None if the gallery has moved to another model since they were embedded."""
         if self._model.of(view) is not model:
             return None
-        return self._decider.answer(view, queries, question)
+        answers = self._decider.answer(view, queries, question)
+        self._desk.keeper.offer(view, queries, answers)
+        return answers

@@ -31,7 +31,7 @@ class Picture(NamedTuple):
 
 
 def card(catalog: Catalog, index: int, title: str = "", mark: str = "") -> Card:
-    """`mark` is "query", "right", "wrong", "match", "unknown" or ""."""
+    """`mark` is "query", "right", "wrong", "match", "unknown", "doubtful" or ""."""
     path, label = (shortened(column[index]) for column in (catalog.paths, catalog.labels))
     picture = picture_of(catalog.image(index), _SIDE, _MOST_BYTES)
     url = picture.url if picture else None

@@ -4,12 +4,21 @@ from fastapi import FastAPI
 from starlette.middleware.cors import CORSMiddleware
 
 from nearkin.server.guard import Guard
-from nearkin.server.routers import answering, browsing, changing, operating, page, records
+from nearkin.server.routers import (
+    answering,
+    browsing,
+    changing,
+    correcting,
+    operating,
+    page,
+    records,
+    reviewing,
+)
 from nearkin.server.routing import SECURITY_SCHEMES, WARNINGS_HEADER
 from nearkin.server.settings import ServerSettings
 from nearkin.version import __version__
 
-TOPICS = (answering, changing, records, browsing, operating, page)
+TOPICS = (answering, changing, records, browsing, correcting, reviewing, operating, page)
 
 
 def build_app(settings: ServerSettings) -> FastAPI:

@@ -9,6 +9,7 @@ from threadpoolctl import ThreadpoolController
 
 from nearkin.errors import InputError
 from nearkin.galleries.gallery import Gallery
+from nearkin.galleries.reviewing.keeping import MOST_WAITING, Limits
 from nearkin.progress import log
 from nearkin.server.app import build_app
 from nearkin.server.connections import IDLE_SECONDS, Connection
@@ -40,7 +41,16 @@ def run_server(gallery: Gallery, settings: ServerSettings) -> None:
             timeout_graceful_shutdown=_SECONDS_TO_FINISH,
         )
         host = f"[{settings.host}]" if ":" in settings.host else settings.host
-        with service.served.follower.following():
+        limits = Limits(settings.review_mb, settings.review_days)
+        with (
+            service.served.follower.following(),
+            service.served.keeping(limits if settings.keep_for_review else None),
+        ):
+            if settings.keep_for_review:
+                log.info(
+                    f"Keeping unknown and doubtful photos for review: up to {limits.megabytes:,g} "
+                    f"MB and {MOST_WAITING:,} photos, for {limits.days:g} days."
+                )
             log.info(f"Serving {gallery.place} at http://{host}:{listener.getsockname()[1]}/")
             uvicorn.Server(config).run([listener])
 

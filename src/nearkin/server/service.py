@@ -136,6 +136,10 @@ class Call:
         async with self.service.limits.room_to_decode(_pixels_of(photos)):
             return await run_in_threadpool(run)
 
+    async def look(self, use: Callable[[View], Result]) -> Result:
+        """`read`, for what takes a view of one moment."""
+        return await self.read(lambda _: self.service.served.look(use))
+
     async def change(
         self, work: Callable[[Gallery], Result], photos: Sequence[Photo] = ()
     ) -> Result:

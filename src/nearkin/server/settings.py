@@ -28,6 +28,9 @@ class ServerSettings:
     max_upload_mb: float = 25
     max_megapixels: float = 50
     max_waiting: int = 64
+    keep_for_review: bool = False
+    review_mb: float = 1000
+    review_days: float = 30
     log_format: LogFormat = "text"
 
     def __post_init__(self) -> None:
@@ -47,7 +50,12 @@ class ServerSettings:
                 origin == "*" or _ORIGIN.fullmatch(origin),
                 f"--allow-origin must look like https://shop.example, with no path; got {origin}.",
             )
-        limits = {"--max-upload-mb": self.max_upload_mb, "--max-megapixels": self.max_megapixels}
+        limits = {
+            "--max-upload-mb": self.max_upload_mb,
+            "--max-megapixels": self.max_megapixels,
+            "--review-mb": self.review_mb,
+            "--review-days": self.review_days,
+        }
         for flag, limit in limits.items():
             require(0 < limit < math.inf, f"{flag} must be above 0; got {limit!r}.")
         require_count("--max-waiting", self.max_waiting)

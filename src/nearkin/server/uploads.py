@@ -33,13 +33,18 @@ class Photo(NamedTuple):
 async def read_photo(upload: UploadFile, settings: ServerSettings, box: str = "") -> Photo:
     name = (upload.filename or "upload").encode(errors="replace").decode()[:_LONGEST_NAME]
     whole = in_memory(await upload.read(), name.replace("\0", ""))
-    width = height = 0
-    with suppress(Unreadable), open_image(whole) as image:
-        width, height = image.size
+    width, height = size_of(whole)
     if width * height > settings.max_megapixels * 1e6:
         limit = f"the limit of {settings.max_megapixels:g} megapixels"
         raise HTTPException(413, f"The {width:,} × {height:,} pixels of {name} are over {limit}.")
     return Photo(whole._replace(box=_box_in(box)), width * height)
+
+
+def size_of(stored: StoredImage) -> tuple[int, int]:
+    """Of the whole image. (0, 0) if its header cannot be read."""
+    with suppress(Unreadable), open_image(stored._replace(box=None)) as image:
+        return image.size
+    return 0, 0
 
 
 async def read_photos(

@@ -176,4 +176,4 @@ def _write_groups(out: Path, found: _Clusters, store: EmbedFolder) -> None:
     )
     names = name_groups(store.catalog, len(found.centers))
     write_group_table(out / _TABLE_FILE, store.catalog, found.labels, names, fits)
-    write_groups_page(out / _PAGE_FILE, store.catalog, found.labels, names, fits)
+    write_groups_page(out / _PAGE_FILE, store.catalog, store.vectors, found.labels, names, fits)

@@ -29,6 +29,8 @@ def manage_gallery(action: str, gallery: str, device: str = "auto", **given: Any
         return opened.check()
     if action == "history":
         return {"changes": opened.history(**given)}
+    if action == "review":
+        return _review(opened, **given)
     if action == "copy":
         return _copy(opened, **given)
     if action == "export":
@@ -78,6 +80,14 @@ def _add(
     added = gallery.add(incoming, detector=chosen, whole=whole, force=force)
     list_skipped(place.listing(SKIPPED_FILE), list(added["skipped_images"].items()))
     return {name: value for name, value in added.items() if not name.endswith("ids")}
+
+
+def _review(gallery: Gallery, data: Data = None, **options: Any) -> dict[str, Any]:
+    done = gallery.review.add(data, **options) if data else {}
+    if data:
+        list_skipped(gallery.place.listing(SKIPPED_FILE), list(done["skipped_images"].items()))
+    queue = gallery.review.cases(limit=1)
+    return done | {"cases": queue["total"], "waiting": queue["photos"]}
 
 
 def _copy(gallery: Gallery, to: str, salvage: bool = False) -> dict[str, Any]:

@@ -27,6 +27,9 @@ def serve(
     max_upload_mb: float = 25,
     max_megapixels: float = 50,
     max_waiting: int = 64,
+    keep_for_review: bool = False,
+    review_mb: float = 1000,
+    review_days: float = 30,
     log_format: LogFormat = "text",
     device: str = "auto",
 ) -> None:
@@ -42,6 +45,9 @@ def serve(
         max_upload_mb: a larger request gets status 413.
         max_megapixels: so does a larger image.
         max_waiting: with so many uploads in hand, the next gets status 503.
+        keep_for_review: store unknown and doubtful photos in the gallery's review queue.
+        review_mb: beyond this size, the oldest of those are erased.
+        review_days: so is any that has waited this long.
         log_format: "json" writes each message as a line of JSON, and a line for each request.
     """
     secret = token or os.environ.get("NEARKIN_TOKEN")
@@ -54,6 +60,9 @@ def serve(
         max_upload_mb=max_upload_mb,
         max_megapixels=max_megapixels,
         max_waiting=max_waiting,
+        keep_for_review=keep_for_review,
+        review_mb=review_mb,
+        review_days=review_days,
         log_format=log_format,
     )
     require(all(map(find_spec, _NEEDED)), needs_extra("nearkin serve", "serve"))

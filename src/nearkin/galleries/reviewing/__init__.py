@@ -1,0 +1,1 @@
+"""The review queue: what a person should look at, and what their answers change."""
