@@ -52,7 +52,7 @@ def test_answers_carry_the_record_and_filters_see_it(herd, strays, tmp_path, cap
 
 def test_fields_that_are_not_given_stay(herd, tmp_path):
     herd.describe({A: {"price": np.float32(1.5), "sold": True, "sizes": (1, 2)}, B: {"price": 2}})
-    (tmp_path / "sale.csv").write_text(f"sku,price,sold\n{A},0.99,\n")
+    (tmp_path / "sale.csv").write_text(f"sku,Price,sold\n{A},0.99,\n")
     done = herd.describe(tmp_path / "sale.csv", columns="label=sku")
     assert done == {"described": 1, "unchanged": 0, "not_enrolled": [], "fields": ["price", "sold"]}
     assert herd.records() == {A: {"price": "0.99", "sizes": [1, 2]}, B: {"price": 2}}

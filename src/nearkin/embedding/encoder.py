@@ -38,6 +38,9 @@ class Encoder(ABC):
         """Move a batch to the device. Loader threads call it while an earlier batch runs."""
         return pixels
 
+    def freeze(self) -> None:  # noqa: B027 (most need nothing)
+        """Promise that the weights stay as they are, which can make small batches faster."""
+
     @abstractmethod
     def running(self, images: int) -> AbstractContextManager[Run]:
         """Gives the function that embeds each batch of so many images."""

@@ -12,6 +12,7 @@ from nearkin.data.transforms.augment import as_float
 from nearkin.embedding.encoder import Encoder, Run, Vectors
 from nearkin.kernels.copying import upload_batch
 from nearkin.kernels.hardware import CPU, if_out_of_memory
+from nearkin.kernels.packed_convolutions import pack_convolutions
 from nearkin.models.embedder import ImageModel
 
 Stage = Callable[[Tensor], Tensor]
@@ -32,6 +33,9 @@ class TorchEncoder(Encoder):
 
     def upload(self, pixels: Pixels) -> Tensor:
         return upload_batch(pixels, self.module.device)
+
+    def freeze(self) -> None:
+        pack_convolutions(self.module)
 
     @contextmanager
     def running(self, images: int) -> Iterator[Run]:

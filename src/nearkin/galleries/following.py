@@ -88,14 +88,13 @@ class Follower:
     @contextmanager
     def following(self) -> Iterator[None]:
         stop = threading.Event()
-        self._models.is_followed = True
-        self._open_models()
-        threading.Thread(target=self._follow, args=[stop], name="models", daemon=True).start()
-        try:
-            yield
-        finally:
-            stop.set()
-            self._models.is_followed = False
+        with self._models.serving():
+            self._open_models()
+            threading.Thread(target=self._follow, args=[stop], name="models", daemon=True).start()
+            try:
+                yield
+            finally:
+                stop.set()
 
     def _follow(self, stop: threading.Event) -> None:
         failure = ""

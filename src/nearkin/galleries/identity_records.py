@@ -67,6 +67,8 @@ def describe(change: Change, given: Mapping[str, Json], replace: bool) -> Descri
         raise NotEnrolled(f"The gallery has none of these labels: {some_of(absent)}.")
     if replace:
         records = dict.fromkeys(records)
+    else:
+        given = _as_spelled_before(change, given)
     for label, fields in given.items():
         if (name := spellings[label]) in records:
             records[name] = _updated(name, records[name] or {}, fields)
@@ -84,6 +86,18 @@ def hidden_from_filters(fields: Iterable[str]) -> str | None:
     """A warning, if some of them have the name of one of an image's own columns."""
     hidden = some_of([name for name in fields if name in OWN_COLUMNS])
     return f"A filter on {hidden} looks at each image, not at its record." if hidden else None
+
+
+def _as_spelled_before(view: View, given: Mapping[str, Json]) -> dict[str, Json]:
+    """Or `Price` would come in beside `price`, and leave the old one standing."""
+    names = {name for fields in given.values() for name in fields}
+    known = view.columns()
+    by_case = {name.casefold(): name for name in sorted(known - names)}
+    former = {name: by_case.pop(name.casefold(), name) for name in sorted(names - known)}
+    return {
+        label: {former.get(name, name): value for name, value in fields.items()}
+        for label, fields in given.items()
+    }
 
 
 def _stored(view: View, labels: list[str]) -> dict[str, Json | None]:

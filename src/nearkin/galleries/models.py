@@ -40,17 +40,25 @@ def saved(model: Model) -> Iterator[tuple[StoredModel, Path]]:
 
 
 class OpenModel:
-    """Keeps the model open for as long as the gallery has it. Threads may share it.
-
-    Attributes:
-        is_followed: whether a `Follower` opens models ahead, and says which to keep.
-    """
+    """Keeps the model open for as long as the gallery has it. Threads may share it."""
 
     def __init__(self, device: str) -> None:
         self.device = device
-        self.is_followed = False
+        self._is_served = False
         self._open: dict[StoredModel, Model] = {}
         self._opening = ThreadLock()
+
+    @contextmanager
+    def serving(self) -> Iterator[None]:
+        """Within the block models are made ready for speed, and stay until `keep_only`."""
+        with self._opening:
+            self._is_served = True
+            for model in self._open.values():
+                _make_ready(model)
+        try:
+            yield
+        finally:
+            self._is_served = False
 
     def of(self, view: View) -> Model:
         return self._open.get(view.state.model) or self.open(view.state.model, view.model_file)
@@ -62,9 +70,9 @@ class OpenModel:
         with self._opening:
             if (model := self._open.get(stored)) is None:
                 model = self._load(find_file)
-                if self.is_followed:
-                    model.embed(Image.new("RGB", model.size))  # the first run is slow
-                self._open = (self._open if self.is_followed else {}) | {stored: model}
+                if self._is_served:
+                    _make_ready(model)
+                self._open = (self._open if self._is_served else {}) | {stored: model}
             return model
 
     def keep_only(self, wanted: Container[StoredModel]) -> None:
@@ -79,3 +87,8 @@ class OpenModel:
             if file.exists():
                 raise Unavailable(str(error)) from error
             return load(find_file(), device=self.device)  # an upgrade has just removed it
+
+
+def _make_ready(model: Model) -> None:
+    model.encoder.freeze()
+    model.embed(Image.new("RGB", model.size))  # the first run is slow

@@ -11,7 +11,7 @@ from typing import Any
 from nearkin.data.columns import Category
 from nearkin.data.readers.options import ReadOptions
 from nearkin.data.readers.tables.cells import as_text, whole_numbers
-from nearkin.data.readers.tables.column_names import COMMON_NAMES, OTHER_NAMES
+from nearkin.data.readers.tables.column_names import COMMON_NAMES, OTHER_NAMES, plain
 from nearkin.data.readers.tables.keyed import KeyedHeader, KeyedRow, keyed_rows
 from nearkin.data.storage.locations import Location
 from nearkin.errors import did_you_mean, require
@@ -37,7 +37,9 @@ def read_records(table: Location, lists: Collection[str], options: ReadOptions) 
     fields = dict.fromkeys(name for name, _ in rows[0].cells)
     require(fields, f"{table} has only labels. {_ADVICE}")
     for name in lists:
-        require(name in fields, f"{table} has no column {name}.{did_you_mean(name, fields)}")
+        is_there = plain(name) in map(plain, fields)
+        require(is_there, f"{table} has no column {name}.{did_you_mean(name, fields)}")
+    lists = {name for name in fields if plain(name) in map(plain, lists)}
     labels = whole_numbers(Category.of(row.key for row in rows))
     values: dict[str, dict[str, list[str]]] = defaultdict(lambda: {name: [] for name in fields})
     listed = set(lists)

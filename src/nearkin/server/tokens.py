@@ -16,6 +16,7 @@ Role = Literal["ask", "enrol", "admin"]
 
 ROLES: tuple[Role, ...] = get_args(Role)  # each may also do what those before it may
 
+_NAME = re.compile(r"[^\x00-\x1f\x7f-\x9f\ud800-\udfff]+")
 _SECRET = re.compile(r"[!-~]+")
 _SECRET_RULE = "The token must be ASCII letters, digits and marks, without spaces."
 _OTHER_SPELLINGS = {"enroll": "enrol", "administer": "admin"}
@@ -49,7 +50,7 @@ def read_tokens(file: PathLike) -> list[Token]:
         where = f"{file}, line {line}"
         name, role = (_only_cell(file, cells, column) for column in ("name", "role"))
         role = _OTHER_SPELLINGS.get(role.lower(), role.lower())
-        require(name and name.isprintable(), f"{where} needs a name, on one line.")
+        require(_NAME.fullmatch(name), f"{where} needs a name, without control characters.")
         require(_SECRET.fullmatch(secret), f"{where}: {_SECRET_RULE}")
         require(secret not in found, f"{where} repeats a token. Give each row its own.")
         require(role in ROLES, f"{where}: the role must be one of {', '.join(ROLES)}.")
