@@ -4,7 +4,7 @@
 #   docker run --publish 8000:8000 --env NEARKIN_TOKEN --volume "$PWD/known:/gallery" \
 #       --user "$(id -u)" nearkin
 #
-# tests/test_containers.py runs these instructions without Docker. The image has not been built.
+# tests/test_server_containers.py runs these instructions without Docker. The image has not been built.
 FROM python:3.13-slim
 
 WORKDIR /build

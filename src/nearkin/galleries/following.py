@@ -89,7 +89,7 @@ class Follower:
     def following(self) -> Iterator[None]:
         stop = threading.Event()
         with self._models.serving():
-            self._open_models()
+            self.backend.read(self._look)
             threading.Thread(target=self._follow, args=[stop], name="models", daemon=True).start()
             try:
                 yield
