@@ -130,7 +130,8 @@ def _takes(route: dict[str, Any], schemas: dict[str, Any]) -> str:
         fields = schemas[_name_in(form["schema"])]["properties"]
         parts.append("In a form: " + ", ".join(f"`{name}`" for name in fields))
     if json_body := _json_schema(body):
-        parts.append(f"As JSON: {_type_of(json_body)}")
+        keys = ", ".join(f"`{name}`" for name in json_body.get("properties", ()))
+        parts.append(f"As JSON: {keys or _type_of(json_body)}")
     if in_url := [each for each in route.get("parameters", []) if each["in"] == "query"]:
         parts.append("In the URL: " + ", ".join(map(_parameter, in_url)))
     return ". ".join(parts)

@@ -163,3 +163,15 @@ def test_a_doubtful_cell_is_kept_with_a_warning(rows, value, warning, tmp_path, 
 def test_a_bad_table_is_explained(content, cause, tmp_path):
     with pytest.raises(nearkin.InputError, match=cause):
         read(tmp_path / "table.csv", content)
+
+
+def test_adding_an_image_again_changes_nothing_and_says_so(herd, strays, tmp_path, capsys):
+    rows = f"{strays / A}/00.jpg,{A},north,2.50\n{strays / A}/01.jpg,{A},north,\n"
+    (tmp_path / "again.csv").write_text(f"path,label,farm,price\n{rows}")
+    before = herd.items()
+    assert main(["gallery", "add", str(herd.folder), str(tmp_path / "again.csv"), "--json"]) == 0
+    printed = capsys.readouterr()
+    assert "Ignored the new price of 1 image" in printed.err
+    (repeat,) = json.loads(printed.out)["repeats"]
+    assert (repeat["id"], repeat["ignored"]) == (0, {"price": "2.50"})
+    assert herd.items() == before

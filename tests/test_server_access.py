@@ -53,8 +53,8 @@ def test_the_routes_state_the_roles_that_the_manual_promises():
         return {operation for operation, needed in OPERATIONS.items() if needed == role}
 
     assert needing("none") == {"GET /health", "GET /ready"}
-    assert {"POST /identify"} < needing("ask")
-    assert {"POST /items"} <= needing("enrol")
+    assert {"POST /identify", "POST /identify/batch", "POST /detect"} < needing("ask")
+    assert {"POST /items", "POST /items/batch"} <= needing("enrol")
     erasing = {"DELETE /items/{id}", "DELETE /labels", "PATCH /labels"}
     assert erasing | {"PUT /records", "PATCH /records"} <= needing("admin")
     assert all(each.split()[0] in ("GET", "POST") for each in needing("ask"))

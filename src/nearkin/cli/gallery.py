@@ -197,7 +197,7 @@ _ACTIONS = {
 }
 _COUNTS = {
     "added": "Added {}.",
-    "already_enrolled": "Found {} enrolled already.",
+    "already_enrolled": "Found {} enrolled already, and left unchanged.",
     "queued": "Queued {}.",
     "already_queued": "Found {} in the queue already.",
     "removed": "Removed {}.",

@@ -28,6 +28,7 @@ from nearkin.galleries.inputs import (
     with_boxes,
     with_labels,
 )
+from nearkin.galleries.repeats import Repeat, announce_ignored, compare_repeats
 from nearkin.kernels.spans import spans
 from nearkin.models.agreement import Agreement, doubt_between
 from nearkin.progress import log, progress
@@ -53,6 +54,7 @@ class Added:
     ids: range
     already_enrolled: int
     repeated_ids: list[int]
+    repeats: list[Repeat]
     unlabelled: int
     skipped_images: dict[str, str]
     overwritten: list[Overwritten]
@@ -124,11 +126,13 @@ def add_images(
             earlier.update(places[places < first].tolist())
             change.add(images)
     enrolment.announce()
+    announce_ignored(repeats := compare_repeats(change, enrolment.repeats))
     return Added(
         added=change.state.next_id - first,
         ids=range(first, change.state.next_id),
-        already_enrolled=enrolment.counts["repeated"],
-        repeated_ids=sorted(set(enrolment.repeated_ids)),
+        already_enrolled=len(repeats),
+        repeated_ids=sorted({each.id for each in repeats if each.id < first}),
+        repeats=repeats,
         unlabelled=enrolment.counts["unlabelled"],
         skipped_images=enrolment.skipped,
         overwritten=_announce_overwritten(change, sorted(earlier)),
@@ -195,7 +199,7 @@ def set_strangers(
     is_known = np.isin(identities, np.array(list(change.labels(identities)), np.int64))
     is_known |= model.metadata.trained_classes.among(labels.names)[labels.codes]
     require(not is_known.all(), f"The strangers are all enrolled or were trained on. {fix}")
-    if left_out := int(is_known.sum()) + enrolment.counts["repeated"]:
+    if left_out := int(is_known.sum()) + len(enrolment.repeats):
         photos = counted(left_out, "photo")
         log.warning(f"Left out {photos} that repeat, or show an enrolled or trained identity.")
     change.erase(ids[is_known])

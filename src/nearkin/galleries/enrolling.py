@@ -32,6 +32,8 @@ from nearkin.kernels.spans import spans
 from nearkin.progress import log, progress
 from nearkin.wording import counted, some_of
 
+BLANK = "it is blank"
+
 _THUMBNAIL_SIDE = 192
 _UPLOADS_AT_A_TIME = 8  # each is a whole file in memory
 
@@ -64,10 +66,9 @@ class Enrolment:
         view: images that it holds are left out.
         detector: crops the photos that have no box.
         takes_all: whether each thing in a photo is taken. Otherwise the photo must hold only one.
-        repeated_ids: the ids that those have.
         blank: the names of frames that show nothing.
         uncropped: the names of photos in which the detector found nothing.
-        conflicts: the paths of repeated images whose label differs this time.
+        repeats: the images that it holds, as they were given this time.
     """
 
     model: Model
@@ -75,24 +76,23 @@ class Enrolment:
     detector: Detector | None = None
     takes_all: bool = False
     counts: Counter[str] = field(default_factory=Counter)
-    repeated_ids: list[int] = field(default_factory=list)
     blank: list[str] = field(default_factory=list)
     crowded: list[Crowded] = field(default_factory=list)
     uncropped: list[str] = field(default_factory=list)
-    conflicts: list[str] = field(default_factory=list)
+    repeats: list[Entry] = field(default_factory=list)
     skipped: dict[str, str] = field(default_factory=dict)
-    _labels: dict[str, str] = field(default_factory=dict)  # by digest
+    _digests: set[str] = field(default_factory=set)
 
     def parts(self, catalog: Catalog, vectors: Vectors | None = None) -> Iterator[NewImages]:
         """Of the labelled images. With their `vectors`, an image's file need not be there."""
         labelled = np.flatnonzero(catalog.labels.codes != MISSING).tolist()
         self.counts["unlabelled"] += len(catalog) - len(labelled)
         for photos in self._read_all(catalog, labelled, vectors):
-            if new := self._new_ones(photos):
+            if new := self._new_ones(catalog, photos):
                 yield self._embedded(new, vectors)
         catalog.readable_rows(alone=True)
         self.skipped |= dict(skipped_rows([catalog.skipped]))
-        self.skipped |= dict.fromkeys(self.blank, "it is blank")
+        self.skipped |= dict.fromkeys(self.blank, BLANK)
         self.skipped |= {each.path: each.reason for each in self.crowded}
 
     def announce(self) -> None:
@@ -115,11 +115,6 @@ class Enrolment:
             )
         if count := self.counts["without files"]:
             log.warning(f"{counted(count, 'image')} could not be read, and got no thumbnail.")
-        if self.conflicts:
-            log.warning(
-                f"{counted(len(self.conflicts), 'image')} stayed under the label that came first: "
-                f"{some_of(self.conflicts)}. To move an image, remove it and add it again."
-            )
 
     def _read_all(
         self, catalog: Catalog, places: list[int], vectors: Vectors | None
@@ -179,20 +174,18 @@ class Enrolment:
             return []
         return [*boxes] or [None]
 
-    def _new_ones(self, photos: list[_Photo]) -> list[_Photo]:
-        unseen = {photo.entry.digest for photo in photos} - self._labels.keys()
-        enrolled = self.view.find("digest", unseen)
-        self._labels |= {each.digest: each.record.label for each in self.view.entries(enrolled)}
-        self.repeated_ids += enrolled.tolist()
+    def _new_ones(self, catalog: Catalog, photos: list[_Photo]) -> list[_Photo]:
+        enrolled = self.view.find("digest", {each.entry.digest for each in photos} - self._digests)
+        self._digests.update(each.digest for each in self.view.entries(enrolled))
         new = []
         for photo in photos:
-            record, _, digest = photo.entry
-            if digest not in self._labels:
-                self._labels[digest] = record.label
+            record, root, digest = photo.entry
+            if digest in self._digests:
+                as_given = record._replace(group=catalog.groups[photo.place])
+                self.repeats.append(Entry(as_given, root, digest))
+            else:
+                self._digests.add(digest)
                 new.append(photo)
-            elif self._labels[digest] != record.label:
-                self.conflicts.append(record.path)
-        self.counts["repeated"] += len(photos) - len(new)
         self.counts["without files"] += sum(not photo.thumbnail for photo in new)
         if self.detector:
             whole = (

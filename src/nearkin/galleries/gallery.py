@@ -153,8 +153,10 @@ class Gallery:
             and the `repeated_ids`; `skipped_images`, with the reason for each that is unreadable
             or blank; and `overwritten`, the `id` and `path` of each image that stays enrolled
             although its file now holds one of the new photos. `suspects` is as for `check`.
-            `crowded` has the `path` and `boxes` of each that was skipped as it holds several
-            things, and `uncropped` the paths of those in which the detector found none.
+            `repeats` has the `id` and `path` of each image that was enrolled already, and the new
+            cells that were `ignored`. `crowded` has the `path` and `boxes` of each that was skipped
+            as it holds several things, and `uncropped` the paths of those in which the detector
+            found none.
             `known_groups` went to the `review` queue instead, and `second_labels` are new but seem
             to show an earlier identity. Each has its `label`, and the one that it `looks_like`.
         """

@@ -9,6 +9,7 @@ from nearkin.server.routers import (
     browsing,
     changing,
     correcting,
+    enrolling,
     operating,
     page,
     records,
@@ -18,7 +19,7 @@ from nearkin.server.routing import SECURITY_SCHEMES, WARNINGS_HEADER
 from nearkin.server.settings import ServerSettings
 from nearkin.version import __version__
 
-TOPICS = (answering, changing, records, browsing, correcting, reviewing, operating, page)
+TOPICS = (answering, enrolling, changing, records, browsing, correcting, reviewing, operating, page)
 
 
 def build_app(settings: ServerSettings) -> FastAPI:

@@ -2,7 +2,11 @@
 
 from typing import Any
 
-from pydantic import BaseModel, Field
+from pydantic import BaseModel, Field, FiniteFloat, field_validator
+
+from nearkin.errors import require
+
+MOST_VECTORS = 1000  # of one request
 
 
 def left_out(description: str) -> Any:
@@ -51,6 +55,7 @@ class Identification(Reply):
     record: dict[str, object] | None = Field(description="The identity's record, if it has one.")
     reason: str | None = Field(description="Why it is unknown.")
     candidates: list[Candidate]
+    detection_score: float | None = left_out("The detector's, if that found the box.")
     error: str | None = left_out("Why a photo of a batch cannot be read.")
 
 
@@ -71,7 +76,45 @@ class Item(BaseModel):
 class Enrolled(Reply):
     id: int
     label: str = Field(description="An image that was enrolled already keeps its label.")
+    added: bool = Field(description="False if it was enrolled already, and nothing has changed.")
+    box: list[float] | None = left_out("The part of the photo that is enrolled.")
+
+
+class Enrolment(BaseModel):
+    """What became of one photo or vector of a batch."""
+
+    path: str = Field(description="The file's name, with a number if an earlier one has that too.")
+    id: int | None
+    label: str | None
     added: bool
+    box: list[float] | None = left_out("The part of the photo that is enrolled.")
+    error: str | None = left_out("Why it was left out.")
+    boxes: list[list[float]] | None = left_out("Of the things in a photo that holds several.")
+
+
+class Enrolments(Reply):
+    results: list[Enrolment]
+
+
+class Vectors(BaseModel):
+    """Embeddings that the gallery's model made elsewhere."""
+
+    vectors: list[list[FiniteFloat]] = Field(min_length=1, max_length=MOST_VECTORS)
+    space_id: str | None = Field(
+        None, description="That of their model. If the gallery's differs, they get status 409."
+    )
+
+    @field_validator("vectors")
+    @classmethod
+    def _check_lengths(cls, vectors: list[list[float]]) -> list[list[float]]:
+        require(len(set(map(len, vectors))) == 1, "the vectors must all have one length")
+        return vectors
+
+
+class LabelledVectors(Vectors):
+    """Embeddings to enrol."""
+
+    labels: list[str] = Field(description="One for all the vectors, or one for each.")
 
 
 class Identity(BaseModel):

@@ -37,7 +37,10 @@ class Asked(NamedTuple):
 
     k: int
     where: tuple[str, ...]
+    whole: bool = False
     together: bool = False
+    surest: bool = True
+    repeats: bool = False
 
 
 class _Batched(NamedTuple):
@@ -78,7 +81,10 @@ class Service:
             images,
             k=asked.k,
             where=parse_conditions(asked.where),
+            whole=asked.whole,
             together=asked.together,
+            surest=asked.surest,
+            repeats=asked.repeats,
             match_details=self.settings.match_details,
             skip_unreadable=True,
         )
@@ -151,17 +157,23 @@ class Call:
                 self._tag(self.service.served.state_token())
             return result
 
+        self._warn_of_frames(photos)
         async with self.service.limits.room_to_decode(_pixels_of(photos)):
             return await asyncio.wrap_future(self.service.writer.submit(run))
 
     async def identify(self, asked: Asked, photos: Sequence[Photo]) -> Answers:
         """Unless they are together, the photos join other requests' in a batch."""
+        self._warn_of_frames(photos)
         if asked.together:
             images = [photo.image for photo in photos]
             return await self.read(lambda _: self.service.identify(asked, images), photos)
         batched = await asyncio.gather(*(self.service.submit(asked, photo) for photo in photos))
         self._tag(batched[0].state)
         return [answer for answers, _ in batched for answer in answers]
+
+    def _warn_of_frames(self, photos: Sequence[Photo]) -> None:
+        animated = (photo.image.name for photo in photos if photo.is_animated)
+        self.warnings += [f"Only the first frame of {name} was looked at." for name in animated]
 
     def _tag(self, state: str) -> None:
         self.reply_headers["ETag"] = f'"{state}"'

@@ -20,6 +20,7 @@ Whole = Annotated[bool, Query(description="The photo is cropped already, so dete
 
 MOST_PHOTOS = 100  # of one request
 
+_ANIMATED = ("AVIF", "GIF", "PNG", "WEBP")  # the other formats' further frames are not later ones
 _LONGEST_NAME = 255
 
 
@@ -28,16 +29,20 @@ class Photo(NamedTuple):
 
     image: StoredImage
     pixels: int
+    is_animated: bool = False
 
 
 async def read_photo(upload: UploadFile, settings: ServerSettings, box: str = "") -> Photo:
     name = (upload.filename or "upload").encode(errors="replace").decode()[:_LONGEST_NAME]
     whole = in_memory(await upload.read(), name.replace("\0", ""))
-    width, height = size_of(whole)
+    width, height, is_animated = 0, 0, False
+    with suppress(Unreadable), open_image(whole) as image:
+        width, height = image.size
+        is_animated = image.format in _ANIMATED and getattr(image, "is_animated", False)
     if width * height > settings.max_megapixels * 1e6:
         limit = f"the limit of {settings.max_megapixels:g} megapixels"
         raise HTTPException(413, f"The {width:,} × {height:,} pixels of {name} are over {limit}.")
-    return Photo(whole._replace(box=_box_in(box)), width * height)
+    return Photo(whole._replace(box=_box_in(box)), width * height, is_animated)
 
 
 def size_of(stored: StoredImage) -> tuple[int, int]:

@@ -79,6 +79,7 @@ def _add(
             _check_same_space(gallery, model, size)
     added = gallery.add(incoming, detector=chosen, whole=whole, force=force)
     list_skipped(place.listing(SKIPPED_FILE), list(added["skipped_images"].items()))
+    added["repeats"] = [each for each in added["repeats"] if each["ignored"]]
     return {name: value for name, value in added.items() if not name.endswith("ids")}
 
 

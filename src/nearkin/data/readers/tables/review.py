@@ -69,7 +69,7 @@ def _report(header: Header, classes: list[int]) -> None:
     if not header.other_columns():
         header.remarks.ignore("column", others)
     elif others:
-        header.remarks.notes.append(f"Kept with each image: {some_of(others)}.")
+        header.remarks.notes.append(f"Kept with each new image: {some_of(others)}.")
     may_hold_labels = others and others != ["score"]  # as `nearkin detect` writes it
     if may_hold_labels and not (classes or "label" in header.places or "label" in header.named):
         header.remarks.warnings.append(
