@@ -57,7 +57,7 @@ def test_a_generated_client_enrols_describes_asks_and_is_refused(generated, clie
     assert [each.label for each in results] == ["beetle-0100", "beetle-0101"]
     vectors = shapes.LabelledVectors([[1.0] * call("info").parsed["dim"]], ["far"])
     assert call("enrol_batch", body=vectors).parsed.results[0].id == item.id + 1
-    assert call("get_thumbnail", id=item.id).content.startswith(b"\xff\xd8")
+    assert call("get_thumbnail", id=item.id).parsed.payload.read().startswith(b"\xff\xd8")
 
     refusals = [
         call("remove_item", "wrong", id=item.id),

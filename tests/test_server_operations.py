@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import shutil
 import socket
 import threading
 import time
@@ -101,6 +102,7 @@ def test_a_lost_gallery_is_the_servers_fault_and_shows_no_path(enrolled, strays,
         assert replies[0].status_code == 503
         assert all(reply.status_code >= 500 and "herd" not in reply.text for reply in replies)
         assert client.get("/health").json() == {"status": "ok"}
+        shutil.rmtree(folder, ignore_errors=True)  # the change has left its lock file there
         (tmp_path / "away").rename(folder)
         assert client.get("/ready").status_code == 200
         assert ask(client, photo).json()["label"] == "beetle-0100"

@@ -43,10 +43,6 @@ def frame(strays):
     return showing
 
 
-def outcomes(answers):
-    return [(each["label"], each["score"] and round(each["score"], 3)) for each in answers]
-
-
 @pytest.mark.parametrize("together", [False, True])
 def test_a_batch_is_answered_as_the_gallery_would(together, client, strays):
     photos = [strays / A / "04.jpg", strays / A / "05.jpg", b"text", strays / B / "00.jpg"]
@@ -54,7 +50,8 @@ def test_a_batch_is_answered_as_the_gallery_would(together, client, strays):
     results = reply.json()["results"]
     contents = [part[1][1] for part in images(*photos)]
     expected = client.gallery.identify(contents, together=together, skip_unreadable=True)
-    assert outcomes(results) == pytest.approx(outcomes(expected))
+    for key in ("label", "score"):
+        assert [each[key] for each in results] == pytest.approx([e[key] for e in expected], 1e-4)
     assert ["error" in each for each in results] == [False, False, True, False]
     assert (results[0]["score"] == results[3]["score"]) == together
 

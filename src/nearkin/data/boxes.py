@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 Box = tuple[float, float, float, float]
 
 _NOTHING = ("", "[]", "()", "nan", "none", "null", "na")
+_FLOAT32_LIMIT = 3e38
 _NO_BOX = (math.nan,) * 4
 _NUMPY_SCALAR = re.compile(r"np\.\w+")  # as in the text of a list of NumPy's numbers
 _SEPARATORS = re.compile(r"[\s,;\[\]()]+")
@@ -23,7 +24,7 @@ def parse_box(text: str) -> Box | None:
     x, y, width, height = map(float, numbers)
     if all(map(math.isnan, (x, y, width, height))):
         return None
-    if not math.isfinite(x + y + width + height):
+    if not all(abs(side) < _FLOAT32_LIMIT for side in (x, y, width, height)):
         raise ValueError(text)
     return x, y, width, height
 

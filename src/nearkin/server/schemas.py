@@ -16,8 +16,11 @@ def left_out(description: str) -> Any:
 
 def file(media_type: str) -> dict[int | str, dict[str, Any]]:
     """The `responses` of a route that gives no JSON."""
-    schema = {"type": "string"} | ({} if media_type.startswith("text/") else {"format": "binary"})
-    return {200: {"content": {media_type: {"schema": schema}}}}
+    if media_type.startswith("text/"):
+        return {200: {"content": {media_type: {"schema": {"type": "string"}}}}}
+    binary = {"schema": {"type": "string", "format": "binary"}}
+    # Generators of clients know the second kind, and would leave out a reply of the first.
+    return {200: {"content": {media_type: binary, "application/octet-stream": binary}}}
 
 
 class Reply(BaseModel):
