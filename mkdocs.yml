@@ -37,6 +37,7 @@ nav:
       - reference/evaluation.md
       - reference/galleries.md
       - reference/naming.md
+      - reference/records.md
       - reference/gallery-storage.md
       - reference/gallery-index.md
       - reference/serving.md

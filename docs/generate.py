@@ -104,7 +104,7 @@ def _routes_page() -> Iterator[str]:
     yield (
         "[`nearkin serve`](../guide/serving.md) answers these routes. It also has its page at "
         "`GET /`, and the\nsame list for programs at `GET /openapi.json`. [Serving](serving.md) "
-        "has the roles, errors and limits, and the\n`warnings` that any reply may have."
+        "has the roles, errors and\nlimits, and the `warnings` that any reply may have."
     )
     rows = [
         [
@@ -130,8 +130,7 @@ def _takes(route: dict[str, Any], schemas: dict[str, Any]) -> str:
         fields = schemas[_name_in(form["schema"])]["properties"]
         parts.append("In a form: " + ", ".join(f"`{name}`" for name in fields))
     if json_body := _json_schema(body):
-        keys = ", ".join(f"`{name}`" for name in json_body.get("properties", ()))
-        parts.append(f"As JSON: {keys or _type_of(json_body)}")
+        parts.append(f"As JSON: {_type_of(json_body)}")
     if in_url := [each for each in route.get("parameters", []) if each["in"] == "query"]:
         parts.append("In the URL: " + ", ".join(map(_parameter, in_url)))
     return ". ".join(parts)

@@ -19,6 +19,7 @@ from nearkin.cli import main
 ROOT = Path(__file__).parent.parent
 GUIDE = sorted(ROOT.glob("docs/guide/*.md"))
 NEW_PHOTO = "beetle-0103/00.jpg"
+PRICES = "label,price,stores\nbeetle-0103,1.20,north; south\n"
 
 
 @pytest.fixture
@@ -49,6 +50,7 @@ def props(beetles, strays, trained, enrolled):
         "unlabelled/": flat_folder,
         "photos.csv": table_with("path,label"),
         "products.csv": table_with("picture,sku"),
+        "prices.csv": lambda name: Path(name).write_text(PRICES),
         "new.jpg": lambda name: Image.open(strays / NEW_PHOTO).save(name, quality=98),
         "a.jpg": copy_of(strays / "beetle-0100/00.jpg"),
         "b.jpg": copy_of(strays / "beetle-0101/00.jpg"),
@@ -128,7 +130,10 @@ class Shell:
 OUTCOMES = {
     "README.md": lambda made: made["vectors"].shape == (2, 16),
     "start.md": lambda made: made["answer"]["label"] == Path(NEW_PHOTO).parent.name,
-    "serving.md": lambda made: made["curled"][0]["label"] == Path(NEW_PHOTO).parent.name,
+    "serving.md": lambda made: (
+        made["curled"][0]["label"] == Path(NEW_PHOTO).parent.name
+        and made["curled"][1]["record"]["price"] == "1.20"
+    ),
     "python.md": lambda made: (
         0 < made["stopped"]["step"] < made["finished"]["step"]
         and made["finished"]["finished"]

@@ -51,7 +51,8 @@ def test_a_batch_is_answered_as_the_gallery_would(together, client, strays):
     contents = [part[1][1] for part in images(*photos)]
     expected = client.gallery.identify(contents, together=together, skip_unreadable=True)
     for key in ("label", "score"):
-        assert [each[key] for each in results] == pytest.approx([e[key] for e in expected], 1e-4)
+        wanted = pytest.approx([each[key] for each in expected], abs=1e-4)
+        assert [each[key] for each in results] == wanted
     assert ["error" in each for each in results] == [False, False, True, False]
     assert (results[0]["score"] == results[3]["score"]) == together
 

@@ -32,8 +32,6 @@ from nearkin.kernels.spans import spans
 from nearkin.progress import log, progress
 from nearkin.wording import counted, some_of
 
-BLANK = "it is blank"
-
 _THUMBNAIL_SIDE = 192
 _UPLOADS_AT_A_TIME = 8  # each is a whole file in memory
 
@@ -92,7 +90,7 @@ class Enrolment:
                 yield self._embedded(new, vectors)
         catalog.readable_rows(alone=True)
         self.skipped |= dict(skipped_rows([catalog.skipped]))
-        self.skipped |= dict.fromkeys(self.blank, BLANK)
+        self.skipped |= dict.fromkeys(self.blank, "it is blank")
         self.skipped |= {each.path: each.reason for each in self.crowded}
 
     def announce(self) -> None:

@@ -3,6 +3,7 @@
 from fastapi import FastAPI
 from starlette.middleware.cors import CORSMiddleware
 
+from nearkin.server import schemas
 from nearkin.server.guard import Guard
 from nearkin.server.routers import (
     answering,
@@ -37,5 +38,8 @@ def build_app(settings: ServerSettings) -> FastAPI:
             allow_headers=["Authorization", "If-Match"],
             expose_headers=["ETag", "Retry-After", WARNINGS_HEADER],
         )
-    app.openapi()["components"]["securitySchemes"] = SECURITY_SCHEMES
+    components = app.openapi()["components"]
+    components["securitySchemes"] = SECURITY_SCHEMES
+    for shape in (schemas.Vectors, schemas.LabelledVectors):  # which no signature names
+        components["schemas"][shape.__name__] = shape.model_json_schema()
     return app

@@ -90,7 +90,8 @@ def has_json(request: Request) -> bool:
 
 def also_as_json(shape: type[BaseModel]) -> dict[str, Any]:
     """The `openapi_extra` of a route that takes a form, or else JSON that it reads itself."""
-    return {"requestBody": {"content": {_JSON: {"schema": shape.model_json_schema()}}}}
+    schema = {"$ref": f"#/components/schemas/{shape.__name__}"}
+    return {"requestBody": {"content": {_JSON: {"schema": schema}}}}
 
 
 async def read_json(request: Request, shape: type[Shape]) -> Shape:

@@ -8,9 +8,9 @@ from typing import Annotated, Any
 from fastapi import Form, Request, UploadFile
 
 from nearkin.data.boxes import parse_box
+from nearkin.data.images.resizing import load_thumbnail
 from nearkin.data.images.sources import StoredImage
-from nearkin.errors import InputError, require
-from nearkin.galleries.enrolling import BLANK
+from nearkin.errors import require
 from nearkin.galleries.gallery import Gallery
 from nearkin.server import schemas
 from nearkin.server.fields import also_as_json, has_json, read_json
@@ -38,13 +38,13 @@ async def enrol(
     A gallery with a detector crops it. If it holds several things, status 409 gives their `boxes`.
     """
     photo = await read_photo(image, call.settings, box)
+    # To refuse a damaged one in its own words.
+    await call.read(lambda _: load_thumbnail(photo.image, 1), [photo])
     (result,) = await _enrol(call, [photo], [label], whole)
     if boxes := result.get("boxes"):
         detail = f"The photo holds {len(boxes)} things. Send it again with one of them as `box`."
         raise Refusal(409, detail, boxes=boxes)
-    if reason := result.get("error"):
-        require(reason != BLANK, "The photo is blank, so it was not enrolled.")
-        raise InputError(f"Cannot read the image {result['path']}: {reason}.")
+    require("error" not in result, "The photo is blank, so it was not enrolled.")
     return result
 
 
