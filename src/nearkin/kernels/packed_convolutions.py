@@ -20,7 +20,7 @@ def pack_convolutions(module: nn.Module) -> None:
     """For inference with weights that never change again. It keeps a second copy of them."""
     for layer in module.modules():
         if _is_plain(layer) and _packing_works():
-            layer.forward = _packed(layer)
+            layer.forward = _packed(layer)  # type: ignore[assignment, method-assign]
 
 
 def _is_plain(layer: nn.Module) -> TypeGuard[nn.Conv2d]:
