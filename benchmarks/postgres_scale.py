@@ -57,7 +57,7 @@ def bare_searches(node: Node, queries: np.ndarray) -> tuple[Callable[[int], Sear
     def searching(statement: str, setting: str, stores: bool = False) -> Search:
         connection = psycopg.connect(url_of(node), autocommit=True, prepare_threshold=0)
         connection.adapters.register_dumper(bytes, _Untyped)
-        connection.execute(f"SET {setting}")
+        connection.execute(f"SET {setting}", prepare=False)
 
         def search(number: int) -> list[int]:
             values = [contents[number], *([number % STORES] if stores else [])]

@@ -50,7 +50,7 @@ def run(capsys):
 
 def used_gallery(place):
     """With something in each of its tables."""
-    gallery = Gallery.create(place, SIMILAR_MODEL)
+    gallery = Gallery.create(place, OTHER_MODEL)
     gallery.calibrate(details="on")
     files = [file for own in PHOTOS for file in own[:2]]
     gallery.add([file.read_bytes() for file in files], [file.parent.name for file in files])
@@ -68,6 +68,7 @@ def all_of(gallery):
     return {
         "info": gallery.info(),
         "items": gallery.items(),
+        "records": gallery.records(),
         "binned": gallery.binned(),
         "thumbnails": [gallery.thumbnail(item["id"]) for item in gallery.items()],
         "nearest": gallery.nearest(QUERIES, 5)[1].tolist(),
@@ -79,7 +80,7 @@ def all_of(gallery):
 def test_a_copy_there_and_back_has_the_same_ids_records_and_answers(postgres_url, tmp_path, run):
     first = all_of(used_gallery(tmp_path / "first"))
     assert first["info"]["details_count"]
-    assert first["north"][0]["candidates"][0]["record"]["price"] == 2.5
+    assert first["north"][0]["candidates"][0]["label"] == PHOTOS[0][0].parent.name
     places = [tmp_path / "first", postgres_url, f"{postgres_url}-2", tmp_path / "back"]
     left_behind = []
     for source, target in pairwise(places):
