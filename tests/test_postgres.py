@@ -232,7 +232,7 @@ def test_the_index_comes_by_itself_and_keeps_cosines_exact(postgres, postgres_ur
     assert second != first
     with monkeypatch.context() as patch:
         patch.delattr(searching.Space, "_scan")
-        patch.delattr(searching.Space, "_parts")
+        patch.delattr(searching.Space, "compare")
         check(labels >= 0)
     for kept in (1, 60):
         check(labels < kept, {"label": range(kept)})

@@ -14,18 +14,17 @@ from nearkin.galleries.labels import number_of, spelled
 ENROLLED = 0  # in the place of a pile's number
 PILE_NUMBERS: dict[Pile, int] = {"strangers": 1, "review": 2, "bin": 3}
 
-_RESULTS_KEPT = 16
-
 
 class Remembered:
     """Slow results that hold for one state of a gallery. Threads may share it."""
 
-    def __init__(self) -> None:
+    def __init__(self, most: int = 16) -> None:
+        self._most = most
         self._latest: tuple[str, dict[object, Any]] = "", {}
 
     def get(self, token: str, key: object, compute: Callable[[], Result]) -> Result:
         known, results = self._latest
-        if known != token or len(results) > _RESULTS_KEPT:
+        if known != token or len(results) > self._most:
             self._latest = _, results = token, {}
         if key not in results:
             results[key] = compute()

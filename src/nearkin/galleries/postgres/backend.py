@@ -159,8 +159,7 @@ class PostgresBackend(Backend):
             if view.header.commits < least_commits:
                 raise _Behind
             result = use(view)
-            with suppress(Unavailable):  # a rollback would drop psycopg's prepared statements
-                session.script("COMMIT")
+            session.end_reading()
             return result
 
         if self._asked is not self._primary:

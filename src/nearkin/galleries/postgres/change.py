@@ -43,9 +43,15 @@ _IMAGES = {
     "identity": "int8",
     "occasion": "int8",
     "entry": "bytea",
-    "marks": "int8[]",
 }
-_VECTORS = {"space": "int8", "image": "int8", "is_enrolled": "bool", "vector": "bytea"}
+_VECTORS = {
+    "space": "int8",
+    "image": "int8",
+    "is_enrolled": "bool",
+    "identity": "int8",
+    "marks": "int8[]",
+    "vector": "bytea",
+}
 _ATTACHMENTS = {"image": "int8", "kind": "text", "content": "bytea"}
 _MEMOS = {"id": "int8", "change": "int8", "content": "text"}
 _MEMO_IMAGES = {"memo": "int8", "image": "int8"}
@@ -155,6 +161,10 @@ class PostgresChange(PostgresView, Change):
         self._count_in(rows, -1)
         self._count_uncalibrated(int((rows.piles == ENROLLED).sum()))
         self.session.run("UPDATE images SET identity = $1 WHERE id = ANY($2)", identity, rows.ids)
+        self.session.run(
+            "UPDATE vectors SET identity = $1 # space WHERE space = ANY($2) AND image = ANY($3)",
+            *(identity, self._spaces(), rows.ids),
+        )
 
     def set_records(self, records: Mapping[int, Json | None]) -> None:
         asked = np.array(list(records), np.int64)
@@ -190,14 +200,17 @@ class PostgresChange(PostgresView, Change):
 
     def relocate(self, ids: Integers, root: str) -> None:
         for chunk in in_chunks(ids):
-            moved = (entry._replace(root=root) for entry in self.entries(chunk))
+            entries = (entry._replace(root=root) for entry in self.entries(chunk))
+            moved = list(zip(chunk.tolist(), entries, strict=True))
             self.session.run_for_each(
-                "UPDATE images SET entry = $2, marks = $3 WHERE id = $1",
-                (
-                    (number, entry_bytes(entry), np.fromiter(marks_of(entry), np.int64))
-                    for number, entry in zip(chunk.tolist(), moved, strict=True)
-                ),
+                "UPDATE images SET entry = $2 WHERE id = $1",
+                ((number, entry_bytes(entry)) for number, entry in moved),
             )
+            for space in set(self._spaces().tolist()):
+                self.session.run_for_each(
+                    "UPDATE vectors SET marks = $3 WHERE space = $1 AND image = $2",
+                    ((space, n, np.fromiter(marks_of(e), np.int64) ^ space) for n, e in moved),
+                )
 
     def attach(self, kind: Attachment, ids: Integers, contents: Sequence[bytes | None]) -> None:
         self.rows(ids)  # raises if one is not there
@@ -223,7 +236,8 @@ class PostgresChange(PostgresView, Change):
         stored = "FROM vectors WHERE space = $1 AND image = ANY($2)"
         is_wanted = np.isin(ids, self._among(ids, "FROM images WHERE id = ANY($1)"))
         is_wanted &= ~np.isin(ids, self.session.keys("image", stored, space, ids))
-        self._insert_vectors(space, self.rows(ids[is_wanted]), vectors[is_wanted])
+        wanted = ids[is_wanted]
+        self._insert_vectors(space, self.rows(wanted), self.entries(wanted), vectors[is_wanted])
 
     def switch_to(self, model: StoredModel, keep_vectors: bool = False) -> None:
         old, new = self.header.current, self.header.models[model.name]
@@ -260,17 +274,25 @@ class PostgresChange(PostgresView, Change):
         identities = [numbers[entry.record.label] for entry in entries]
         groups = [group_of(entry.record.group) for entry in entries]
         rows = Rows(ids, np.full(len(ids), pile), np.array(identities), np.array(groups))
-        stored = list(map(entry_bytes, entries))
-        marks = (list(marks_of(e)) if own else [] for e, own in zip(entries, stored, strict=True))
-        cells = zip(*(column.tolist() for column in rows), stored, marks, strict=True)
+        cells = zip(*(column.tolist() for column in rows), map(entry_bytes, entries), strict=True)
         self.session.insert("images", _IMAGES, cells)
-        self._insert_vectors(self.header.current.space, rows, images.vectors)
+        self._insert_vectors(self.header.current.space, rows, entries, images.vectors)
         self._insert_attachments(ids, images.attachments)
         self._count_in(rows, 1)
 
-    def _insert_vectors(self, space: int, rows: Rows, vectors: Vectors) -> None:
-        each = zip(rows.ids.tolist(), rows.piles.tolist(), packed(vectors), strict=True)
-        cells = ((space, number, pile == ENROLLED, vector) for number, pile, vector in each)
+    def _insert_vectors(
+        self, space: int, rows: Rows, entries: Sequence[Entry], vectors: Vectors
+    ) -> None:
+        marks = {entry: [mark ^ space for mark in marks_of(entry)] for entry in set(entries)}
+        cells = zip(
+            [space] * len(entries),
+            rows.ids.tolist(),
+            (rows.piles == ENROLLED).tolist(),
+            (rows.identities ^ space).tolist(),
+            map(marks.get, entries),
+            packed(vectors),
+            strict=True,
+        )
         self.session.insert("vectors", _VECTORS, cells)
 
     def _insert_attachments(

@@ -14,7 +14,7 @@ from nearkin.galleries.storing import ENROLLED, PILE_NUMBERS
 
 def check_tables(view: PostgresView) -> None:
     """Raises `Damaged` if they list more or less than the state counts."""
-    state, run = view.state, view.session.run
+    state, run, space = view.state, view.session.run, view.space(view.state.model)
     piles = dict(run("SELECT pile, count(*) FROM images GROUP BY pile"))
     ((labels, members, changes),) = run(
         "SELECT count(*), coalesce(sum(images), 0), (SELECT count(*) FROM history) "
@@ -22,7 +22,7 @@ def check_tables(view: PostgresView) -> None:
     )
     counts = {
         "images": (piles.get(ENROLLED, 0), state.images),
-        "vectors": (len(view.space(state.model).enrolled()), state.images),
+        "vectors": (len(space.ids(space.whole)), state.images),
         "labels": (labels, state.labels),
         "images of labels": (members, state.images),
         "changes": (changes, state.change),

@@ -70,7 +70,7 @@ def build(session: Session, models: Iterable[HeldModel], anew: bool = False) -> 
         header, indexes = begin_reading(session)
         space = Space(session, held.space, held.model.dim)
         needs_one = is_due(header, {} if anew else indexes, held)
-        rows = len(space.enrolled()) if needs_one else 0
+        rows = len(space.ids(space.whole)) if needs_one else 0
         session.script("COMMIT")
         if rows > max(searching.MOST_EXACT, header.state.images / 2):  # or it is still being staged
             _build(space, rows, indexes.get(held.space))
@@ -91,7 +91,7 @@ def _build(space: Space, rows: int, old: Cells | None) -> None:
     session.script(
         f"CREATE INDEX CONCURRENTLY {name} ON vectors USING ivfflat "
         f"(({space.halved('vector')}) {session.pgvector}.halfvec_ip_ops) "
-        f"WITH (lists = {count:d}) WHERE {space.indexed_rows}"
+        f"WITH (lists = {count:d}) WHERE {space.whole}"
     )
     session.script(f"ALTER INDEX {name} ALTER COLUMN 1 SET STATISTICS 0")
     others = {
@@ -107,13 +107,13 @@ def _build(space: Space, rows: int, old: Cells | None) -> None:
 
 def _measured(space: Space, cells: Cells) -> Cells:
     """Some vectors play queries. Each finds itself, which does not count."""
-    ids = space.enrolled()
+    ids = space.ids(space.whole)
     if len(ids) <= NEIGHBOURS:  # they have been removed meanwhile
         return cells
     played = generator("cells").permutation(ids)[:_PLAYED]
     queries = space.vectors(played)
     # By cosine and not by id, since copies of one vector tie.
-    furthest = space.nearest(queries, NEIGHBOURS + 1, None, ids).cosines[:, -1]
+    furthest = space.compare(queries, NEIGHBOURS + 1, ids).cosines[:, -1]
     missed = np.full(len(played), NEIGHBOURS)
     probes = 0
     while missed.mean() > (1 - _RECALL) * NEIGHBOURS and 2 * probes <= cells.count:

@@ -19,20 +19,23 @@ FORMAT_VERSION = 1
 _TABLES = """
 CREATE TABLE state (format_version integer NOT NULL, header text NOT NULL, indexes text NOT NULL);
 
--- `occasion` stands for the group. A mark is the hash of something like farm=north.
+-- `occasion` stands for the group.
 CREATE TABLE images (
     id bigint PRIMARY KEY, pile smallint NOT NULL, identity bigint NOT NULL,
-    occasion bigint NOT NULL, entry bytea, marks bigint[] NOT NULL
+    occasion bigint NOT NULL, entry bytea
 );
 CREATE INDEX images_by_identity ON images (identity);
 CREATE INDEX images_in_piles ON images (pile) WHERE pile <> 0;
-CREATE INDEX images_by_mark ON images USING gin (marks) WITH (fastupdate = off);
 
--- Models that can search each other's vectors share a `space`. A vector stays within its row.
+-- Models that can search each other's vectors share a `space`. A vector stays within its row,
+-- beside all that filters ask about, since a join would double a filtered search's time. The
+-- identity and the marks are XORed with the space, so that an index finds one space's rows.
 CREATE TABLE vectors (
-    space bigint, image bigint, is_enrolled boolean NOT NULL, vector {pgvector}.vector NOT NULL,
-    PRIMARY KEY (space, image)
+    space bigint, image bigint, is_enrolled boolean NOT NULL, identity bigint NOT NULL,
+    marks bigint[] NOT NULL, vector {pgvector}.vector NOT NULL, PRIMARY KEY (space, image)
 ) WITH (toast_tuple_target = 8160);
+CREATE INDEX vectors_by_identity ON vectors (identity);
+CREATE INDEX vectors_by_mark ON vectors USING gin (marks) WITH (fastupdate = off);
 
 CREATE TABLE attachments (
     image bigint, kind text, content bytea NOT NULL, PRIMARY KEY (image, kind)
@@ -68,8 +71,8 @@ ALTER TABLE attachments ALTER content SET STORAGE external;
 ALTER TABLE files ALTER content SET STORAGE external;
 
 -- The planner's statistics hold samples of a column, which erasing would not reach.
-ALTER TABLE images ALTER entry SET STATISTICS 0, ALTER marks SET STATISTICS 0;
-ALTER TABLE vectors ALTER vector SET STATISTICS 0;
+ALTER TABLE images ALTER entry SET STATISTICS 0;
+ALTER TABLE vectors ALTER vector SET STATISTICS 0, ALTER marks SET STATISTICS 0;
 ALTER TABLE attachments ALTER content SET STATISTICS 0;
 ALTER TABLE identities ALTER label SET STATISTICS 0, ALTER record SET STATISTICS 0,
     ALTER marks SET STATISTICS 0;

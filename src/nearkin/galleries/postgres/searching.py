@@ -1,14 +1,16 @@
 """The nearest vectors of one space. The index holds half precision, and cosines come from full."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
 
 from nearkin.galleries.backend import Integers, Neighbours, Vectors
+from nearkin.galleries.deciding.pools import are_among
 from nearkin.galleries.nearest import in_chunks, nearer, no_neighbours
 from nearkin.galleries.postgres.failures import damaged
+from nearkin.galleries.postgres.filters import Condition
 from nearkin.galleries.postgres.schema import Cells
 from nearkin.galleries.postgres.session import Row, Session, unpacked
 
@@ -29,14 +31,19 @@ class Space:
     dim: int
 
     @property
-    def indexed_rows(self) -> str:
-        return f"space = {self.number:d} AND is_enrolled"
+    def whole(self) -> Condition:
+        """The rows that the index holds."""
+        return Condition(self.number)
 
     def halved(self, vector: str) -> str:
         return f"{vector}::{self.session.pgvector}.halfvec({self.dim:d})"
 
-    def enrolled(self) -> Integers:
-        return self.session.keys("image", f"FROM vectors WHERE {self.indexed_rows}")
+    def ids(self, condition: Condition) -> Integers:
+        return self.session.keys("image", f"FROM vectors WHERE {condition}", *condition.values)
+
+    def is_narrow(self, condition: Condition) -> bool:
+        one_more = f"SELECT FROM vectors WHERE {condition} OFFSET {MOST_EXACT:d} LIMIT 1"
+        return not self.session.run(one_more, *condition.values)
 
     def vectors(self, ids: Integers) -> Vectors:
         vectors = np.empty((len(ids), self.dim), np.float32)
@@ -54,29 +61,40 @@ class Space:
         return vectors
 
     def nearest(
-        self, queries: Vectors, k: int, cells: Cells | None, among: Integers | None = None
+        self,
+        queries: Vectors,
+        k: int,
+        cells: Cells | None,
+        condition: Condition,
+        passing: Callable[[], Integers],
     ) -> Neighbours:
-        """`among` are enrolled ids. Where the index is not to be trusted, each is compared."""
+        """`passing` gives the condition's ids. Where the index cannot tell, each is compared."""
         queries, found = np.asarray(queries, np.float32), no_neighbours(len(queries), k)
         left = list(range(len(queries)))
-        if cells and (among is None or len(among) > MOST_EXACT):
+        if cells:
+            among = passing() if condition.terms else None
             left = [p for p in left if not _fill(found, p, self._sift(queries[p], k, cells, among))]
-        if len(left) <= _MOST_SCANS:
-            for place in left:
-                _fill(found, place, self._scan(queries[place], k, among))
+        if len(left) > _MOST_SCANS:
+            found.cosines[left], found.ids[left] = self.compare(queries[left], k, passing())
         else:
-            exact = no_neighbours(len(left), k)
-            nearer(exact, queries[left], self._parts(self.enrolled() if among is None else among))
-            found.cosines[left], found.ids[left] = exact
+            for place in left:
+                _fill(found, place, self._scan(queries[place], k, condition))
+        return found
+
+    def compare(self, queries: Vectors, k: int, ids: Integers) -> Neighbours:
+        """With each of these, on this machine."""
+        found = no_neighbours(len(queries), k)
+        nearer(found, queries, ((chunk, self.vectors(chunk)) for chunk in in_chunks(ids)))
         return found
 
     def probe(self, query: Vectors, k: int, probes: int) -> list[Row]:
         """The id and the cosine of the nearest in so many cells, the best first."""
-        self.session.run("SELECT set_config('ivfflat.probes', $1, true)", str(probes))
+        # The subquery runs before the scan begins, and saves a round trip.
         rows = self.session.run(
-            f"SELECT image, -(vector {self._product} $1) FROM vectors WHERE {self.indexed_rows} "
+            f"SELECT image, -(vector {self._product} $1) FROM vectors WHERE {self.whole} "
+            "AND (SELECT set_config('ivfflat.probes', $3, true) IS NOT NULL) "
             f"ORDER BY {self.halved('vector')} {self._product} {self.halved('$1')} LIMIT $2",
-            *(query, k + _SPARE),
+            *(query, k + _SPARE, str(probes)),
         )
         return sorted(rows, key=lambda row: (-row[1], row[0]))[:k]
 
@@ -101,7 +119,7 @@ class Space:
                 rows = self._open(query, count, cells, max(wider, least))
         else:
             rows = self._open(query, _WIDER * count, cells, wider)
-            passes = np.isin([number for number, _ in rows], among)
+            passes = are_among(np.array([number for number, _ in rows]), among)
             rows = [row for row, does in zip(rows, passes, strict=True) if does]
             rows = rows if _is_usual(rows, cells) else []
         return rows[:k] if len(rows) >= k else []
@@ -112,20 +130,13 @@ class Space:
         probes = max(probes, for_enough_rows)
         return self.probe(query, k, probes) if 2 * probes <= cells.count else []
 
-    def _scan(self, query: Vectors, k: int, among: Integers | None) -> list[Row]:
-        rows, values = (self.indexed_rows, []) if among is None else (self._listed, [among])
+    def _scan(self, query: Vectors, k: int, condition: Condition) -> list[Row]:
+        taken = len(condition.values)
         return self.session.run(
-            f"SELECT image, -(vector {self._product} $1) AS cosine FROM vectors WHERE {rows} "
-            "ORDER BY cosine DESC, image LIMIT $2",
-            *(query, k, *values),
+            f"SELECT image, -(vector {self._product} ${taken + 1}) AS cosine FROM vectors "
+            f"WHERE {condition} ORDER BY cosine DESC, image LIMIT ${taken + 2}",
+            *(*condition.values, query, k),
         )
-
-    @property
-    def _listed(self) -> str:
-        return f"space = {self.number:d} AND image = ANY($3)"
-
-    def _parts(self, ids: Integers) -> Iterator[tuple[Integers, Vectors]]:
-        return ((chunk, self.vectors(chunk)) for chunk in in_chunks(ids))
 
 
 def _is_usual(rows: list[Row], cells: Cells) -> bool:

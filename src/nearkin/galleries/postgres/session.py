@@ -3,7 +3,7 @@
 import re
 import struct
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import cached_property
 from typing import Any
 
@@ -101,6 +101,11 @@ class Session:
             for row in rows:
                 copy.write_row(row)
                 self.rows_written += 1
+
+    def end_reading(self) -> None:
+        """Its outcome tells nothing. A rollback would drop psycopg's prepared statements."""
+        with suppress(psycopg.Error):
+            self._connection.pgconn.exec_(b"COMMIT")
 
     def close(self) -> None:
         self._connection.close()

@@ -4,14 +4,13 @@ import json
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
-from functools import partial, reduce
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 
 from nearkin.galleries.backend import (
-    OWN_COLUMNS,
     Attachment,
     Damaged,
     Entry,
@@ -31,10 +30,10 @@ from nearkin.galleries.backend import (
     Vectors,
     View,
 )
-from nearkin.galleries.labels import identity_of
 from nearkin.galleries.nearest import in_chunks
 from nearkin.galleries.postgres.failures import damaged
 from nearkin.galleries.postgres.files import Downloads
+from nearkin.galleries.postgres.filters import Condition
 from nearkin.galleries.postgres.schema import Header, Indexes
 from nearkin.galleries.postgres.searching import Space
 from nearkin.galleries.postgres.session import Session
@@ -42,22 +41,27 @@ from nearkin.galleries.storing import (
     ENROLLED,
     PILE_NUMBERS,
     Remembered,
-    cell_mark,
-    field_mark,
     lookup_mark,
     parse_entry,
 )
 
 _ENROLLED = f"FROM images WHERE pile = {ENROLLED}"
 _NAMED = "SELECT id, label, images FROM identities WHERE images > 0"
+_MOST_MARKS = 256  # in one statement, whose time grows with their square
+_FILTERS_KEPT = 10_000
 
 
 @dataclass(frozen=True)
 class Surroundings:
-    """What all views of one open gallery share."""
+    """What all views of one open gallery share.
+
+    Attributes:
+        narrow: whether each filter kept few images, for as long as an index lasts.
+    """
 
     downloads: Downloads = field(default_factory=Downloads)
     remembered: Remembered = field(default_factory=Remembered)
+    narrow: Remembered = field(default_factory=partial(Remembered, _FILTERS_KEPT))
 
 
 class Rows(NamedTuple):
@@ -97,8 +101,7 @@ class PostgresView(View):
         def passing() -> Integers:
             if not where:
                 return self.session.keys("id", _ENROLLED)
-            each = (self._having(column, values) for column, values in where)
-            return reduce(partial(np.intersect1d, assume_unique=True), each)
+            return self.space(self.state.model).ids(Condition.of(where, self.header))
 
         return self._remembering(("ids", where), passing)
 
@@ -112,8 +115,12 @@ class PostgresView(View):
         return np.isin(ids, self._among(ids, f"{_ENROLLED} AND id = ANY($1)"))
 
     def nearest(self, queries: Vectors, k: int, where: Filter = ()) -> Neighbours:
-        space, among = self.space(self.state.model), self.ids(where) if where else None
-        return space.nearest(queries, k, self.indexes.get(space.number), among)
+        space, condition = self.space(self.state.model), Condition.of(where, self.header)
+        cells = self.indexes.get(space.number)
+        if cells and where:  # the answer only chooses the quicker way, so it may be out of date
+            is_narrow = partial(space.is_narrow, condition)
+            cells = None if self._around.narrow.get(cells.name, hash(where), is_narrow) else cells
+        return space.nearest(queries, k, cells, condition, partial(self.ids, where))
 
     def space(self, model: StoredModel) -> Space:
         return Space(self.session, self.header.models[model.name].space, model.dim)
@@ -168,7 +175,10 @@ class PostgresView(View):
         return [json.loads(found.get(identity, "null")) for identity in identities.tolist()]
 
     def find(self, lookup: Lookup, values: Iterable[str]) -> Integers:
-        return self._marked(lookup_mark(lookup, value) for value in values)
+        space = self.space(self.state.model)
+        marks = np.fromiter((lookup_mark(lookup, value) for value in values), np.int64)
+        parts = (Condition.of_marks(own, space.number) for own in in_chunks(marks, _MOST_MARKS))
+        return np.unique(np.concatenate([marks[:0], *map(space.ids, parts)]))
 
     def attachments(self, kind: Attachment, ids: Integers) -> list[bytes | None]:
         stored = "SELECT image, content FROM attachments WHERE image = ANY($1) AND kind = $2"
@@ -237,29 +247,6 @@ class PostgresView(View):
 
     def _remembering(self, key: object, compute: Callable[[], Result]) -> Result:
         return self._around.remembered.get(self.state.token, key, compute)
-
-    def _having(self, column: str, values: frozenset[str]) -> Integers:
-        if column == "label":
-            return self.members(np.array([identity_of(label) for label in values], np.int64))
-        ids = np.empty(0, np.int64)
-        if column in OWN_COLUMNS or column in self.header.columns:
-            ids = self._marked(cell_mark(column, value) for value in values)
-        if "" in values:
-            ids = np.union1d(ids, np.setdiff1d(self.ids(), self._marked([cell_mark(column)])))
-        if column in OWN_COLUMNS or column not in self.header.fields:
-            return ids
-        described = self.members(self._described(field_mark(column, value) for value in values))
-        if not len(ids):
-            return described
-        is_overruled = np.isin(self.identities(ids), self._described([field_mark(column)]))
-        return np.union1d(ids[~is_overruled], described)
-
-    def _marked(self, marks: Iterable[int]) -> Integers:
-        return self._among(np.fromiter(marks, np.int64), f"{_ENROLLED} AND marks && $1")
-
-    def _described(self, marks: Iterable[int]) -> Integers:
-        """The identities whose records have one of these marks."""
-        return self._among(np.fromiter(marks, np.int64), "FROM identities WHERE marks && $1")
 
     def _among(self, numbers: Integers, rest: str) -> Integers:
         """`SELECT id rest`, where that takes the numbers."""
