@@ -155,6 +155,30 @@ def test_every_command_takes_a_url_and_gives_what_a_folder_does(postgres_url, tm
     assert not list(Path.cwd().glob("postgres*:"))
 
 
+def test_filters_follow_an_upgrade_and_its_undoing(place, tmp_path):
+    files = [file for own in PHOTOS[:3] for file in own[:2]]
+    rows = [f"{file},{'aabbcc'[n]},{('north', 'south')[n % 2]}\n" for n, file in enumerate(files)]
+    (table := tmp_path / "herd.csv").write_text("path,label,farm\n" + "".join(rows))
+    gallery = Gallery.create(place, MODEL)
+    gallery.calibrate(details="off")
+    gallery.add(table)
+    gallery.describe({"c": {"farm": ["east", "north"]}})
+    gallery.upgrade(OTHER_MODEL, force=True)
+
+    def passing(**where):
+        query = np.ones(gallery.info()["dim"])
+        return sorted(set(gallery.nearest(query, 9, where=where)[1][0].tolist()) - {-1})
+
+    gallery.move([1], "b")
+    assert (passing(label="b"), passing(label="b", farm="south")) == ([1, 2, 3], [1, 3])
+    for _ in ("move", "upgrade"):
+        assert (passing(farm="north"), passing(farm="south")) == ([0, 2, 4, 5], [1, 3])
+        assert gallery.add(table)["already_enrolled"] == 6
+        gallery.undo()
+    assert gallery.info()["space_id"] == nearkin.load(MODEL).space_id
+    assert (passing(label="b"), passing(farm="east")) == ([2, 3], [4, 5])
+
+
 def without_own_names(result):
     own = ("model", "time", "data", "out", "report", "findings_file", "name")
     if isinstance(result, dict):
