@@ -233,3 +233,24 @@ def test_another_thing_in_the_same_place_is_another_track(tmp_path, detector):
     paths = moving(RED, (30, 40), (0, 0), range(1, 9)), moving(BLUE, (30, 40), (0, 0), range(9, 21))
     tracks = follow(video_at(write_video(tmp_path / "a.mp4", scenes(20, *paths))), detector)
     assert [track.frames.tolist() for track in tracks] == list(map(list, paths))
+
+
+@pytest.mark.parametrize("name", ["walk.mp4", "walk.gif", "walk.webp"])
+def test_what_detect_writes_for_videos_and_photos_is_data(tmp_path, detector, name):
+    (folder := tmp_path / "day").mkdir()
+    pictures = PICTURES[4:10]
+    if name.endswith("mp4"):
+        write_video(folder / name, pictures)
+    else:
+        pictures[0].save(folder / name, save_all=True, append_images=pictures[1:], lossless=True)
+    PICTURES[0].save(folder / "still.png")
+    (folder / "broken.mov").write_bytes(b"no video")
+    done = nearkin.detect(detector, folder, tmp_path / "found.csv")
+    assert (done["images"], done["boxes"], [*done["skipped_images"]]) == (7, 11, ["broken.mov"])
+    header, still, first, *_ = (tmp_path / "found.csv").read_text().splitlines()
+    assert (header, still[-2:], first[-4:]) == ("path,x,y,w,h,score,frame,track", ",,", ",1,1")
+    catalog = read_catalog(tmp_path / "found.csv")
+    assert catalog.groups.counts().tolist() == [6, 4]
+    for row, record in enumerate(catalog):
+        colour = BLUE if record.group.endswith("#2") else RED
+        assert shown(catalog, row).getpixel((SIDE // 2, SIDE // 2)) == pytest.approx(colour, abs=9)

@@ -5,7 +5,7 @@ import argparse
 from nearkin.settings.train import DEVICES, WORKERS_HELP
 from nearkin.settings.values import COLUMNS_HELP, ENCODING_HELP, IMAGES_HELP, UNKNOWN_LABELS_HELP
 
-DATA_HELP = "A folder, table or archive of images, on disk or at a URL."
+DATA_HELP = "A folder, table or archive of images, or a video, on disk or at a URL."
 WHOLE_HELP = "The images are cropped already, so leave out the gallery's detector."
 MODEL_HELP = "A run or checkpoint folder, a model file, or a backbone: timm:NAME, OWNER/NAME."
 

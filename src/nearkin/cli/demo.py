@@ -20,4 +20,10 @@ def describe(summary: dict[str, Any]) -> str:
             f"{found['turned_away']} of {found['strangers']} strangers. For example:",
             identify.describe({"results": found["examples"]}),
         ]
+    if whole := summary.get("whole_photo"):
+        lines += [
+            "A detector then found each beetle in a whole photo, where one is a stranger:",
+            identify.describe(whole),
+            f"Open {whole['picture']} to see them, boxed and named.",
+        ]
     return "\n".join(lines)

@@ -1,4 +1,4 @@
-"""Find the things in whole photos, and write their boxes as a table."""
+"""Find the things in whole photos and videos, and write their boxes as a table."""
 
 from typing import Any
 
@@ -11,6 +11,7 @@ def add_arguments(parser: Parser) -> None:
     parser.introduce(
         "nearkin detect detector/ photos/ --out boxes.csv",
         "nearkin detect facebook/detr-resnet-50 photos/ --out boxes.csv",
+        "nearkin detect detector/ yard.mp4 --out tracks.csv",
         common="--threshold --columns --device --json",
     )
     parser.add_argument(

@@ -1,16 +1,22 @@
 """Generated pictures of spotted beetles, for the demo and the tests."""
 
+from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
 from PIL import Image, ImageDraw, ImageEnhance, ImageFilter
 
+from nearkin.data.boxes import Box, box_text
 from nearkin.data.catalog import Record
 from nearkin.data.readers.tables import write_table
 from nearkin.progress import progress
 from nearkin.seeds import generator
 
 _CANVAS = 128
+_PATCHES = 6  # of ground, across a canvas
+_USUAL_SHARE = 0.92  # of its photo's side, that a beetle's canvas takes
+_CELL, _SCENE_CELLS = 190, (4, 2)  # a scene has a cell for each beetle
+_MOST_IN_A_SCENE = 7
 _SHELLS = [(200, 40, 30), (225, 120, 25), (220, 190, 50), (60, 150, 110), (90, 110, 200)]
 # Each camera's ground colour, colour cast and blur.
 _CAMERAS = [
@@ -40,6 +46,39 @@ def write_beetles(
     return folder / "beetles.csv"
 
 
+def write_scenes(folder: Path, individuals: range, count: int, seed: int = 0) -> Path:
+    """Write whole photos of several beetles each, and return a table of their boxes."""
+    folder.mkdir(parents=True, exist_ok=True)
+    records = []
+    for number in range(count):
+        random = generator(seed, "scene", number)
+        shown = random.choice(individuals, random.integers(2, _MOST_IN_A_SCENE + 1), replace=False)
+        scene, boxes = draw_scene(shown.tolist(), number % len(_CAMERAS), random, seed)
+        scene.save(folder / f"{number:03d}.jpg", quality=90)
+        records += [Record(f"{number:03d}.jpg", box=box_text(box)) for box in boxes]
+    write_table(folder / "scenes.csv", records, ("path", "box"))
+    return folder / "scenes.csv"
+
+
+def draw_scene(
+    individuals: Sequence[int], camera: int, random: np.random.Generator, seed: int = 0
+) -> tuple[Image.Image, list[Box]]:
+    """Each beetle's box frames it as `write_beetles` does."""
+    columns, rows = _SCENE_CELLS
+    scene = _ground(camera, (columns * _CELL, rows * _CELL), random)
+    boxes: list[Box] = []
+    for individual, cell in zip(individuals, random.permutation(columns * rows), strict=False):
+        side = round(_CANVAS * random.uniform(0.9, 1.1))
+        corner = np.array(divmod(cell, rows)) * _CELL + random.integers(_CELL - side, size=2)
+        left, top = corner.tolist()
+        beetle = _draw_beetle(generator(seed, "beetle", individual))
+        posed = _posed(beetle, round(_USUAL_SHARE * side), random)
+        margin = (side - posed.width) // 2
+        scene.paste(posed, (left + margin, top + margin), posed)
+        boxes.append((left, top, side, side))
+    return _exposed(scene, camera, random), boxes
+
+
 def _draw_beetle(random: np.random.Generator) -> Image.Image:
     """Many beetles share a shell colour. The spots tell them apart."""
     beetle = Image.new("RGBA", (_CANVAS, _CANVAS))
@@ -66,13 +105,26 @@ def _draw_beetle(random: np.random.Generator) -> Image.Image:
 
 
 def _photograph(beetle: Image.Image, camera: int, random: np.random.Generator) -> Image.Image:
-    ground, cast, blur = _CAMERAS[camera]
-    patches = (np.array(ground) + random.normal(0, 22, (6, 6, 3))).clip(0, 255).astype(np.uint8)
-    scene = Image.fromarray(patches).resize(beetle.size, Image.Resampling.BICUBIC)
-    side = round(_CANVAS * random.uniform(0.8, 1.05))
-    posed = beetle.resize((side, side)).rotate(random.uniform(-25, 25), Image.Resampling.BILINEAR)
-    left, top = (_CANVAS - side) // 2 + random.integers(-6, 7, 2)
+    scene = _ground(camera, beetle.size, random)
+    posed = _posed(beetle, round(_CANVAS * random.uniform(0.8, 1.05)), random)
+    left, top = (_CANVAS - posed.width) // 2 + random.integers(-6, 7, 2)
     scene.paste(posed, (int(left), int(top)), posed)
+    return _exposed(scene, camera, random)
+
+
+def _ground(camera: int, size: tuple[int, int], random: np.random.Generator) -> Image.Image:
+    across, down = (_PATCHES * side // _CANVAS for side in size)
+    patches = np.array(_CAMERAS[camera][0]) + random.normal(0, 22, (down, across, 3))
+    coarse = Image.fromarray(patches.clip(0, 255).astype(np.uint8))
+    return coarse.resize(size, Image.Resampling.BICUBIC)
+
+
+def _posed(beetle: Image.Image, side: int, random: np.random.Generator) -> Image.Image:
+    return beetle.resize((side, side)).rotate(random.uniform(-25, 25), Image.Resampling.BILINEAR)
+
+
+def _exposed(scene: Image.Image, camera: int, random: np.random.Generator) -> Image.Image:
+    _, cast, blur = _CAMERAS[camera]
     scene = ImageEnhance.Brightness(scene).enhance(random.uniform(0.65, 1.25))
     blurred = np.asarray(scene.filter(ImageFilter.GaussianBlur(blur)))
     return Image.fromarray((blurred * np.array(cast)).clip(0, 255).astype(np.uint8))

@@ -4,13 +4,16 @@ import tempfile
 from pathlib import Path
 from typing import Any
 
-from nearkin.data.synthetic import write_beetles
+from nearkin.data.synthetic import draw_scene, write_beetles, write_scenes
 from nearkin.files import PathLike, as_path
 from nearkin.galleries.gallery import Gallery
 from nearkin.galleries.local.folder import is_gallery
+from nearkin.galleries.places import place_of
 from nearkin.progress import log
 from nearkin.runs.run_folder import RunFolder
+from nearkin.seeds import generator
 from nearkin.workflows.train import train
+from nearkin.workflows.train_detector import train_detector
 
 _BEETLES = 300
 _PHOTOS = 12
@@ -18,12 +21,15 @@ _SIZE = 48
 _ENROLLED = range(_BEETLES, _BEETLES + 40)  # none of them trained
 _STRANGERS = range(_ENROLLED.stop, _ENROLLED.stop + 20)
 _RATE = 0.05
+_SCENES = 40
+_IN_THE_PHOTO = [*_ENROLLED[:6], _STRANGERS[0]]
 
 
 def demo(out: PathLike = "runs/demo") -> dict[str, Any]:
     """Train a small model from random weights on synthetic beetles, then enrol and name others.
 
-    Returns `train`'s summary. Its `gallery` says how the naming went.
+    Returns `train`'s summary. Its `gallery` says how the naming went, and its `whole_photo` has
+    the `results` for a photo of several beetles, and the `picture` that shows them.
     """
     RunFolder(as_path("out", out)).check_usable()
     log.info(f"Drawing {_BEETLES} synthetic beetles, {_PHOTOS} pictures of each.")
@@ -41,7 +47,9 @@ def demo(out: PathLike = "runs/demo") -> dict[str, Any]:
             lr=5e-3,
             holdout=0.2,
         )
-    return {**summary, "synthetic": True, "gallery": _enrol_and_identify(Path(out))}
+    named = _enrol_and_identify(Path(out))
+    whole_photo = _find_and_identify(Path(out, "whole-photos"), Gallery.open(named["folder"]))
+    return {**summary, "synthetic": True, "gallery": named, "whole_photo": whole_photo}
 
 
 def _enrol_and_identify(run: Path) -> dict[str, Any]:
@@ -69,3 +77,18 @@ def _enrol_and_identify(run: Path) -> dict[str, Any]:
         "turned_away": len(turned_away),
         "examples": named[:1] + turned_away[:1],
     }
+
+
+def _find_and_identify(folder: Path, of_crops: Gallery) -> dict[str, Any]:
+    """A copy of the gallery gets a detector, and names each beetle in a photo of several."""
+    log.info(f"Drawing {_SCENES} photos of several beetles, to train a detector on.")
+    scenes = write_scenes(folder / "scenes", range(_BEETLES), _SCENES)
+    detector, photo = folder / "detector", folder / "beetles.jpg"
+    train_detector(scenes, detector, backbone="test_resnet", weights="none", size=144, steps=200)
+    if not place_of(folder / "gallery").holds_gallery():
+        of_crops.copy(folder / "gallery")
+    gallery = Gallery.open(folder / "gallery")
+    gallery.add([], detector=detector)
+    draw_scene(_IN_THE_PHOTO, 0, generator("demo"))[0].save(photo, quality=95)
+    results = gallery.identify(photo, k=1, draw=folder / "named")
+    return {"results": results, "picture": str(folder / "named" / photo.name)}

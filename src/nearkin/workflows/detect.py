@@ -1,25 +1,33 @@
-"""Find the things in whole images."""
+"""Find the things in whole images and videos."""
 
 import numbers
 import os
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
+from nearkin.data.boxes import Box
 from nearkin.data.catalog import Catalog
 from nearkin.data.columns import Category
 from nearkin.data.csv_files import write_csv
 from nearkin.data.frames import whole_frames
+from nearkin.data.images.decoding import Unreadable
+from nearkin.data.images.video import Video
 from nearkin.data.readers import Data, as_data_sets, is_path, is_same_data, read_listings
+from nearkin.data.readers.frame_names import frame_name, takes_frame_column
 from nearkin.data.readers.options import ReadOptions
+from nearkin.data.readers.videos import is_moving
 from nearkin.data.skipped import Skipped
 from nearkin.data.storage.locations import join
 from nearkin.detection.detector import Detector
 from nearkin.detection.opening import DetectorLike, open_detector
 from nearkin.detection.photos import detect_in_catalog
+from nearkin.detection.tracking import follow
+from nearkin.detection.tracking.tracks import by_frame
 from nearkin.errors import require
 from nearkin.files import PathLike, as_path, make_folder
 from nearkin.progress import log
@@ -28,6 +36,7 @@ from nearkin.settings.values import ColumnNames
 from nearkin.wording import some_of
 
 _COLUMNS = ("path", "x", "y", "w", "h", "score")
+_VIDEO_COLUMNS = ("frame", "track")
 # What DATA may say of a whole image: the table's column, and the catalog's.
 _CARRIED = {
     "label": "labels",
@@ -36,6 +45,12 @@ _CARRIED = {
     "group": "groups",
     "split": "parts",
 }
+
+
+class _Searched(NamedTuple):
+    row: int
+    things: Iterator[JsonObject]
+    is_crowded: bool
 
 
 @dataclass
@@ -68,6 +83,8 @@ def detect(
 ) -> dict[str, Any]:
     """Write a row for each thing: `path`, `x`, `y`, `w`, `h` and `score`, an image's surest first.
 
+    A video's rows also have its `frame` and `track`, both from 1.
+
     Args:
         detector: a run of `train_detector`, its ONNX file, or a transformers object detector.
         data: DATA, a list of DATA, or images. Any boxes that it has are ignored.
@@ -84,12 +101,21 @@ def detect(
     require(sets, "data is empty. Give at least one image, folder or table.")
     table = None if out is None else _checked_table(as_path("out", out), sets)
     opened = open_detector(detector, device)
-    listings = read_listings(sets, ReadOptions.parse(columns, images, unknown_labels, encoding))
+    options = ReadOptions.parse(columns, images, unknown_labels, encoding)
+    listings = read_listings(sets, replace(options, keeps_videos=True))
     catalogs = [_whole_images(listing.whole()) for listing in listings]
     carried = [name for name, own in _CARRIED.items() if _any_has(catalogs, own)]
-    header = (*_COLUMNS, *carried)
+    videos = [
+        np.array([is_moving(each.image(row)) for row in range(len(each))], bool)
+        for each in catalogs
+    ]
+    header = (*_COLUMNS, *(_VIDEO_COLUMNS if any(map(np.any, videos)) else ()), *carried)
     tally = _Tally(threshold or opened.threshold, table and str(table))
-    rows = (row for each in catalogs for row in _rows(opened, each, table, carried, tally))
+    rows = (
+        [row.get(name, "") for name in header]
+        for catalog, are_videos in zip(catalogs, videos, strict=True)
+        for row in _rows(opened, catalog, are_videos, table, tally)
+    )
     if table is None:
         tally.results = [dict(zip(header, row, strict=True)) for row in rows]
     else:
@@ -129,21 +155,30 @@ def _any_has(catalogs: Sequence[Catalog], column: str) -> bool:
 
 
 def _rows(
-    detector: Detector, catalog: Catalog, table: Path | None, carried: Sequence[str], tally: _Tally
-) -> Iterator[tuple[object, ...]]:
+    detector: Detector,
+    catalog: Catalog,
+    are_videos: NDArray[np.bool_],
+    table: Path | None,
+    tally: _Tally,
+) -> Iterator[JsonObject]:
+    """Those of the photos, and then those of the videos."""
+    photos, videos = (catalog.take(np.flatnonzero(own)) for own in (~are_videos, are_videos))
     crowded = []
-    for index, found in detect_in_catalog(detector, catalog, tally.threshold):
-        record = catalog[index]
-        tally.images += 1
-        tally.boxes += len(found)
-        if not found:
-            tally.empty.append(record.path)
-        if record.label and len(found) > 1:
-            crowded.append(record.path)
-        path = record.path if table is None else _path_from(table, catalog, index)
-        cells = [getattr(record, name) for name in carried]
-        for row, score in enumerate(found.scores.tolist()):
-            yield path, *found.box(row), round(score, 4), *cells
+    for own, search in ((photos, _in_photos), (videos, _in_videos)):
+        for index, things, is_crowded in search(detector, own, tally):
+            record = own[index]
+            if record.label and is_crowded:
+                crowded.append(record.path)
+            path = record.path if table is None else _path_from(table, own, index)
+            cells = {name: getattr(record, name) for name in _CARRIED}
+            before = tally.boxes
+            for thing in things:
+                tally.boxes += 1
+                is_still_by_name = "frame" in thing and not takes_frame_column(path)
+                name = frame_name(path, thing["frame"]) if is_still_by_name else path
+                yield {"path": name, **thing, **cells}
+            if tally.boxes == before:
+                tally.empty.append(record.path)
     catalog.skipped.agree(alone=True)
     tally.skipped_images.update(catalog.skipped.agreed.values())
     if crowded:
@@ -151,6 +186,33 @@ def _rows(
             "Every box has its image's label, which may be wrong where there are several: "
             f"{some_of(crowded)}."
         )
+
+
+def _in_photos(detector: Detector, photos: Catalog, tally: _Tally) -> Iterator[_Searched]:
+    for index, found in detect_in_catalog(detector, photos, tally.threshold):
+        tally.images += 1
+        things = (_thing(found.box(row), score) for row, score in enumerate(found.scores.tolist()))
+        yield _Searched(index, things, len(found) > 1)
+
+
+def _in_videos(detector: Detector, videos: Catalog, tally: _Tally) -> Iterator[_Searched]:
+    for index in range(len(videos)):
+        video = Video(videos.image(index))
+        try:
+            tracks = follow(video, detector, threshold=tally.threshold)
+        except Unreadable as error:
+            videos.skip(index, error.reason)
+            continue
+        tally.images += video.count
+        things = (
+            _thing(box, score) | {"frame": frame, "track": track}
+            for frame, track, box, score in by_frame(tracks)
+        )
+        yield _Searched(index, things, len(tracks) > 1)
+
+
+def _thing(box: Box, score: float) -> JsonObject:
+    return dict(zip(_COLUMNS[1:], (*box, round(score, 4)), strict=True))
 
 
 def _path_from(table: Path, catalog: Catalog, index: int) -> str:

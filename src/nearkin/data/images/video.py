@@ -66,27 +66,27 @@ class Video:
 
     Attributes:
         length: how many frames its header promises, or 0. It is known from the first frame on.
-        damage: what the last whole pass found wrong, if anything.
+        count, damage: how many frames the last pass gave, and what it found wrong.
     """
 
     def __init__(self, stored: StoredImage) -> None:
         self.name = stored.name
-        self.length = 0
+        self.length = self.count = 0
         self.damage = ""
         self._stored = stored._replace(box=None)
 
     def frames(self) -> Generator[Frame, None, None]:
         """All that can be read, with a warning if some cannot. `Unreadable` if none can."""
-        known, self.damage, count = self.damage, "", 0
+        known, self.damage, self.count = self.damage, "", 0
         for frame in self._decoded():
-            count += 1
+            self.count += 1
             yield frame
-        if not count:
+        if not self.count:
             raise unreadable(self.name, self.damage or "it has no frames", "video")
         if self.damage and not known:
             log.warning(
-                f"{self.name} is damaged: {self.damage}. The {counted(count, 'frame')} that could "
-                "be read will be used."
+                f"{self.name} is damaged: {self.damage}. The {counted(self.count, 'frame')} that "
+                "could be read will be used."
             )
 
     def frames_with_progress(self, title: str) -> Iterator[Frame]:

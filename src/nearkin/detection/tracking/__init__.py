@@ -27,20 +27,23 @@ def follow(
     detector: Detector,
     appearance: Appearance = COLOURS,
     seconds_between_looks: float = 0.0,
+    threshold: float | None = None,
 ) -> list[Track]:
     """The tracks, in the order that they begin.
 
     Args:
         appearance: chooses each track's views, and joins the pieces of a broken track.
         seconds_between_looks: by the detector. In the frames between, boxes follow their pixels.
+        threshold: in place of the detector's own.
     """
-    tracker, maker = Tracker(detector.threshold), TrackMaker(appearance)
+    threshold = threshold or detector.threshold
+    tracker, maker = Tracker(threshold), TrackMaker(appearance)
     tracks: list[Track] = []
     for frame, is_look in _with_looks(video, seconds_between_looks):
         tracker.advance(frame)
         if is_look:
             image = frame.picture("RGB")
-            (found,) = detector.detect([image], threshold=_WEAKEST_SHARE * detector.threshold)
+            (found,) = detector.detect([image], threshold=_WEAKEST_SHARE * threshold)
             tracks += map(maker.track_of, tracker.observe(image, found))
     tracks += map(maker.track_of, tracker.finish())
     return joined(tracks, appearance.least_similarity)
