@@ -194,8 +194,8 @@ def test_each_track_gets_one_answer_a_drawing_and_lines_of_mot(gallery, tmp_path
     assert np.abs(lines[:, :6] - truth).max() < 3
     drawn = [frame.picture("RGB") for frame in video_at(tmp_path / "drawn/yard.mp4").frames()]
     x, y, *_ = WALKS[1][FRAMES][1]
-    red, green, _ = drawn[-1].getpixel((x + 1, y - 2))
-    assert (len(drawn), green - red > 50) == (FRAMES, True)
+    red, _, blue = drawn[-1].getpixel((x + 1, y - 2))
+    assert (len(drawn), blue - red > 80) == (FRAMES, True)
 
 
 def test_two_tracks_share_a_name_only_if_they_never_meet(gallery, tmp_path):

@@ -15,7 +15,8 @@ from nearkin.seeds import generator
 _CANVAS = 128
 _PATCHES = 6  # of ground, across a canvas
 _USUAL_SHARE = 0.92  # of its photo's side, that a beetle's canvas takes
-_CELL, _SCENE_CELLS = 190, (4, 2)  # a scene has a cell for each beetle
+_CELL, _SCENE_CELLS = 200, (4, 2)  # a scene has a cell for each beetle
+_GAP = 24
 _MOST_IN_A_SCENE = 7
 _SHELLS = [(200, 40, 30), (225, 120, 25), (220, 190, 50), (60, 150, 110), (90, 110, 200)]
 # Each camera's ground colour, colour cast and blur.
@@ -69,7 +70,7 @@ def draw_scene(
     boxes: list[Box] = []
     for individual, cell in zip(individuals, random.permutation(columns * rows), strict=False):
         side = round(_CANVAS * random.uniform(0.9, 1.1))
-        corner = np.array(divmod(cell, rows)) * _CELL + random.integers(_CELL - side, size=2)
+        corner = np.array(divmod(cell, rows)) * _CELL + random.integers(_GAP, _CELL - side, 2)
         left, top = corner.tolist()
         beetle = _draw_beetle(generator(seed, "beetle", individual))
         posed = _posed(beetle, round(_USUAL_SHARE * side), random)

@@ -15,9 +15,9 @@ from nearkin.data.images.video import Video
 from nearkin.detection.tracking.tracks import Track, by_frame
 from nearkin.files import replacing
 
-_NAMED, _UNKNOWN = "#1a7f37", "#b35900"
+_NAMED, _UNKNOWN = "#0b57d0", "#b35900"
 _SMALLEST_TEXT = 11  # pixels
-_LINES_PER_IMAGE = 36  # of text, along the longer side
+_LINES_PER_IMAGE = 45  # of text, along the longer side
 _TICK = Fraction(1, 90_000)  # of a second, as in MPEG's clock
 
 

@@ -90,7 +90,7 @@ def _write_copy(folder: Path, file: StoredImage, own: list[Answered], taken: set
         write_drawn_video(folder / _free_name(file, ".mp4", taken), Video(file), tracks, labels)
         return
     tags = [
-        Tag(answer.box, answer.label or "?", answer.label is not None)
+        Tag(answer.box, answer.label or "unknown", answer.label is not None)
         for _, answer in own
         if answer.reason != "nothing found"
     ]

@@ -84,7 +84,9 @@ def _find_and_identify(folder: Path, of_crops: Gallery) -> dict[str, Any]:
     log.info(f"Drawing {_SCENES} photos of several beetles, to train a detector on.")
     scenes = write_scenes(folder / "scenes", range(_BEETLES), _SCENES)
     detector, photo = folder / "detector", folder / "beetles.jpg"
-    train_detector(scenes, detector, backbone="test_resnet", weights="none", size=144, steps=200)
+    train_detector(
+        scenes, detector, backbone="test_resnet", weights="none", size=144, steps=150, collages=0
+    )
     if not place_of(folder / "gallery").holds_gallery():
         of_crops.copy(folder / "gallery")
     gallery = Gallery.open(folder / "gallery")
