@@ -16,6 +16,7 @@ nav:
       - guide/training.md
       - guide/measuring.md
       - guide/galleries.md
+      - guide/video.md
       - guide/serving.md
       - guide/searching.md
       - guide/auditing.md
@@ -43,6 +44,7 @@ nav:
       - reference/serving.md
       - reference/details.md
       - reference/detection.md
+      - reference/video.md
       - reference/clustering.md
       - reference/audit.md
       - reference/compression.md

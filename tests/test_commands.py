@@ -74,7 +74,7 @@ def test_the_demo_gains_on_unseen_individuals(tmp_path, capsys, run_json, pytest
     names = sorted(each["label"] or "" for each in summary["whole_photo"]["results"])
     assert len(names) == 7
     assert len({f"beetle-{number:04}" for number in range(300, 306)} & set(names)) >= 4
-    assert Path(summary["whole_photo"]["picture"]).is_file()
+    assert (tmp_path / summary["whole_photo"]["picture"]).is_file()
     printed = [("demo", run_json("demo", "--out", tmp_path))]
     public_outputs.check("demo", printed, pin=pytestconfig.getoption("pin_outputs"))
 

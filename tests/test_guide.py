@@ -15,11 +15,19 @@ from PIL import Image
 import nearkin
 from helpers import serving
 from nearkin.cli import main
+from small_detectors import rectangle_detector, scene
+from small_videos import SIDE, SIZE, moving, scenes, write_video
 
 ROOT = Path(__file__).parent.parent
 GUIDE = sorted(ROOT.glob("docs/guide/*.md"))
 NEW_PHOTO = "beetle-0103/00.jpg"
 PRICES = "label,price,stores\nbeetle-0103,1.20,north; south\n"
+SHELF = [(x, y, SIDE, SIDE) for x in (8, 88) for y in (8, 72)]
+
+
+def framed(file):
+    """With its greys darkened, which `rectangle_detector` would take for the ground."""
+    return Image.open(file).point(lambda level: level * 0.35)
 
 
 @pytest.fixture
@@ -42,7 +50,26 @@ def props(beetles, strays, trained, enrolled):
         for number, file in enumerate(sorted(beetles.glob("*/*.jpg"))[:96]):
             shutil.copy(file, Path(name, f"{number}.jpg"))
 
+    def products(name):
+        for individual in herd[:4]:
+            Path(name, individual.name).mkdir(parents=True)
+            for file in sorted(individual.iterdir())[:3]:
+                scene(SIZE, [(framed(file), SHELF[0])]).save(Path(name, individual.name, file.name))
+
+    def boxes(name):
+        for number in range(12):
+            shelf.save(f"{number}.png")
+        rows = (f"{n}.png,{','.join(map(str, box))}\n" for n in range(12) for box in SHELF)
+        Path(name).write_text(f"path,x,y,w,h\n{''.join(rows)}")
+
+    things = [framed(individual / "00.jpg") for individual in herd[:4]]
+    shelf = scene(SIZE, zip(things, SHELF, strict=True))
+    walks = [moving(t, box[:2], (1, 0), range(1, 17)) for t, box in zip(things, SHELF, strict=True)]
     return {
+        "products/": products,
+        "boxes.csv": boxes,
+        "shelf.jpg": partial(shelf.save, quality=95),
+        "yard.mp4": lambda name: write_video(name, scenes(16, *walks)),
         "photos/": copy_of(beetles),
         "test-photos/": folders_of(herd),
         "herd/": folders_of(herd[:12]),
@@ -66,6 +93,7 @@ def follow(props, trained, tmp_path, monkeypatch):
     """Do what a page says, in an empty folder. Returns its Python's names, and curl's answers."""
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(nearkin, "train", partial(train_briefly, nearkin.train, trained))
+    monkeypatch.setattr(nearkin, "train_detector", partial(detect_briefly, nearkin.train_detector))
 
     def follow_page(page):
         blocks = re.findall(r"```(sh|python)\n(.*?)```", page.read_text("utf-8"), re.S)
@@ -103,6 +131,13 @@ def train_briefly(train, trained, *arguments, **settings):
     return train(*arguments, **settings)
 
 
+def detect_briefly(train_detector, data, out):
+    """Two steps find nothing, so a detector that needs no training then takes their place."""
+    summary = train_detector(data, out, backbone="test_resnet", weights="none", steps=2)
+    rectangle_detector(Path(out, "model.onnx"))
+    return summary
+
+
 class Shell:
     BRIEFLY = {  # noqa: RUF012
         "compress": ["--steps=3"],
@@ -134,6 +169,10 @@ OUTCOMES = {
         made["curled"][0]["label"] == Path(NEW_PHOTO).parent.name
         and made["curled"][1]["record"]["price"] == "1.20"
     ),
+    "video.md": lambda made: (
+        sorted(path.name for path in Path("named").iterdir()) == ["shelf.jpg", "yard.mp4"]
+        and nearkin.inspect("tracks.csv", columns="label=track")["labels"] == len(SHELF)
+    ),
     "python.md": lambda made: (
         0 < made["stopped"]["step"] < made["finished"]["step"]
         and made["finished"]["finished"]
@@ -143,7 +182,7 @@ OUTCOMES = {
 }
 
 
-SLOW = dict.fromkeys(["README.md", "shipping.md", "training.md"], pytest.mark.slow)
+SLOW = dict.fromkeys(["README.md", "shipping.md", "training.md", "video.md"], pytest.mark.slow)
 
 
 @pytest.mark.parametrize(
