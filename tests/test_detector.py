@@ -26,6 +26,7 @@ from nearkin.data.readers import read_catalog
 from nearkin.data.transforms.backgrounds import cut_out
 from nearkin.data.transforms.boxed import VariedCrops, lie_any_way_round
 from nearkin.detection.detections import Detections, ious, without_repeats
+from nearkin.detection.detector import Detector
 from nearkin.detection.framing import Framing
 from nearkin.detection.onnx_detector import read_detector
 from nearkin.detection.opening import open_detector
@@ -372,6 +373,24 @@ def test_tiles_find_each_thing_once_and_whole(tmp_path):
     (found,) = detector.detect([scene((420, 300), [("red", box) for box in boxes])])
     assert len(framing.tiles(300, 420)) == 20
     assert sorted(map(tuple, found.boxes.tolist())) == boxes
+
+
+@pytest.mark.parametrize(
+    ("part", "whole", "side", "expected"),
+    [(0.5, 0.9, 64, [192]), (0.95, 0.9, 64, [40]), (0.5, 0.9, 20, [40]), (0.1, 0.9, 64, [])],
+)
+def test_a_close_up_replaces_only_less_sure_parts_of_a_large_thing(part, whole, side, expected):
+    class Scripted(Detector):
+        framing, threshold = Framing(192**2, 1, 32, overlap=100, close_up=64**2), 0.3
+        onnx_content = None
+
+        def propose(self, pixels):
+            if pixels.shape == (96, 96, 3):
+                return np.float32([[16, 16, side, side]]), np.float32([whole])
+            return np.float32([[10, 10, 40, 40]]), np.float32([part])
+
+    (found,) = Scripted().detect([scene((192, 192))])
+    assert found.boxes[:, 2].tolist() == expected
 
 
 def test_the_table_is_data_wherever_it_is_written(rectangles, tmp_path):

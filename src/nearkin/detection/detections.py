@@ -46,7 +46,7 @@ def shared_areas(first: Boxes, second: Boxes) -> Scores:
     """(first, second)"""
     starts = np.maximum(first[:, None, :2], second[:, :2])
     ends = np.minimum((first[:, :2] + first[:, 2:])[:, None], second[:, :2] + second[:, 2:])
-    sides = (ends - starts).clip(0)
+    sides: Boxes = (ends - starts).clip(0)
     return sides[..., 0] * sides[..., 1]
 
 

@@ -1,19 +1,28 @@
 """From an upright image to its boxes, whatever runs the network."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 from PIL import Image
 
 from nearkin.data.images.resizing import Pixels
-from nearkin.detection.detections import Boxes, Detections, Scores, without_repeats
+from nearkin.detection.detections import (
+    Boxes,
+    Detections,
+    Scores,
+    areas,
+    shared_areas,
+    without_repeats,
+)
 from nearkin.detection.framing import Framing, Window
 
 WEAKEST_SCORE = 0.02  # as a threshold, it gives every box that is worth ranking
 MOST_THINGS = 1000  # in one frame
 
 _MOST_IOU = 0.6  # boxes that overlap more show one thing
+_SURE = 0.6  # the least score of a close-up
+_GREY = 128
 _SMALLEST_SIDE = 2  # in pixels; a box of one would be read as shares of the image
 
 
@@ -44,11 +53,11 @@ class Detector(ABC):
         """For a frame that `framing` has scaled, from this width and height."""
         height, width, _ = pixels.shape
         windows = self.framing.tiles(height, width)
-        tiles = [self._in_tile(pixels, window, threshold) for window in windows]
-        boxes = np.concatenate([tile.boxes for tile in tiles])
-        scores = np.concatenate([tile.scores for tile in tiles])
+        least = min(threshold, self.threshold)
+        found = _joined([self._in_tile(pixels, window, least) for window in windows])
+        found = self._with_close_up(pixels, found).scoring_at_least(threshold)
         zoom = np.array([size[0] / width, size[1] / height] * 2, np.float32)
-        found = Detections(_inside(boxes * zoom, size), scores)
+        found = Detections(_inside(found.boxes * zoom, size), found.scores)
         found = found.take(found.boxes[:, 2:].min(axis=1) >= _SMALLEST_SIDE)
         return without_repeats(found, _MOST_IOU, MOST_THINGS)
 
@@ -73,6 +82,33 @@ class Detector(ABC):
         is_past_start = (starts == 0) | (centres >= starts + margin)
         is_before_end = (ends == (width, height)) | (centres <= ends - margin)
         return Detections(boxes, found.scores).take((is_past_start & is_before_end).all(axis=1))
+
+    def _with_close_up(self, pixels: Pixels, found: Detections) -> Detections:
+        """A thing that fills the frame is too large for the network, which finds parts of it.
+
+        So it looks again at a small copy. A large box from that replaces less sure ones within it.
+        """
+        framing, counted = self.framing, found.scoring_at_least(self.threshold)
+        if framing.close_up is None or not counted:
+            return found
+        small = Framing(framing.close_up, multiple=framing.multiple).scaled(Image.fromarray(pixels))
+        border = framing.multiple // 2
+        margins = (border, border), (border, border), (0, 0)
+        boxes, scores = self.propose(np.pad(small, margins, constant_values=_GREY))
+        surest = [scores.argmax()]
+        zoom = np.tile(np.divide(pixels.shape[1::-1], small.shape[1::-1], dtype=np.float32), 2)
+        box = boxes[surest] - np.array([border, border, 0, 0], np.float32)
+        whole = Detections(box * zoom, scores[surest])
+        is_sure = whole.scores[0] >= max(counted.scores.mean(), _SURE)
+        if not is_sure or whole.boxes[0, 2:].max() <= framing.overlap:
+            return found
+        is_part = shared_areas(found.boxes, whole.boxes)[:, 0] > areas(found.boxes) / 2
+        return _joined([whole, found.take(~is_part)])
+
+
+def _joined(parts: Sequence[Detections]) -> Detections:
+    boxes = np.concatenate([part.boxes for part in parts])
+    return Detections(boxes, np.concatenate([part.scores for part in parts]))
 
 
 def _inside(boxes: Boxes, size: tuple[int, int]) -> Boxes:

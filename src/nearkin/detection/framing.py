@@ -24,6 +24,7 @@ class Framing:
         overlap: what neighbouring tiles share at least, which is room for the largest thing.
         size: the one (height, width) that the network takes, if it takes no other.
         most_sides: of the shorter and the longer side, for a model that was published with those.
+        close_up: the area at which one thing that fills the frame has its usual size; or None.
     """
 
     area: int
@@ -33,6 +34,7 @@ class Framing:
     overlap: int = 0
     size: Size | None = None
     most_sides: tuple[int, int] | None = None
+    close_up: int | None = None
 
     def scaled_size(self, width: int, height: int) -> Size:
         """(height, width)"""

@@ -74,9 +74,10 @@ class Scenes:
 
         def moved(boxes: Boxes) -> Boxes:
             scale = np.tile(sides / (high - low), 2)
-            return ((boxes - [*low, 0, 0]) * scale + [*place, 0, 0]).astype(np.float32)
+            return np.array((boxes - [*low, 0, 0]) * scale + [*place, 0, 0], np.float32)
 
-        view = Scene(image.crop((0, 0, *self._size)), moved(frame.things), moved(frame.ignored))
+        image = image.crop((0, 0, *_whole(self._size)))
+        view = Scene(image, moved(frame.things), moved(frame.ignored))
         return _turned(_cut_to_image(view), random)
 
     def collage(self, random: np.random.Generator) -> Scene:
@@ -200,5 +201,5 @@ def _varied(thing: Image.Image, random: np.random.Generator) -> Image.Image:
         *colours, alpha = thing.split()
         thing = Image.merge("RGBA", [*(colours[band] for band in random.permutation(3)), alpha])
     if random.random() < _TURN_CHANCE:
-        return thing.transpose(Image.Transpose(random.integers(len(Image.Transpose))))
+        return thing.transpose(Image.Transpose(int(random.integers(len(Image.Transpose)))))
     return thing.transpose(Image.Transpose.FLIP_LEFT_RIGHT) if random.random() < 0.5 else thing

@@ -76,7 +76,7 @@ def _load(repository: Repository) -> tuple[Any, Any]:
         import transformers
     except ImportError as error:
         raise InputError(needs_extra(f"The detector {name}", "transformers")) from error
-    place = {"revision": repository.revision, "trust_remote_code": False}
+    place: dict[str, Any] = {"revision": repository.revision, "trust_remote_code": False}
     with explaining_failures(repository, advice=""), errors_only("transformers"):
         model = transformers.AutoModelForObjectDetection.from_pretrained(
             repository.location, dtype=torch.float32, **place

@@ -140,9 +140,10 @@ class Session:
             try:
                 trainer.train(stop)
             except Diverged as error:
+                kept = f" {run.model} holds the last good model." if run.model.exists() else ""
                 raise Diverged(
-                    f"{error} {run.model} holds the last good model. Start a new run with a "
-                    "lower --lr, or with --clip-norm 5 or --precision fp32."
+                    f"{error}{kept} Start a new run with a lower --lr, or with --clip-norm 5 or "
+                    "--precision fp32."
                 ) from error
             if self.scorer is None:
                 self._close(results, plan, method, stepper.step == stepper.total_steps)

@@ -27,9 +27,9 @@ def _parse_tune(value: object) -> str:
 
 
 # fmt: off
-_DATA = section(
+_READING = {name: DATA[name] for name in ("columns", "images", "unknown_labels", "encoding")}
+_DATA = _READING | section(
     "data",
-    **{name: DATA[name] for name in ("columns", "images", "unknown_labels", "encoding")},
     ignore_labels=Option(
         parse_names, "Boxes with these labels count neither as things nor as background."),
     holdout=Option(
@@ -62,6 +62,7 @@ _BATCHES = section(
         "or what makes 500 to 5,000 steps; three times that from random weights.", limits=POSITIVE),
     steps=Option(int, "Length in steps, instead of epochs.", limits=COUNT),
     batch_size=Option(int, "Views in a batch, over all processes. Default: 8.", limits="[2, inf)"),
+    accumulate=BATCHES["accumulate"],
     seed=BATCHES["seed"],
 )
 # fmt: on

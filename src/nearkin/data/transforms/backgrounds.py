@@ -65,11 +65,11 @@ def clutter(
     """An image of (width, height): one scrap, under none to many patches of others."""
 
     def scrap(width: int, height: int) -> Image.Image:
-        chosen = scraps[random.integers(len(scraps))]
+        chosen = scraps[int(random.integers(len(scraps)))]
         return chosen.resize((width, height), Image.Resampling.BILINEAR)
 
     ground = scrap(*size)
-    count = max(0, random.integers(-_MOST_PATCHES // 5, _MOST_PATCHES))
+    count = max(0, int(random.integers(-_MOST_PATCHES // 5, _MOST_PATCHES)))
     sides = np.exp(random.uniform(np.log(0.04), np.log(0.4), (count, 2))) * size + 1
     places = random.random((count, 2)) * size - sides / 2
     for (width, height), (x, y) in zip(sides.astype(int), places.astype(int), strict=True):

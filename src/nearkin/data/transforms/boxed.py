@@ -53,7 +53,7 @@ class VariedCrops:
             image = Image.fromarray(pixels)
             if self._is_boxed[index]:
                 image = self._varied(image, generator(self._seed, "box", key, place))
-            crop[:] = image.resize(self._size[::-1], Image.Resampling.BILINEAR)
+            crop[:] = np.asarray(image.resize(self._size[::-1], Image.Resampling.BILINEAR))
         return indices, crops
 
     def __len__(self) -> int:

@@ -36,8 +36,8 @@ def read_frames(request: Request, inputs: Inputs, earlier: EarlierStart | None) 
     with failing_together():
         listed = _list_frames(request, inputs)
     catalogs = [frames.labelled_by_boxes() for frames in listed]
-    origin = "flag" if "validate" in request else "part"
-    sets = checked_sets(catalogs, earlier and earlier.snapshot, origin)
+    snapshot = earlier.snapshot if earlier else None
+    sets = checked_sets(catalogs, snapshot, "flag" if "validate" in request else "part")
     with failing_together():
         training, sizes = _measured(listed[0], sets.training)
         held_out = sets.validation and _measured(listed[1], sets.validation)[0]

@@ -53,7 +53,8 @@ def plan_detector(
             spec is None or name == spec.backbone,
             f"--weights is a {spec and spec.backbone}, not a {name}. Leave out --backbone.",
         )
-        backbone = find_backbone(name, inputs.objects.get("backbone"), spec and spec.description)
+        description = spec.description if spec else None
+        backbone = find_backbone(name, inputs.objects.get("backbone"), description)
         framing, view = resolve_scales(request, data, backbone)
         if spec is not None and framing.size:  # its weights are tied to that size
             framing, view = replace(framing, size=spec.size, tile=max(spec.size)), spec.size

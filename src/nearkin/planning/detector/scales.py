@@ -47,7 +47,8 @@ def resolve_scales(request: Request, data: FrameData, backbone: Backbone) -> tup
     view = min(np.clip(largest, *_VIEW_SIDES), max(width, height, 2 * _STRIDE))
     view = _STRIDE * math.ceil(view / _STRIDE)
     overlap = min(math.ceil(max(largest, 2 * _STRIDE)), tile // 2)
-    return Framing(area, most_zoom, _STRIDE, tile, overlap), (view, view)
+    close_up = math.ceil(np.median(data.thing_sizes.prod(axis=1) * zooms**2))
+    return Framing(area, most_zoom, _STRIDE, tile, overlap, close_up=close_up), (view, view)
 
 
 def _default_side(data: FrameData) -> int:

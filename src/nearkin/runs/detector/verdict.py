@@ -23,7 +23,7 @@ from nearkin.runs.run_folder import RunFolder
 
 FORMAT_VERSION = 1
 
-_UNMEASURED_THRESHOLD = 0.35
+_USUAL_THRESHOLD = 0.35
 _UNMEASURED_FRAMES = 12
 
 
@@ -70,7 +70,7 @@ def finish_detector(results: Results, plan: Plan[Settings], method: DetectorTrai
 def _finish(results: Results, settings: Settings, method: DetectorTraining) -> None:
     framing, run = settings.framing, results.run
     graph = trace_detector(Proposals(method.network), framing, "the detector")
-    detector = read_detector(described(graph, framing, WEAKEST_SCORE), "The exported detector")
+    detector = read_detector(described(graph, framing, _USUAL_THRESHOLD), "The exported detector")
     training = settings.training
     frames = settings.held_out or training.take(
         np.array(training.catalog.spread(_UNMEASURED_FRAMES))
@@ -78,7 +78,7 @@ def _finish(results: Results, settings: Settings, method: DetectorTraining) -> N
     matches = _match(detector, frames)
     ranked = list(matches.values())
     is_measured = settings.held_out is not None and any(len(each.things) for each in ranked)
-    threshold = choose_threshold(ranked) if is_measured else _UNMEASURED_THRESHOLD
+    threshold = choose_threshold(ranked) if is_measured else _USUAL_THRESHOLD
     counted = {index: each.scoring_at_least(threshold) for index, each in matches.items()}
     metrics = _measure(ranked, list(counted.values())) if is_measured else None
     results.save_examples({"frames": frame_cards(frames.catalog, counted)})
@@ -89,7 +89,7 @@ def _finish(results: Results, settings: Settings, method: DetectorTraining) -> N
 def _match(detector: Detector, frames: Frames) -> dict[int, Matches]:
     return {
         index: Matches.of(found, frames.things[index], frames.ignored[index])
-        for index, found in detect_in_catalog(detector, frames.catalog)
+        for index, found in detect_in_catalog(detector, frames.catalog, WEAKEST_SCORE)
     }
 
 
