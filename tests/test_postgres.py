@@ -186,7 +186,7 @@ def without_own_names(result):
     return list(map(without_own_names, result)) if isinstance(result, list) else result
 
 
-def test_an_open_gallery_passes_for_its_url_and_shows_no_password(postgres_url, tmp_path):
+def test_a_gallery_passes_for_its_url_and_hides_its_password(postgres_url, tmp_path, monkeypatch):
     gallery = Gallery.create(postgres_url, MODEL)
     gallery.add(IMAGES)
     shown = [repr(vars(gallery)), repr(vars(gallery.place)), str(gallery.place), os.fspath(gallery)]
@@ -195,6 +195,7 @@ def test_an_open_gallery_passes_for_its_url_and_shows_no_password(postgres_url, 
     assert nearkin.search(MODEL, gallery, UNSEEN[0]) == nearkin.search(
         MODEL, postgres_url, UNSEEN[0]
     )
+    monkeypatch.setattr(sys, "argv", ["nearkin", "train", postgres_url])
     for number, data in enumerate((gallery, postgres_url)):
         tiny = {"backbone": "test_resnet", "weights": "none", "size": 32, "holdout": 0}
         nearkin.train(data, tmp_path / f"run-{number}", steps=1, **tiny)
@@ -392,6 +393,7 @@ def test_passwords_are_taken_out_of_urls_and_of_any_text(secret):
     assert address.server == "postgresql://me@one:1,two:2/shop?sslmode=require"
     assert without_passwords(f"No {url} here") == f"No {url.replace(secret, '***')} here"
     in_query = f"postgresql:///shop?password={secrets.token_hex()}&gallery=g"
+    assert Address.parse(without_passwords(url)).secrets == {}
     assert without_passwords(in_query) == "postgresql:///shop?password=***&gallery=g"
 
 

@@ -5,6 +5,8 @@ import re
 
 SCHEME = r"postgres(?:ql)?(?:\+\w+)?:/"  # one slash, as a `Path` drops the second
 
+HIDDEN = "***"
+
 _URL = re.compile(SCHEME, re.IGNORECASE)
 _URL_IN_TEXT = re.compile(rf"{SCHEME}\S*(?:\s\S*@\S*)?", re.IGNORECASE)
 _BEFORE_HOST = re.compile(r"(:/+[^:/]*):.*@", re.DOTALL)
@@ -19,5 +21,5 @@ def is_database_url(value: object) -> bool:
 def without_passwords(text: str) -> str:
     """Any text, with stars for the passwords of its database URLs. In doubt it hides more."""
     return _URL_IN_TEXT.sub(
-        lambda url: _BEFORE_HOST.sub(r"\1:***@", _IN_QUERY.sub(r"\1***", url[0])), text
+        lambda url: _BEFORE_HOST.sub(rf"\1:{HIDDEN}@", _IN_QUERY.sub(rf"\1{HIDDEN}", url[0])), text
     )

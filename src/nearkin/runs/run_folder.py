@@ -12,6 +12,7 @@ from pathlib import Path
 
 import torch
 
+from nearkin.addresses import without_passwords
 from nearkin.distributed.messages import on_leader
 from nearkin.distributed.ranks import rank, world_size
 from nearkin.errors import NearkinError, require
@@ -108,7 +109,7 @@ def describe_launch(device: torch.device) -> JsonObject:
         "Apple GPU" if device.type == "mps" else f"CPU ({torch.backends.cpu.get_cpu_capability()})"
     )
     return {
-        "command": shlex.join(sys.argv),
+        "command": shlex.join(map(without_passwords, sys.argv)),
         "nearkin": __version__,
         "python": platform.python_version(),
         **{name: metadata.version(name) for name in ("torch", "timm", "numpy", "pillow")},

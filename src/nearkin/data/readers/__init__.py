@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
+from nearkin.addresses import without_passwords
 from nearkin.data.catalog import Catalog
 from nearkin.data.readers.datasets import read_dataset, read_hugging_face, read_images
 from nearkin.data.readers.listing import Evaluation, Listing
@@ -113,7 +114,7 @@ def name_of_data(data: Data) -> str:
     """What messages and reports call it."""
     if isinstance(data, Shards):
         return some_of(list(map(str, data)))
-    return os.fspath(data) if is_path(data) else type(data).__name__
+    return without_passwords(os.fspath(data)) if is_path(data) else type(data).__name__
 
 
 def _is_data_set(value: object) -> bool:

@@ -4,7 +4,7 @@ import re
 from dataclasses import dataclass, field
 from urllib.parse import unquote
 
-from nearkin.addresses import SCHEME
+from nearkin.addresses import HIDDEN, SCHEME
 from nearkin.errors import InputError, require
 from nearkin.galleries.labels import number_of
 
@@ -45,8 +45,9 @@ class Address:
         require(len(values) == len(parameters), "The gallery's URL gives a parameter twice.")
 
         user, _, password = (parts["login"] or "").partition(":")
-        secrets = {"password": unquote(password)} if password else {}
-        secrets |= {name: unquote(values.pop(name)) for name in _SECRETS if name in values}
+        given = {"password": password} | {n: values.pop(n) for n in _SECRETS if n in values}
+        # A URL from a run's settings has stars, and takes its password from elsewhere.
+        secrets = {name: unquote(text) for name, text in given.items() if text not in ("", HIDDEN)}
         login = f"{user.replace('@', '%40')}@" if user else ""
         shown = _joined(login + parts["server"], values)
         gallery = unquote(values.pop("gallery", ""))

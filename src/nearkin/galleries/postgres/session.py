@@ -17,7 +17,7 @@ from nearkin.galleries.backend import Integers, Vectors
 from nearkin.galleries.postgres.address import Address
 from nearkin.galleries.postgres.failures import explained, no_pgvector
 
-Row = tuple[Any, ...]
+Row = Any  # a tuple, as long as the statement says
 
 _OLDEST_PGVECTOR = [0, 7]  # the first with `halfvec`
 _BIGINT = psycopg.postgres.types["int8"].oid
