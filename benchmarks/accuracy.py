@@ -1,6 +1,7 @@
 """Accuracy on real photos: python benchmarks/accuracy.py DATA CHECK… [--keep DIR] [-- FLAGS]
 
-DATA holds cattle/ and grocery/. FLAGS are added to `nearkin train`. See docs/results/accuracy.md.
+DATA holds cattle/, grocery/ and omniglot/. FLAGS are added to `nearkin train`.
+See docs/results/accuracy.md.
 """
 
 import argparse
@@ -15,48 +16,44 @@ from nearkin.cli import main as run_command
 from nearkin.data.readers import read_catalog
 from quality import score
 
-DINOV2 = "--backbone facebook/dinov2-small"
-RESNET = "--backbone resnet18.a1_in1k --size 96 --epochs 6"
+PARTS = {
+    "cattle": ("cattle/train.csv", "cattle/test.csv"),
+    "grocery": ("grocery/train", "grocery/test"),
+    "omniglot": ("omniglot/train", "omniglot/test"),
+}
+ACCURATE = "--holdout 0 --recipe accurate"
+DINOV2 = "--holdout 0 --backbone facebook/dinov2-small --size 98"
+RESNET = "--holdout 0 --backbone resnet18.a1_in1k --size 96 --epochs 6"
+# A check's name begins with its set's.
 CHECKS = {
-    "cattle-default": ("cattle/train.csv", ""),
-    "grocery-default": ("grocery/train", ""),
-    "cattle": ("cattle/train.csv", "--recipe accurate"),
-    "cattle-resnet": ("cattle/train.csv", RESNET),
-    "cattle-trials": ("cattle/train.csv", f"{RESNET} --trials 4"),
-    "grocery": ("grocery/train", "--recipe accurate"),
-    "grocery-neck": ("grocery/train", f"{DINOV2} --tune neck --size 98"),
-    "grocery-neck-no-labels": ("grocery/train", f"{DINOV2} --tune neck --size 98 --method vicreg"),
-    "grocery-no-labels": ("grocery/train", f"{DINOV2} --method vicreg --size 98 --epochs 3"),
+    "cattle-default": "",
+    "grocery-default": "",
+    "omniglot-default": "",
+    "cattle-quick": "--recipe quick",
+    "grocery-quick": "--recipe quick",
+    "cattle": ACCURATE,
+    "cattle-resnet": RESNET,
+    "cattle-trials": f"{RESNET} --trials 4",
+    "grocery": ACCURATE,
+    "grocery-neck": f"{DINOV2} --tune neck",
+    "grocery-neck-no-labels": f"{DINOV2} --tune neck --method vicreg",
+    "grocery-no-labels": f"{DINOV2} --method vicreg --epochs 3",
 }
 
 
-def score_cattle(run: Path, root: Path) -> tuple[str, int]:
-    test = root / "cattle/test.csv"
-    metrics = nearkin.evaluate(run, test)
-    return f"{100 * metrics['recall_at_1']:.1f} / {100 * metrics['map']:.1f}", len(
-        read_catalog(test)
-    )
-
-
-def score_grocery(run: Path, root: Path) -> tuple[str, int]:
-    test = read_catalog(root / "grocery/test")
-    return score(nearkin.load(run).embed(map(test.image, range(len(test)))), test), len(test)
-
-
 def measure(check: str, root: Path, run: Path, more_flags: list[str]) -> None:
-    """Times are CPU seconds, which other programs on the machine disturb less than the clock."""
-    data, flags = CHECKS[check]
-    command = ["train", str(root / data), "--out", str(run)]
-    command += ["--holdout", "0"] if flags else []
-    command += [*flags.split(), *more_flags]
+    """Other programs on the machine disturb CPU seconds less than the clock."""
+    training, testing = (root / part for part in PARTS[check.partition("-")[0]])
+    command = ["train", str(training), "--out", str(run), *CHECKS[check].split(), *more_flags]
     print(f"nearkin {shlex.join(command)}", flush=True)
-    started = time.process_time()
+    clock, started = time.monotonic(), time.process_time()
     if status := run_command(command):
         sys.exit(status)
-    trained = time.process_time()
-    figures, images = (score_cattle if "cattle" in data else score_grocery)(run, root)
-    embedding = (time.process_time() - trained) / images * len(read_catalog(root / data))
-    print_row(check, figures, round(trained - started), round(embedding))
+    clock, trained = time.monotonic() - clock, time.process_time()
+    test = read_catalog(testing)
+    figures = score(nearkin.load(run).embed(map(test.image, range(len(test)))), test)
+    embedding = (time.process_time() - trained) / len(test) * len(read_catalog(training))
+    print_row(check, figures, round(trained - started), round(clock), round(embedding))
 
 
 def main() -> None:
@@ -67,7 +64,7 @@ def main() -> None:
     end = sys.argv.index("--") if "--" in sys.argv else len(sys.argv)
     arguments = parser.parse_args(sys.argv[1:end])
     print_hardware()
-    print_row("Check", "Recall@1 / mAP", "Training seconds", "Seconds to embed as many images")
+    print_row("Check", "Recall@1 / mAP", "CPU seconds", "By the clock", "To embed as many images")
     with runs_folder(arguments.keep) as folder:
         for check in arguments.checks:
             measure(check, arguments.data, folder / check, sys.argv[end + 1 :])

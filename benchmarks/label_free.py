@@ -22,6 +22,7 @@ from nearkin.embedding.loop import inference_images
 from nearkin.methods.label_free import blend_weights
 from nearkin.models.embedder import Embedder
 from nearkin.models.whitening import fit_neck
+from nearkin.settings.train import QUICK_BACKBONE
 from quality import SETTINGS, score
 
 PARTS = ("labelled", "unlabelled", "both")
@@ -80,7 +81,7 @@ def main(root: Path, names: list[str], given: dict[str, Any], tune: bool, folder
     if tune:
         is_held = train.labels.codes % 3 == 0
         train, test = (train.take(np.flatnonzero(part)) for part in (~is_held, is_held))
-    settings = SETTINGS[root.name] | {"holdout": 0} | given
+    settings = SETTINGS[root.name] | {"backbone": QUICK_BACKBONE, "holdout": 0} | given
     print_row("Run", "Seconds", "Bare", "Whitened", "Blended too")
     for name in names:
         data = training_data(name, train, folder)

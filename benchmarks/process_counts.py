@@ -12,6 +12,7 @@ from harness import on_processes, plan_run, print_row
 from nearkin.data.synthetic import write_beetles
 from nearkin.distributed.collectives import Shares
 from nearkin.distributed.group import join
+from nearkin.settings.train import QUICK_BACKBONE
 from nearkin.training.stepping import Stepper
 
 RATES = (1.0, 0.2)
@@ -21,6 +22,7 @@ def first_steps(data: Path, rate: float) -> list[torch.Tensor]:
     """The first step's backbone and head gradients, and ten steps' losses."""
     device = join("cpu")
     settings = {"holdout": 0, "steps": 10, "batch_size": 32, "precision": "fp32"}
+    settings["backbone"] = QUICK_BACKBONE
     method = plan_run(data, device, **settings, sample_rate=rate).create_method()
     method.initialize()
     stepper, gradients, losses = Stepper(method), [], []

@@ -16,17 +16,12 @@ from typing import Any
 import numpy as np
 
 import nearkin
+from accuracy import PARTS
 from harness import add_keep, print_hardware, print_row, runs_folder
 from nearkin.cli import main as run_command
 from nearkin.data.catalog import Catalog
 from nearkin.data.readers import read_catalog
 from quality import score
-
-PARTS = {
-    "cattle": ("cattle/train.csv", "cattle/test.csv"),
-    "grocery": ("grocery/train", "grocery/test"),
-    "omniglot": ("omniglot/train", "omniglot/test"),
-}
 
 
 def embed_test(model: Path, test: Catalog, folder: Path) -> Any:

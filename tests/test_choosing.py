@@ -66,9 +66,9 @@ def config(run):
 
 
 @pytest.mark.parametrize(
-    ("score", "tune"), [(None, "last-8"), (0.1, "last-8"), (0.6, "last-4"), (0.99, "neck")]
+    ("score", "tune"), [(None, "all"), (0.1, "all"), (0.6, "all"), (0.99, "neck")]
 )
-def test_the_further_off_the_backbone_is_the_more_of_it_learns(score, tune, choose):
+def test_the_backbone_learns_unless_a_neck_is_enough(score, tune, choose):
     chosen = choose(score)
     assert (chosen["backbone"], chosen["tune"]) == (ACCURATE_BACKBONE, tune)
     assert (chosen["augment"], chosen["mirror"], chosen["refit"]) == ("markings", True, True)
@@ -226,6 +226,20 @@ def test_minutes_settle_the_config_once(settings, beetles, tmp_path, monkeypatch
     monkeypatch.delattr(minutes, "_rehearse")
     assert nearkin.train(beetles, tmp_path, **options | {"minutes": 99}, stop_after=2)["step"] == 2
     assert config(tmp_path) == settled
+
+
+@pytest.mark.usefixtures("tiny_default")
+def test_a_refit_fills_the_time_that_is_left_and_resumes_so(beetles, tmp_path, monkeypatch):
+    def stop_in_the_refit(event):
+        if event.run.name == "refit" and event.step == 1:
+            event.stop()
+
+    lengths = iter([1.0, 0.7])
+    monkeypatch.setattr(minutes, "epochs_within", lambda *_: next(lengths))
+    options = {"minutes": 1, "dim": 16, "keep": "last"}
+    nearkin.train(beetles, tmp_path, **options, callbacks=[stop_in_the_refit])
+    assert nearkin.train(beetles, tmp_path, **options)["refitted"]
+    assert (config(tmp_path)["epochs"], config(tmp_path / "refit")["epochs"]) == (1.0, 0.7)
 
 
 def test_a_neck_says_how_long_it_will_take(beetles, monkeypatch, messages):

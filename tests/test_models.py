@@ -9,6 +9,8 @@ from safetensors import safe_open
 import nearkin
 from helpers import TINY, relative_error
 from nearkin import InputError
+from nearkin.kernels import products
+from nearkin.kernels.attention import QuickAttention
 from nearkin.models.backbones import find_backbone
 from nearkin.models.embedder import Embedder
 from nearkin.models.spec import ModelSpec
@@ -121,3 +123,35 @@ def test_bad_model_files_are_named_as_such(change, message, trained, tmp_path):
         path.write_bytes(path.read_bytes()[:-100])
     with pytest.raises(InputError, match=message):
         nearkin.load(path)
+
+
+def test_quick_dense_layers_give_a_transformers_own_output(monkeypatch):
+    if not products._onednn_works():
+        pytest.skip("this PyTorch has no oneDNN product")
+    calls = []
+    onednn = products._onednn_products
+    monkeypatch.setattr(products, "_onednn_is_faster", lambda: True)
+    monkeypatch.setattr(products, "_LEAST_ONEDNN_WORK", 1)
+    monkeypatch.setattr(products, "_onednn_products", lambda *a: calls.append(a) or onednn(*a))
+    network, images = timm.create_model("test_vit", img_size=32).eval(), torch.rand(3, 3, 32, 32)
+    expected = network(images).detach()
+    with products.quick_dense_layers(images.device):
+        network(images).sum().backward()  # the private operator has no gradient
+        assert not calls
+        with torch.no_grad():
+            assert relative_error(network(images), expected) < 1e-5
+    assert calls
+
+
+@pytest.mark.parametrize("tokens", [9, 130])
+@pytest.mark.parametrize("options", [{"attn_mask": None}, {"is_causal": True}, {"scale": 0.1}])
+def test_quick_attention_and_its_gradient_match_float64(tokens, options):
+    inputs = torch.randn(3, 2, 2, tokens, 8).bfloat16().requires_grad_()
+    exact = inputs.detach().double().requires_grad_()
+    expected = torch.nn.functional.scaled_dot_product_attention(*exact, **options)
+    with torch.autocast("cpu"), QuickAttention():
+        found = torch.nn.functional.scaled_dot_product_attention(*inputs, **options)
+    for each in (expected, found):
+        each.square().sum().backward()
+    assert relative_error(found.double(), expected) < 0.03
+    assert relative_error(inputs.grad.double(), exact.grad) < 0.03

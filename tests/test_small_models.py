@@ -55,6 +55,24 @@ def test_a_student_lives_in_its_teachers_space(student, trained, files):
     assert ours.threshold not in (None, theirs.threshold)
 
 
+def test_a_student_that_lags_is_compared_with_direct_training(trained, beetles, tmp_path):
+    options = STUDENT | {"steps": 40, "validate_every": 40, "keep": "last", "holdout": 0.25}
+    summary = nearkin.distill(trained, beetles, tmp_path / "student", **options | {"lr": 1e-9})
+    del options["lr"]
+    direct = nearkin.train(beetles, tmp_path / "direct", **options)["after"]["recall_at_1"]
+    assert summary["distillation"]["direct"]["recall_at_1"] == pytest.approx(direct)
+    assert "so the student is worse" in summary["verdict"]
+    assert not (tmp_path / "student/direct").exists()
+
+
+def test_trained_classes_cannot_tell_whether_direct_training_is_better(trained, beetles, tmp_path):
+    teacher = tmp_path / "teacher"
+    nearkin.train(beetles, teacher, **TINY | {"weights": trained, "steps": 1, "holdout": 0})
+    summary = nearkin.distill(teacher, beetles, tmp_path / "student", **STUDENT, steps=1)
+    assert "direct" not in summary["distillation"]
+    assert "cannot tell whether training on the labels alone" in summary["verdict"]
+
+
 def test_teachers_stay_out_of_checkpoints(student):
     (shared,) = student.glob("checkpoints/*/shared.safetensors")
     names = {name for name in safetensors.torch.load_file(shared) if "optimizer" not in name}

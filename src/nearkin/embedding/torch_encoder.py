@@ -13,6 +13,7 @@ from nearkin.embedding.encoder import Encoder, Run, Vectors
 from nearkin.kernels.copying import upload_batch
 from nearkin.kernels.hardware import CPU, if_out_of_memory
 from nearkin.kernels.packed_convolutions import pack_convolutions
+from nearkin.kernels.products import quick_dense_layers
 from nearkin.models.embedder import ImageModel
 
 Stage = Callable[[Tensor], Tensor]
@@ -46,7 +47,8 @@ class TorchEncoder(Encoder):
 
         @torch.no_grad()
         def run(pixels: Tensor) -> Vectors:
-            vectors: Vectors = stage(as_float(pixels)).cpu().numpy()
+            with quick_dense_layers(pixels.device):
+                vectors: Vectors = stage(as_float(pixels)).cpu().numpy()
             return vectors
 
         with if_out_of_memory("Lower --size, or use a smaller model or another --device."):

@@ -1,9 +1,14 @@
 """The matrix product that every tile goes through."""
 
+from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
 from functools import cache
+from typing import Any
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor
+from torch.overrides import TorchFunctionMode
 
 from nearkin.kernels.hardware import cpu_has
 
@@ -22,6 +27,26 @@ def row_products(
     if bias is None:
         return torch.mm(left, right.T, out=out)
     return torch.addmm(bias, left, right.T, out=out)
+
+
+def quick_dense_layers(device: torch.device) -> AbstractContextManager[Any]:
+    """Within it, float32 dense layers that need no gradient go through `row_products`."""
+    return _DenseLayers() if device.type == "cpu" and _onednn_is_faster() else nullcontext()
+
+
+class _DenseLayers(TorchFunctionMode):
+    def __torch_function__(
+        self, function: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None
+    ) -> Any:
+        is_plain = not (torch.is_grad_enabled() or torch.is_autocast_enabled("cpu"))
+        if function is F.linear and is_plain:
+            return _dense(*args, **kwargs or {})
+        return function(*args, **kwargs or {})
+
+
+def _dense(input: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
+    rows = row_products(input.reshape(-1, input.shape[-1]), weight, bias=bias)
+    return rows.view(*input.shape[:-1], len(weight))
 
 
 def _onednn_products(left: Tensor, right: Tensor, bias: Tensor | None = None) -> Tensor:

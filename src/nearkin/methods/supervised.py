@@ -25,6 +25,7 @@ from nearkin.training.setup import Defaults, LabelUse, Setup, Situation
 
 _MOSTLY_LABELLED = 0.8
 SAMPLED_IMAGES = 2048  # embedded to fit the neck and start the centres
+IMAGES_PER_CENTER = 8  # enough, where the neck has trained already
 
 
 @dataclass(frozen=True)
@@ -92,8 +93,10 @@ class Supervised(Method[Settings]):
         self._finished.append(self.embedder)
         if not self.setup.is_pretrained:
             return
-        sample, features = self._embed_sample()
-        if not self.embedder.neck_has_trained:
+        if self.embedder.neck_has_trained:
+            sample, features = self._embed_sample(IMAGES_PER_CENTER * self.head.num_classes)
+        else:
+            sample, features = self._embed_sample()
             self._fit_neck(self.embedder.neck, sample, features, standardise=True)
         if sample.num_classes == self.head.num_classes:
             units = unit_rows(self.embedder.project(features.to(self.embedder.device))).cpu()
@@ -115,11 +118,12 @@ class Supervised(Method[Settings]):
             self._finished.append(model)
         return self._finished[0]
 
-    def _embed_sample(self) -> tuple[Catalog, Tensor]:
-        count = SAMPLED_IMAGES if self.crops is None else SAMPLED_IMAGES // 2
+    def _embed_sample(self, wanted: int = SAMPLED_IMAGES) -> tuple[Catalog, Tensor]:
+        count = min(wanted, SAMPLED_IMAGES if self.crops is None else SAMPLED_IMAGES // 2)
         sample = self.with_varied_copies(sample_by_class(self.setup.catalog, count, self.seed))
         images = inference_images(sample, self.embedder.spec)
-        return sample, embed_on_all_ranks(self.embedder, images, self.embedder.features)
+        with self.in_bf16_if_training_is():
+            return sample, embed_on_all_ranks(self.embedder, images, self.embedder.features)
 
     def _fit_neck(
         self, neck: nn.Sequential, sample: Catalog, features: Tensor, standardise: bool

@@ -12,6 +12,7 @@ from nearkin.errors import require
 from nearkin.methods.distill import Distill, Settings
 from nearkin.models.embedder import Embedder
 from nearkin.models.teachers import Teachers, last_map_width
+from nearkin.planning.choosing.candidates import CONVOLUTIONAL
 from nearkin.planning.completing import complete_plan
 from nearkin.planning.imitation import read_for_imitation
 from nearkin.planning.plan import EarlierStart, Inputs, Plan
@@ -22,6 +23,7 @@ from nearkin.settings.request import Request
 from nearkin.training.setup import LabelUse, Setup, Situation
 
 _CELL_WEIGHT = 2.0
+_MOST_CELLS = 49  # of ResNet-18, at its own size
 
 
 def plan_distillation(
@@ -112,4 +114,8 @@ def _create_student(
         not request.resolve("mirror", False),
         "A student learns in one pass what a teacher with --mirror gives. Leave out --mirror.",
     )
+    is_quick = "backbone" not in request and request.resolve("weights") in ("pretrained", "none")
+    height, width = teachers.size
+    if is_quick and height != width and preset != "people":  # a square could cost twice as much
+        request.resolve("size", CONVOLUTIONAL.size_for(_MOST_CELLS, teachers.size))
     return create_starting_model(request, inputs, preset, lambda: teachers.size)

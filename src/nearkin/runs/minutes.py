@@ -15,6 +15,7 @@ from nearkin.planning.plan import Plan
 from nearkin.planning.workload import Workload, is_solved
 from nearkin.progress import log
 from nearkin.runs.pacing import TIMED_STEPS, Pace, seconds_to_embed
+from nearkin.runs.run_folder import RunFolder
 from nearkin.runs.session import MEMORY_ADVICE, Session, own_random_state
 from nearkin.settings.request import Request
 from nearkin.training.checkpoints import list_checkpoints
@@ -22,20 +23,26 @@ from nearkin.training.stepping import Stepper
 from nearkin.training.stopwatch import Stopwatch
 from nearkin.wording import duration
 
-_OTHER_SECONDS = 12  # for planning again, saving and the report
+_OTHER_SECONDS = 4  # for planning again, saving and the report
+_VERDICT_SECONDS = 15  # mostly for trying details
 _FEWEST_STEPS = 10
 
 
 def within_minutes(session: Session) -> Session:
     """The session with what the rehearsal chose. A resumed run keeps its own. Collective."""
-    given, options = session.request.given, session.request.options
+    given = session.request.given
     if "minutes" not in given:
         return session
     require("trials" not in given, "Give --minutes or --trials, not both.")
-    deadline = time.monotonic() + 60 * given["minutes"]
+    return fitted_to(time.monotonic() + 60 * given["minutes"], session)
+
+
+def fitted_to(deadline: float, session: Session) -> Session:
+    """The same, to end at this `time.monotonic()`."""
+    given, options = session.request.given, session.request.options
     device = join(given.get("device", "auto"))
     on_leader(session.run.check_usable)
-    if on_leader(lambda: _has_begun(session)):
+    if on_leader(lambda: has_begun(session.run)):
         return session
     request = Request(given, options)
     with (
@@ -49,8 +56,10 @@ def within_minutes(session: Session) -> Session:
             log.warning("The run's length is given, so it may not end within --minutes.")
         elif not is_solved(plan):
             pace, fixed = _rehearse(plan)
-            seconds = deadline - time.monotonic() - fixed - _OTHER_SECONDS
+            fixed += _OTHER_SECONDS + _VERDICT_SECONDS * (plan.split.validation is not None)
+            seconds = deadline - time.monotonic() - fixed
             chosen["epochs"] = epochs_within(plan, *from_leader((pace, seconds)))
+            session = dataclasses.replace(session, deadline=deadline)
     settings = {name: value for name, value in chosen.items() if value is not None}
     inputs = dataclasses.replace(session.inputs, is_model_open=False)
     return dataclasses.replace(session, request=Request(settings | given, options), inputs=inputs)
@@ -71,8 +80,8 @@ def epochs_within(plan: Plan[Any], pace: Pace, seconds: float) -> float:
     return epochs
 
 
-def _has_begun(session: Session) -> bool:
-    return session.run.exists() and bool(list_checkpoints(session.run.checkpoints))
+def has_begun(run: RunFolder) -> bool:
+    return run.exists() and bool(list_checkpoints(run.checkpoints))
 
 
 def _rehearse(plan: Plan[Any]) -> tuple[Pace, float]:

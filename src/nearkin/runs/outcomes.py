@@ -68,11 +68,20 @@ class Compression:
 
 
 @dataclass(frozen=True)
+class DirectTraining:
+    """The student's network, trained on the labels. `is_beyond_noise` is of their difference."""
+
+    recall_at_1: float
+    is_beyond_noise: bool
+
+
+@dataclass(frozen=True)
 class Distillation:
     """The student is the last point. With several teachers it has no `agreement`."""
 
     agreement: Agreement | None
     points: list[Point]
+    direct: DirectTraining | None = optional()
 
 
 @dataclass(frozen=True, kw_only=True)

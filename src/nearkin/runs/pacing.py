@@ -1,14 +1,17 @@
 """How long a run will take, and the length that fits `--minutes`."""
 
 import dataclasses
+import math
 import time
 from dataclasses import dataclass
 from typing import Any
 
-import torch
+import numpy as np
 
 from nearkin.distributed.ranks import world_size
-from nearkin.models.embedder import Embedder
+from nearkin.embedding.torch_encoder import TorchEncoder
+from nearkin.methods import distill
+from nearkin.models.embedder import ImageModel
 from nearkin.planning.plan import Plan
 from nearkin.planning.workload import Workload
 from nearkin.progress import log
@@ -18,7 +21,6 @@ from nearkin.wording import duration
 TIMED_STEPS = 3  # the first also warms up, and does not count
 
 _TIMED_IMAGES = 8
-_FORWARD_SHARE = 0.4  # of a step
 
 
 @dataclass(frozen=True)
@@ -60,11 +62,27 @@ class Forecast:
         plan = self.plan
         if step == plan.setup.length.steps:
             return
-        image = 1 / max(*self._speeds, 0.1)  # the metric is rounded to tenths
-        pace = Pace(image * plan.setup.batches.images_per_step, image * _FORWARD_SHARE)
+        speed = max(*self._speeds, 0.1)  # the metric is rounded to tenths
+        pace = Pace(
+            plan.setup.batches.images_per_step / speed, seconds_to_embed(plan.setup.embedder)
+        )
+        seconds = pace.seconds_left(plan, step)
+        if isinstance(plan.settings, distill.Settings) and not self._is_resumed:
+            seconds += _seconds_of_teachers(plan)
         flags = "fewer --epochs" if plan.original or plan.teacher_ids else "--minutes N"
         advice = "" if self._is_resumed else f" For a shorter run, give {flags}."
-        log.info(f"The run will take {duration(pace.seconds_left(plan, step))} more.{advice}")
+        log.info(f"The run will take {duration(seconds)} more.{advice}")
+
+
+def _seconds_of_teachers(plan: Plan[distill.Settings]) -> float:
+    """The timed steps lack them where they reuse the targets that the neck was fitted to."""
+    setup, settings = plan.setup, plan.settings
+    if not setup.is_pretrained:
+        return 0.0
+    epochs = min(setup.length.epochs, settings.teacher_views or math.inf)
+    models = settings.teachers.models
+    each = sum(seconds_to_embed(model) * (1 + model.spec.mirror) for model in models)
+    return epochs * len(setup.catalog) * each
 
 
 def forecast_neck(plan: Plan[Any]) -> None:
@@ -73,11 +91,11 @@ def forecast_neck(plan: Plan[Any]) -> None:
     log.info(f"The run will take {duration(seconds)}. For a shorter run, give a smaller --size.")
 
 
-@torch.no_grad()
-def seconds_to_embed(embedder: Embedder) -> float:
+def seconds_to_embed(model: ImageModel) -> float:
     """For one view of one image, with all ranks at work."""
-    images = torch.zeros(_TIMED_IMAGES, 3, *embedder.spec.size, device=embedder.device)
+    encoder = TorchEncoder(model)
+    pixels = np.zeros((_TIMED_IMAGES, *model.spec.size, 3), np.uint8)
     for _ in range(2):  # the first pass warms up
         started = time.monotonic()
-        embedder.eval().features(images).cpu()
-    return (time.monotonic() - started) / _TIMED_IMAGES / world_size()
+        encoder(pixels)
+    return (time.monotonic() - started) / _TIMED_IMAGES / (1 + model.spec.mirror) / world_size()

@@ -9,6 +9,7 @@ from nearkin.files import copy_file
 from nearkin.models.model_file import copy_model, read_description
 from nearkin.planning.plan import OBJECT_PREFIX, Inputs
 from nearkin.progress import log
+from nearkin.runs.minutes import fitted_to, has_begun
 from nearkin.runs.report import write_report
 from nearkin.runs.results import Results
 from nearkin.runs.run_folder import RunFolder
@@ -58,15 +59,20 @@ def _train_on_everything(first: Session, saved: Values, share: float) -> bool:
         share = 1.0
     else:
         log.info("Training again, with the held-out images included.")
-    results = dataclasses.replace(
+    run = RunFolder(first.run.refit)
+    deadline = first.deadline if length else None
+    if deadline is not None or on_leader(lambda: has_begun(run)):
+        settings.pop("epochs", None)  # the time that is left sets them, or has set them
+    session = dataclasses.replace(
         first,
-        run=RunFolder(first.run.refit),
+        run=run,
         request=Request(settings | {"holdout": 0.0}, options),
         inputs=inputs,
         share=share,
         trials=None,
         is_refit=True,
-    )()
+    )
+    results = session() if deadline is None else fitted_to(deadline, session)()
     summary = on_leader(lambda: summarise_run(results))
     return summary.step >= math.ceil(share * summary.total_steps)
 

@@ -41,6 +41,7 @@ class RunFolder:
         self.best_model = path / "best.safetensors"
         self.validated_model = path / "validated.safetensors"  # the first run's, after --refit
         self.refit = path / "refit"
+        self.direct = path / "direct"  # a student's rival, while it trains
         self.trials = path / "trials"
         self.trials_file = self.trials / "trials.json"
         self.enrolled = path / "enrolled.json"  # what its galleries held when it began

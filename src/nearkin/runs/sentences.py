@@ -14,7 +14,6 @@ from nearkin.wording import percent, span, with_interval
 _WIDEST_USEFUL_INTERVAL = 0.4
 _FEWEST_QUERIES = 50
 _SMALL_SIDE = 64
-_WIDE_GAP = 0.05  # in Recall@1
 _MEASURED_ON = {
     "new": "classes that it never trained on",
     "trained": "other images of classes that it trained on",
@@ -56,19 +55,25 @@ def _of_student(metrics: Distillation) -> list[str]:
 
 
 def _of_direct_training(metrics: Distillation, record: RunRecord) -> list[str]:
-    """Only such a run can tell, so this says when one is worth making."""
-    *teachers, student = metrics.points
-    best = max(teacher.recall_at_1 or 0 for teacher in teachers)
-    if record.labels != LabelUse.OPTIONAL or student.recall_at_1 is None:
-        return []
-    if (gap := best - student.recall_at_1) < _WIDE_GAP:
-        return []
+    student, direct = metrics.points[-1].recall_at_1, metrics.direct
     height, width = record.spec["size"]
-    return [
-        f"Its Recall@1 is {100 * gap:.0f} points below its teacher's, so training it directly on "
-        f"the labels may do better: compare with `nearkin train` and --backbone "
-        f"{record.spec['backbone']} --size {height}x{width}."
-    ]
+    command = f"`nearkin train` and --backbone {record.spec['backbone']} --size {height}x{width}"
+    if record.labels == LabelUse.OPTIONAL and record.novelty == "trained":
+        return [
+            "It or its teacher has trained on the validation classes, so this run cannot tell "
+            "whether training on the labels alone would do better on new ones. Give new classes "
+            f"as --validate, or compare with {command}."
+        ]
+    if direct is None or student is None:
+        return []
+    found = (
+        f"Trained directly on the labels, the same network has a Recall@1 of "
+        f"{direct.recall_at_1:.1%}, and the student {student:.1%}"
+    )
+    doubt = "" if direct.is_beyond_noise else ", though that could be noise"
+    if direct.recall_at_1 <= student:
+        return [f"{found}, so the student is no worse{doubt}."]
+    return [f"{found}, so the student is worse{doubt}. Give it more --epochs, or use {command}."]
 
 
 def _of_agreement(agreement: Agreement) -> str:

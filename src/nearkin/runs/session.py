@@ -72,6 +72,7 @@ class Session:
         scorer: makes it a trial, which only validates for this listener, and leaves no model.
         trials: those that chose its settings.
         is_refit: whether it follows a run whose report and estimate of the time stand for both.
+        deadline: the `time.monotonic()` for a refit to end at, if `--minutes` set the length.
     """
 
     command: str
@@ -85,6 +86,7 @@ class Session:
     scorer: Callable[[Events], Listener] | None = None
     trials: TrialLog | None = None
     is_refit: bool = False
+    deadline: float | None = None
     reporting: Reporting = Reporting()  # noqa: RUF009 (it is immutable)
 
     def __call__(self) -> Results:

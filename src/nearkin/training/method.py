@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Mapping
 from typing import Any, ClassVar, Generic, NamedTuple, Protocol, TypeVar, cast
 
+import torch
 from torch import Tensor, nn
 from torch.optim import Optimizer
 
@@ -150,6 +151,11 @@ class Method(nn.Module, Generic[Settings]):
         size = self.view_size
         places = self.sampler.places
         return self.setup.augmentation(batch.pixels, size, places, self.seed, batch.position)
+
+    def in_bf16_if_training_is(self) -> torch.autocast:
+        """For what is only learned from. What is measured keeps the saved model's precision."""
+        is_bf16 = self.setup.updates.precision == "bf16"
+        return torch.autocast(self.embedder.device.type, torch.bfloat16, enabled=is_bf16)
 
     def create_optimizers(self) -> list[Optimizer]:
         """Optimisers at their peak rates. The loop schedules them."""

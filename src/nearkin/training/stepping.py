@@ -16,7 +16,7 @@ from nearkin.data.images.prefetching import prefetched
 from nearkin.distributed.batch_norm import GlobalBatchNormMode
 from nearkin.distributed.ranks import rank, world_size
 from nearkin.errors import Diverged
-from nearkin.kernels.attention import Float32Attention
+from nearkin.kernels.attention import QuickAttention
 from nearkin.kernels.copying import upload
 from nearkin.kernels.hardware import FLOAT_TYPES
 from nearkin.optim.gradients import agree_on_overflow, clip_grad_norm
@@ -67,7 +67,7 @@ class Stepper:
         is_exact = settings.precision == "fp32" and device.type == "cpu" and not compiles
         self._has_global_norms = world_size() > 1 or is_exact
         self._has_images = True
-        self._widens_attention = not (is_exact or compiles) and device.type == "cpu"
+        self._has_quick_attention = not (is_exact or compiles) and device.type == "cpu"
         self._recomputer = Recomputer(method.embedder.backbone, self._modes) if recomputes else None
 
     def steps(self, last_step: int, workers: int, clock: Stopwatch) -> Generator[Metrics]:
@@ -130,7 +130,7 @@ class Stepper:
     @contextmanager
     def _modes(self) -> Iterator[None]:
         norms = GlobalBatchNormMode(self._has_images) if self._has_global_norms else nullcontext()
-        with norms, Float32Attention() if self._widens_attention else nullcontext():
+        with norms, QuickAttention() if self._has_quick_attention else nullcontext():
             yield
 
     def _update(self) -> None:

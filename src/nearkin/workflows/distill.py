@@ -44,5 +44,6 @@ def distill(
     request, inputs = read_request(data, settings, DISTILL_OPTIONS, config=config)
     run = RunFolder(as_path("out", out))
     planner = partial(plan_distillation, teachers)
-    session = Session("distill", run, request, inputs, planner, finish=judge_student)
+    finish = partial(judge_student, inputs)
+    session = Session("distill", run, request, inputs, planner, finish=finish)
     return as_dict(launch(session))

@@ -26,17 +26,16 @@ CHOSEN_SETTINGS = (
 
 # Sizes, in a network's cells. Those above the usual one are for a GPU, or for time to spare.
 _PATCHES = (256, 196, 144, 100, 81, 64, 50, 36, 24, 16)
-_USUAL_PATCHES = {"last-4": 64, "neck": 100}
-_OTHER_USUAL_PATCHES = 50
-_FEWEST_PATCHES = {"last-4": 36, "neck": 16}
-_OTHER_FEWEST_PATCHES = 24
+_USUAL_PATCHES = 50
+_USUAL_PATCHES_OF_A_NECK = 100
+_FEWEST_PATCHES = 24
+_FEWEST_PATCHES_OF_A_NECK = 16
 _CELLS = (16, 9, 6, 4)
 _DRAWINGS_CELLS = (4,)
 _TINY_SIDE = 56  # below it, an image is too few patches
 
 _NEAR_MAP = 0.4  # of the untrained backbone
 _SOLVED_MAP = 0.95
-_ENOUGH_TO_TUNE_ALL = 5000  # images
 
 _FLIPPING_PRESETS = ("photos", "people")
 _TRANSFORMER_BATCH = 32
@@ -102,25 +101,24 @@ class Chooser:
         return self._convolutional(_CELLS), too_slow
 
     def _tunings(self, untrained: Embedder) -> tuple[list[str], str]:
-        """What may learn, the best first. A backbone that is further off must change more."""
+        """What may learn, the best first. Freezing early blocks saves little, and costs much."""
         if "tune" in self.request:
             return [self.request.given["tune"]], "it is the most accurate for photos"
-        most = "all" if len(self.split.training) >= _ENOUGH_TO_TUNE_ALL else "last-8"
         score = untrained_map(untrained, self.split.training, self.request.resolve("seed"))
         if score is None:
-            return [most], "it is the most accurate for photos"
+            return ["all"], "it is the most accurate for photos"
         measured = f"untrained, its mAP on a sample is {score:.0%}"
         if score < _NEAR_MAP:
-            return [most], f"{measured}, so it has much to learn"
+            return ["all"], f"{measured}, so it has much to learn"
         neck = ["neck"] if self.request.given.get("neck", "linear") == "linear" else []
         if neck and score >= _SOLVED_MAP:
             return neck, f"{measured}, so a neck is enough"
-        return ["last-4", *neck], f"{measured}, so its last blocks are enough"
+        return ["all", *neck], f"{measured}, which tuning should raise"
 
     def _untrained_transformer(self) -> Embedder:
         settings = {
             "backbone": TRANSFORMER.backbone,
-            "size": TRANSFORMER.size_for(_OTHER_USUAL_PATCHES, self.statistics.typical_size),
+            "size": TRANSFORMER.size_for(_USUAL_PATCHES, self.statistics.typical_size),
             "pooling": "tokens",
             "neck": "bn",
         }
@@ -133,8 +131,8 @@ class Chooser:
         """The largest that fits the budget."""
         may_grow = "minutes" in self.request or self.device.type != "cpu"
         for tune in tunings:
-            usual = _USUAL_PATCHES.get(tune, _OTHER_USUAL_PATCHES)
-            fewest = _FEWEST_PATCHES.get(tune, _OTHER_FEWEST_PATCHES)
+            usual = _USUAL_PATCHES_OF_A_NECK if tune == "neck" else _USUAL_PATCHES
+            fewest = _FEWEST_PATCHES_OF_A_NECK if tune == "neck" else _FEWEST_PATCHES
             for patches in _PATCHES:
                 candidate = self._candidate(TRANSFORMER, patches, tune)
                 is_allowed = fewest <= patches and (may_grow or patches <= usual)
@@ -200,10 +198,16 @@ class Chooser:
         return Workload(
             training=len(self.split.training),
             held_out=count_held_out(self.split),
+            classes=self.split.training.num_classes + self._held_out_classes,
             refit_length=self._refit_length(),
             is_mirrored=given.get("mirror", preset in ("markings", *_FLIPPING_PRESETS)),
             solves_neck=given.get("solve_neck", suits_a_solved_neck),
         )
+
+    @property
+    def _held_out_classes(self) -> int:
+        held_out = self.split.validation
+        return held_out.num_classes if held_out and self.split.kind == "classes" else 0
 
     def _refit_length(self) -> float:
         """The more was held out, the longer. What the user asked to hold out stays out."""
