@@ -61,6 +61,8 @@ bench: .venv/installed-bench
 	$(BENCH) gallery_scale.py 1000000x128 10000000x128
 	$(BENCH) gallery_scale.py 1000000x128 --filters
 	$(BENCH) gallery_faults.py
+	$(BENCH) postgres_scale.py
+	$(BENCH) postgres_failover.py
 	$(BENCH) reading.py $(SETS)/grocery
 	$(BENCH) annotations.py
 	$(BENCH) throughput.py $(SETS)/omniglot/train 64

@@ -41,6 +41,7 @@ nav:
       - reference/records.md
       - reference/gallery-storage.md
       - reference/gallery-index.md
+      - reference/postgres.md
       - reference/serving.md
       - reference/details.md
       - reference/detection.md
