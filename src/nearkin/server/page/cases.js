@@ -38,7 +38,8 @@ const identityLine = ({ label, images, ids, score }, control) =>
       "div.grows",
       {},
       h("b", {}, label),
-      h("div.note", {}, counted(images, "photo"), score != null && `, score ${score.toFixed(3)}`),
+      h("div.note", {}, counted(images, "photo")),
+      score != null && h("div.note", {}, `score ${score.toFixed(3)}`),
     ),
     control,
   );

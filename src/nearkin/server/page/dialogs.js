@@ -2,6 +2,8 @@
 
 import { button, h } from "./dom.js";
 
+let latest = Promise.resolve();
+
 /**
  * Show `build(answer)` until it calls `answer`, and resolve to that value, or to undefined on
  * Escape. Dialogs open one after another, and the focus returns to where it was.
@@ -26,9 +28,7 @@ export function showDialog(title, build) {
   return shown;
 }
 
-let latest = Promise.resolve();
-
-/** Each choice has a `text` and a `value`, and may be `isDangerous`. Cancel has the focus. */
+/** Each choice has a `text` and a `value`, and gets no focus if it `isDangerous`. */
 export const choose = (title, explanation, choices) =>
   showDialog(title, (answer) => [
     h("p", {}, explanation),
@@ -36,9 +36,10 @@ export const choose = (title, explanation, choices) =>
       "div.row.wraps.ends",
       {},
       button("button", "Cancel", () => answer(undefined)),
-      choices.map(({ text, value, isDangerous }) =>
-        button(isDangerous ? "button.danger" : "button.primary", text, () => answer(value)),
-      ),
+      choices.map(({ text, value, isDangerous }) => {
+        const choice = button(isDangerous ? "button.danger" : "button.primary", text, () => answer(value));
+        return Object.assign(choice, { autofocus: !isDangerous });
+      }),
     ),
   ]);
 

@@ -148,11 +148,12 @@ export class IdentityRow {
     say(`Merged ${quoted(label)} into ${quoted(target.label)}.`, undoing(reply));
   }
 
-  #describe({ label, record, state, recheck }) {
-    return editRecord(label, record ?? {}, async (edited) => {
+  async #describe({ label, record, state, recheck }) {
+    await editRecord(label, record ?? {}, async (edited) => {
       const reply = await change("PUT", "records", { query: { label }, json: edited, state, recheck });
       say(`Saved the record of ${quoted(label)}.`, undoing(reply));
     });
+    await this.load(); // also after a refusal, so that the next edit starts from the present record
   }
 
   async #bin({ label, ids, state, recheck }) {

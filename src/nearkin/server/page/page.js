@@ -10,6 +10,8 @@ import { countWaiting, showReview } from "./review.js";
 import { info, may, readInfo } from "./session.js";
 import { counted } from "./words.js";
 
+const POLL_MS = 20_000;
+
 // The role that each view takes, and what brings it up to date.
 const VIEWS = {
   identify: { role: "ask", show: async () => {} },
@@ -116,4 +118,8 @@ document.ondrop = (event) => {
 document.onpaste = (event) => takePhotos(event.clipboardData.files);
 document.onkeydown = pressShortcut;
 window.onhashchange = () => showView().catch(complain);
+setInterval(() => {
+  const isWatched = !document.hidden && !byId("main").hidden && may("enrol");
+  if (isWatched) countWaiting().catch(() => {}); // the user's next action reports a failure
+}, POLL_MS);
 start();

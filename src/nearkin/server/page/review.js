@@ -26,8 +26,11 @@ async function readQueue() {
   }
 }
 
+/** An empty stage takes up the cases that have come. One in hand is left alone. */
 export async function countWaiting() {
-  showCount((await get("review", { limit: 1 })).body.total);
+  const { total } = (await get("review", { limit: 1 })).body;
+  showCount(total);
+  if (!current && total > skipped.size && stage.offsetParent) await showReview();
 }
 
 function showCount(total) {
