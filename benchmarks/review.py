@@ -1,6 +1,6 @@
 """What a gallery gains from 20 reviews a day. See docs/results/review.md.
 
-    python benchmarks/review.py DATA/cattle/test.csv MODEL [--plot docs/results/review.png]
+    python benchmarks/review.py DATA/cattle/test.csv MODEL [--details off] [--plot FILE.png]
 
 Each herd is enrolled by every cow's first day. The later days are then asked in turn, each scored
 before the true labels answer that day's reviews. MODEL trained on other cows.
@@ -69,13 +69,14 @@ def answer_reviews(gallery, cases: list[dict], cows: dict[str, str], herd: set[s
     return [len(cases), shown, shown - len(enrolled) - len(discarded), len(enrolled)]
 
 
-def replay(bench: Bench, model: Path, photos: Photos, seed: int) -> Iterator[Outcome]:
+def replay(bench: Bench, model: Path, photos: Photos, seed: int, details: str) -> Iterator[Outcome]:
     cows = {photo.path: photo.label for photo in photos}
     first = {p.label: p.group for p in sorted(photos, key=lambda p: p.group, reverse=True)}
     random = np.random.default_rng(seed)
     herd = set(random.choice(sorted(first), round(KNOWN_COWS * len(first)), False))
     enrolled = {p for p in photos if p.label in herd and p.group == first[p.label]}
     start = bench.enrol(model, [p for p in photos if p in enrolled])
+    start.calibrate(details=details)
     later = [p for p in photos if p not in enrolled]
     days = sorted({p.group for p in later})
     for way in WAYS:
@@ -156,6 +157,7 @@ def main() -> None:
     parser.add_argument("data", type=Path)
     parser.add_argument("model", type=Path)
     parser.add_argument("--herds", type=int, default=5)
+    parser.add_argument("--details", choices=("auto", "on", "off"), default="auto")
     parser.add_argument("--plot", type=Path, help="a PNG file to draw the days in")
     arguments = parser.parse_args()
     logging.getLogger("nearkin").setLevel(logging.ERROR)
@@ -164,7 +166,7 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as folder:
         bench, outcomes = Bench(Path(folder)), []
         for seed in range(arguments.herds):
-            outcomes += replay(bench, arguments.model, photos, seed)
+            outcomes += replay(bench, arguments.model, photos, seed, arguments.details)
             table = np.rec.fromrecords(outcomes, names=Outcome._fields)
             print(f"\nAfter {seed + 1} of {arguments.herds} herds")
             report(table, bench)

@@ -106,7 +106,9 @@ def test_the_oldest_go_at_the_limits_but_never_what_a_user_gave(herd, strangers,
     assert uploads(herd) == [given]
 
 
-def test_an_enrolled_photo_names_and_undo_puts_it_back(herd, strangers):
+def test_an_enrolled_photo_names_and_undo_puts_it_back(enrolled, place, strangers):
+    nearkin.Gallery.open(enrolled).copy(place)
+    herd = nearkin.Gallery.open(place)
     herd.review.add([photo.read_bytes() for photo in strangers[:3]])
     ids = waiting(herd)
     assert herd.review.enrol(ids[:2], " Rosa ") == 2
@@ -120,6 +122,9 @@ def test_an_enrolled_photo_names_and_undo_puts_it_back(herd, strangers):
     herd.undo()
     assert len(waiting(herd)) == 3
     assert "Rosa" not in herd.labels()
+    ask_and_keep(herd, strangers[3:12])
+    herd.review.discard(waiting(herd)[:3])
+    assert len(uploads(herd)) - 3 == len(waiting(herd)) > 0
 
 
 def test_a_photo_is_not_enrolled_twice(herd, strangers):

@@ -46,10 +46,9 @@ def give(desk: Desk, change: Change, batches: Sequence[Incoming], whole: bool) -
         for images in enrolment.parts(labelled, batch.vectors):
             read += len(images.entries)
             queued += keep(change, _as_waiting(change, judge, images), digests)
-    enrolment.conflicts.clear()
     enrolment.announce()
-    enrolled = len(set(enrolment.repeated_ids))
-    repeated = enrolment.counts["repeated"] - enrolled + read - queued
+    enrolled = len(change.find("digest", {entry.digest for entry in enrolment.repeats}))
+    repeated = len(enrolment.repeats) - enrolled + read - queued
     return Given(queued, repeated, enrolled, enrolment.skipped)
 
 

@@ -3,6 +3,7 @@
 import json
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 
 from nearkin.galleries.backend import Change, Integers, View
 from nearkin.records import as_dict, optional
@@ -38,7 +39,12 @@ class Note:
 
 
 def read_notes(view: View, ids: Integers) -> list[Note]:
-    return [Note(**json.loads(note or "{}")) for note in view.attachments("note", ids)]
+    return list(map(_decoded, view.attachments("note", ids)))
+
+
+@lru_cache(1 << 15)  # each look at the queue reads them all
+def _decoded(note: bytes | None) -> Note:
+    return Note(**json.loads(note or "{}"))
 
 
 def write_notes(change: Change, ids: Integers, notes: Sequence[Note]) -> None:
