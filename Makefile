@@ -55,7 +55,7 @@ bench: .venv/installed-bench
 	$(BENCH) naming.py products $(SETS)/grocery/test $(KEPT)/accuracy/grocery-neck
 	$(BENCH) naming_speed.py $(SETS) $(KEPT)/accuracy/cattle-resnet --padded
 	$(BENCH) detection.py $(SETS) boxes names strangers --keep $(KEPT)/detection
-	$(BENCH) tracking.py $(SETS)/zebrafish $(KEPT)/detection/zebrafish tracks labels speed memory --keep $(KEPT)/tracking
+	$(BENCH) tracking.py $(SETS)/zebrafish $(KEPT)/detection/zebrafish-detector tracks labels speed memory --keep $(KEPT)/tracking
 	$(BENCH) gallery_speed.py $(KEPT)/accuracy/cattle-resnet $(SETS)/cattle warm shell disk serve
 	$(BENCH) gallery_scale.py 1000000x512 --faiss
 	$(BENCH) gallery_scale.py 1000000x128 10000000x128
