@@ -37,7 +37,8 @@ def write_video(path, images):
     with av.open(path, "w") as container:
         stream = container.add_stream("libx264", RATE, {"crf": "18", "preset": "veryfast"})
         for number, image in enumerate(images):
-            stream.width, stream.height = image.size
+            if not number:
+                stream.width, stream.height = image.size
             frame = av.VideoFrame.from_image(image)
             frame.pts, frame.time_base = number, Fraction(1, RATE)
             container.mux(stream.encode(frame))

@@ -238,3 +238,9 @@ def test_without_a_detector_a_video_is_one_track(gallery, tmp_path):
     assert [result[key] for key in ("label", "box", "first_frame", "last_frame")] == [
         *("bob", None, 1, 12)
     ]
+
+
+def test_an_upload_is_never_read_as_a_video(gallery, tmp_path):
+    content = write_lossless(tmp_path / "a.mp4", [BOTH]).read_bytes()
+    (result,) = gallery.identify([in_memory(content, "a.mp4")], skip_unreadable=True)
+    assert result["error"] == "it is not an image in a known format"

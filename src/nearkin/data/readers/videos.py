@@ -1,12 +1,14 @@
 """Videos in DATA: each stands for its frames, and its tracks can be labels."""
 
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 
 from nearkin.data.catalog import Catalog
 from nearkin.data.columns import MISSING, Category, TextColumn
 from nearkin.data.images.decoding import Unreadable
+from nearkin.data.images.in_memory import ListSource
 from nearkin.data.images.sources import StoredImage, address_of
 from nearkin.data.images.video import Video, is_animated
 from nearkin.data.readers.frame_names import frame_in, frame_name, is_video
@@ -22,7 +24,12 @@ _STRETCHES_PER_TRACK = 4  # of a typical one
 
 
 def is_moving(stored: StoredImage) -> bool:
-    """Whether a file is a video, or an animated image."""
+    """Whether a file is a video, or an animated image. An upload is a photo, whatever its name."""
+    source = stored.source
+    if isinstance(source, ListSource) and not isinstance(
+        source.images[stored.position], str | Path
+    ):
+        return False
     if not has_suffix(stored.name, ANIMATION_SUFFIXES):
         return is_video(stored.name)
     is_local = address_of(stored.source, stored.position) is not None  # or asking would be slow
