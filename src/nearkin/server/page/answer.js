@@ -49,7 +49,12 @@ export function answerPanel(photo, answer, state) {
       "li.candidate",
       {},
       tile(`items/${id}`, `the photo of ${label}`),
-      h("div.grows", {}, h("b", {}, label), h("div.note", {}, `score ${score.toFixed(3)}${details}`)),
+      h(
+        "div.grows",
+        {},
+        h("b", {}, label),
+        h("div.note", {}, `score ${score.toFixed(3)}${details}`),
+      ),
       canEnrol && button("button", "Confirm", confirm, { label: `Confirm ${label}` }),
     );
     if (rank < DRAWN_CANDIDATES && points?.length) {
@@ -86,7 +91,9 @@ async function enrol(file, box, { label, state, recheck }) {
   if (item.added) return told(`Enrolled ${file.name} as ${quoted(label)}.`, reply);
   if (item.label === label) return told(`${file.name} was enrolled as ${quoted(label)} already.`);
   if (!may("admin")) {
-    throw new Failure(`This photo stays enrolled as ${quoted(item.label)}. Only an admin can move it.`);
+    throw new Failure(
+      `This photo stays enrolled as ${quoted(item.label)}. Only an admin can move it.`,
+    );
   }
   const moved = await change("PATCH", "items", {
     json: { ids: [item.id], label },

@@ -107,7 +107,8 @@ function formOf(fields) {
 function explain(status, detail) {
   if (status === 401) return "The server does not accept that token.";
   if (typeof detail === "string") return detail;
-  if (Array.isArray(detail)) return detail.map(({ loc, msg }) => `${loc.at(-1)}: ${msg}.`).join(" ");
+  if (Array.isArray(detail))
+    return detail.map(({ loc, msg }) => `${loc.at(-1)}: ${msg}.`).join(" ");
   if (status === 413) return "That is larger than the server accepts.";
   return `The server could not answer (status ${status}). Try again.`;
 }

@@ -30,7 +30,10 @@ export class Preview {
   draw(description, box = this.whole, side = KEPT_SIDE) {
     const scale = this.#canvas.width / this.whole[2];
     const scaled = box.map((length) => length * scale);
-    return Object.assign(drawn(this.#canvas, scaled, side), { role: "img", ariaLabel: description });
+    return Object.assign(drawn(this.#canvas, scaled, side), {
+      role: "img",
+      ariaLabel: description,
+    });
   }
 
   /** Lay an element over a box, within a parent that is as large as the photo. */
@@ -44,15 +47,22 @@ export class Preview {
 
 function drawn(source, [x, y, width, height], side) {
   const scale = Math.min(1, side / Math.max(width, height));
-  const canvas = h("canvas", { width: Math.ceil(width * scale), height: Math.ceil(height * scale) });
+  const canvas = h("canvas", {
+    width: Math.ceil(width * scale),
+    height: Math.ceil(height * scale),
+  });
   canvas.getContext("2d").drawImage(source, x, y, width, height, 0, 0, canvas.width, canvas.height);
   return canvas;
 }
 
 /** Points are in units of the square root of each picture's area. */
 export function drawMatches(left, right, points) {
-  const [leftWidth, rightWidth] = [left, right].map((each) => (MATCH_HEIGHT * each.width) / each.height);
-  const [leftUnit, rightUnit] = [leftWidth, rightWidth].map((width) => Math.sqrt(width * MATCH_HEIGHT));
+  const [leftWidth, rightWidth] = [left, right].map(
+    (each) => (MATCH_HEIGHT * each.width) / each.height,
+  );
+  const [leftUnit, rightUnit] = [leftWidth, rightWidth].map((width) =>
+    Math.sqrt(width * MATCH_HEIGHT),
+  );
   const rightStart = leftWidth + MATCH_GAP;
   const size = { width: rightStart + rightWidth, height: MATCH_HEIGHT };
   const canvas = h("canvas.matches", { ...size, role: "img", ariaLabel: "Matched details" });

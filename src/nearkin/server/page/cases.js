@@ -16,7 +16,9 @@ export const titleOf = ({ kind, ids }) =>
 
 /** `act(work)` does the work and shows the next case. `skip(case)` puts one off. */
 export async function caseCard(asked, { act, skip }) {
-  const build = { photos: waitingPhotos, suspect: suspectedLabel, split: splitIdentity }[asked.kind];
+  const build = { photos: waitingPhotos, suspect: suspectedLabel, split: splitIdentity }[
+    asked.kind
+  ];
   const { title, left, right, controls } = await build(asked, act);
   const later = button("button", "Skip", () => skip(asked), { key: "S" });
   return h(
@@ -33,7 +35,11 @@ const identityLine = ({ label, images, ids, score }, control) =>
   h(
     "li.candidate",
     {},
-    h("div.tiles", {}, ids.map((id) => tile(`items/${id}`, `a photo of ${label}`))),
+    h(
+      "div.tiles",
+      {},
+      ids.map((id) => tile(`items/${id}`, `a photo of ${label}`)),
+    ),
     h(
       "div.grows",
       {},
@@ -45,7 +51,10 @@ const identityLine = ({ label, images, ids, score }, control) =>
   );
 
 async function waitingPhotos({ ids }, act) {
-  const { body, state } = await get("review/candidates", ids.map((id) => ["id", id]));
+  const { body, state } = await get(
+    "review/candidates",
+    ids.map((id) => ["id", id]),
+  );
   const ticks = ids.map((id, place) =>
     h("input", { type: "checkbox", checked: true, ariaLabel: `Include photo ${place + 1}` }),
   );
@@ -73,7 +82,8 @@ async function waitingPhotos({ ids }, act) {
 
   const candidateLine = (candidate, rank) => {
     const { label } = candidate;
-    const confirm = () => enrol(() => ({ label, state, recheck: stillLabelled(candidate.ids[0], label) }));
+    const confirm = () =>
+      enrol(() => ({ label, state, recheck: stillLabelled(candidate.ids[0], label) }));
     const selector = label === body.label ? "button.primary" : "button";
     const options = { key: String(rank + 1), label: `Confirm ${label}` };
     return identityLine(candidate, button(selector, "Confirm", confirm, options));
@@ -82,7 +92,12 @@ async function waitingPhotos({ ids }, act) {
     enrol(() => identityMeant(typed, { forNew: true })),
   );
   const choosable = (id, place) =>
-    h("div.choosable", {}, tile(`review/${id}`, `photo ${place + 1}`), ids.length > 1 && ticks[place]);
+    h(
+      "div.choosable",
+      {},
+      tile(`review/${id}`, `photo ${place + 1}`),
+      ids.length > 1 && ticks[place],
+    );
   return {
     title: body.label === null ? "Who is this?" : `Is this ${quoted(body.label)}?`,
     left: [
@@ -125,12 +140,21 @@ function suspectedLabel(asked, act) {
   const { decide, dismiss } = decider(asked, act);
   const { ids, identities } = asked;
   const [own, likelier] = identities.map(({ label }) => quoted(label));
-  const move = decide("PATCH", "items", { ids, label: identities[1].label }, `Moved the photo to ${likelier}.`);
+  const move = decide(
+    "PATCH",
+    "items",
+    { ids, label: identities[1].label },
+    `Moved the photo to ${likelier}.`,
+  );
   const bin = decide("POST", "bin", { ids }, "Put the photo in the bin.");
   return {
     title: `This photo of ${own} looks like ${likelier}`,
     left: h("div.tiles.large", {}, tile(`items/${ids[0]}`, "the photo in doubt")),
-    right: h("ol.lines", {}, identities.map((each) => identityLine(each))),
+    right: h(
+      "ol.lines",
+      {},
+      identities.map((each) => identityLine(each)),
+    ),
     controls: [
       may("admin") && button("button.primary", `Move it to ${likelier}`, move, { key: "M" }),
       button("button", `Keep it as ${own}`, dismiss(`Kept the photo as ${own}.`), { key: "K" }),
@@ -144,7 +168,12 @@ function splitIdentity(asked, act) {
   const [first, second] = asked.identities;
   const mergeInto = (kept, other, key) => {
     const json = { old: other.label, new: kept.label };
-    const merge = decide("PATCH", "labels", json, `Merged ${quoted(other.label)} into ${quoted(kept.label)}.`);
+    const merge = decide(
+      "PATCH",
+      "labels",
+      json,
+      `Merged ${quoted(other.label)} into ${quoted(kept.label)}.`,
+    );
     return may("admin") && button("button", `Merge as ${quoted(kept.label)}`, merge, { key });
   };
   const both = `${quoted(first.label)} and ${quoted(second.label)}`;

@@ -37,7 +37,9 @@ export const choose = (title, explanation, choices) =>
       {},
       button("button", "Cancel", () => answer(undefined)),
       choices.map(({ text, value, isDangerous }) => {
-        const choice = button(isDangerous ? "button.danger" : "button.primary", text, () => answer(value));
+        const choice = button(isDangerous ? "button.danger" : "button.primary", text, () =>
+          answer(value),
+        );
         return Object.assign(choice, { autofocus: !isDangerous });
       }),
     ),

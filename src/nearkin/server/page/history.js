@@ -34,7 +34,9 @@ function showChanges({ body, state }) {
   };
   const undo = async () => {
     const line = (await change("POST", "undo", { state, recheck })).body;
-    const outcome = line.is_undone ? "Undone:" : "This cannot be taken back, so Undo has moved past it:";
+    const outcome = line.is_undone
+      ? "Undone:"
+      : "This cannot be taken back, so Undo has moved past it:";
     say(`${outcome} ${line.description}`);
   };
   const lineOf = ({ change: number, time, by, description, is_undone: isUndone }) =>
@@ -45,7 +47,11 @@ function showChanges({ body, state }) {
         "div.grows",
         {},
         h(isUndone ? "del" : "span", {}, description),
-        h("div.note", {}, [`Change ${number}`, moment(time), by, isUndone && "undone"].filter(Boolean).join(" · ")),
+        h(
+          "div.note",
+          {},
+          [`Change ${number}`, moment(time), by, isUndone && "undone"].filter(Boolean).join(" · "),
+        ),
       ),
       number === body.next_to_undo && button("button", "Undo", () => act(list, undo)),
     );
@@ -58,7 +64,10 @@ function showBin(reply) {
   bin = reply;
   const { identities } = reply.body;
   const count = binnedIds().length;
-  const more = identities.length > SHOWN_IDENTITIES ? ` The first ${SHOWN_IDENTITIES} identities are shown.` : "";
+  const more =
+    identities.length > SHOWN_IDENTITIES
+      ? ` The first ${SHOWN_IDENTITIES} identities are shown.`
+      : "";
   byId("bin-summary").textContent = count
     ? `${counted(count, "photo")}. They name nothing, and stay until the bin is emptied.${more}`
     : "The bin is empty.";
@@ -94,13 +103,20 @@ function binLine({ label, ids }) {
     const reply = await change("POST", "bin/restore", whileBinned(ids));
     const stayed = ids.length - reply.body.images;
     const note = stayed ? ` The gallery has ${counted(stayed, "photo")} again already.` : "";
-    say(`Restored ${counted(reply.body.images, "photo")} of ${quoted(label)}.${note}`, undoing(reply));
+    say(
+      `Restored ${counted(reply.body.images, "photo")} of ${quoted(label)}.${note}`,
+      undoing(reply),
+    );
   };
   const eraseThese = () => erase(`Erase these photos of ${quoted(label)}?`, ids);
   const line = h(
     "li",
     {},
-    h("div.tiles", {}, ids.slice(-SHOWN_PHOTOS).map((id) => thumbnail(`items/${id}`))),
+    h(
+      "div.tiles",
+      {},
+      ids.slice(-SHOWN_PHOTOS).map((id) => thumbnail(`items/${id}`)),
+    ),
     h("div.grows", {}, h("b", {}, label), h("div.note", {}, counted(ids.length, "photo"))),
     button("button", "Restore", () => act(line, restore), { label: `Restore ${label}` }),
     button("button.danger", "Erase", () => act(line, eraseThese), { label: `Erase ${label}` }),

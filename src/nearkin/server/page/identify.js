@@ -92,7 +92,11 @@ class PhotoCard {
       fill(
         this.#answers,
         h("h3.verdict", {}, counted(answers.length, "thing")),
-        h("p.note", {}, may("enrol") ? "Which one do you want to enrol?" : "Choose one to see more."),
+        h(
+          "p.note",
+          {},
+          may("enrol") ? "Which one do you want to enrol?" : "Choose one to see more.",
+        ),
         answers.map((answer, place) => this.#thing(answer, place + 1, state)),
       );
     }

@@ -16,14 +16,17 @@ let listedFor = "";
 export async function showIdentities() {
   const request = ++requests;
   const containing = byId("find").value.trim();
-  const readPage = (_, page) => get("labels", { containing, offset: page * PAGE_SIZE, limit: PAGE_SIZE });
+  const readPage = (_, page) =>
+    get("labels", { containing, offset: page * PAGE_SIZE, limit: PAGE_SIZE });
   const replies = await Promise.all(Array.from({ length: pages }, readPage));
   if (request !== requests) return;
   if (containing !== listedFor) list.replaceChildren();
   listedFor = containing;
 
   const { total } = replies[0].body;
-  const counts = new Map(replies.flatMap(({ body }) => body.labels).map((each) => [each.label, each.images]));
+  const counts = new Map(
+    replies.flatMap(({ body }) => body.labels).map((each) => [each.label, each.images]),
+  );
   // An open row stays also when a new name takes it off these pages. It leaves by itself if it is gone.
   const open = [...list.children].filter((element) => element.open);
   const labels = new Set([...counts.keys(), ...open.map((element) => element.key)]);
@@ -37,7 +40,9 @@ export async function showIdentities() {
 function describe(total, containing) {
   const identities = counted(total, "identity", "identities");
   if (!containing) return total ? identities : "Nobody is enrolled yet. Drop a photo to begin.";
-  return total ? `${identities} with ${quoted(containing)}` : `No name contains ${quoted(containing)}.`;
+  return total
+    ? `${identities} with ${quoted(containing)}`
+    : `No name contains ${quoted(containing)}.`;
 }
 
 byId("find").oninput = () => {

@@ -20,7 +20,9 @@ async function readIdentity(label) {
     const now = await read();
     if (JSON.stringify(now.body) === JSON.stringify(body)) return now.state;
     if (!now.body) throw new Outdated(`${quoted(label)} has been renamed, merged or removed.`);
-    throw new Outdated(`${quoted(label)} has changed, and now has ${counted(now.body.ids.length, "photo")}.`);
+    throw new Outdated(
+      `${quoted(label)} has changed, and now has ${counted(now.body.ids.length, "photo")}.`,
+    );
   };
   return body && { ...body, state, recheck };
 }
@@ -38,7 +40,11 @@ export class IdentityRow {
   #identity; // as it is on show
 
   constructor(label) {
-    this.element = h("details.identity", { row: this }, h("summary", {}, this.#name, " ", this.#count));
+    this.element = h(
+      "details.identity",
+      { row: this },
+      h("summary", {}, this.#name, " ", this.#count),
+    );
     this.element.ontoggle = () => this.element.open && this.load().catch(complain);
     this.#setLabel(label);
   }
@@ -79,7 +85,15 @@ export class IdentityRow {
       control("button", "Edit record", this.#describe),
       control("button.danger", "Remove", this.#bin),
     );
-    return h("div.inside", {}, may("admin") && controls, this.#record, this.#tiles, this.#older, this.#selection);
+    return h(
+      "div.inside",
+      {},
+      may("admin") && controls,
+      this.#record,
+      this.#tiles,
+      this.#older,
+      this.#selection,
+    );
   }
 
   /** The work is about the identity as it was on show at the click. */
@@ -109,7 +123,8 @@ export class IdentityRow {
 
   #showSelection() {
     const count = this.#selectedIds().length;
-    if (!count && this.#selection.contains(document.activeElement)) this.#tiles.focus({ preventScroll: true });
+    if (!count && this.#selection.contains(document.activeElement))
+      this.#tiles.focus({ preventScroll: true });
     this.#selection.hidden = !count;
     this.#selected.textContent = `${counted(count, "photo")} selected`;
   }
@@ -119,14 +134,24 @@ export class IdentityRow {
     if (typed === undefined) return;
     const { name, namesakes, exact, ...lookup } = await lookUp(typed);
     if (name === label) return;
-    if (exact) throw new Failure(`${quoted(name)} is taken. If the two are the same, use “Merge into…”.`);
+    if (exact)
+      throw new Failure(`${quoted(name)} is taken. If the two are the same, use “Merge into…”.`);
     const similar = namesakes.find((each) => each.label !== label);
     if (similar) {
       const explanation = `${quoted(similar.label)} is enrolled, and would stay another identity.`;
-      if (!(await choose("A similar name is enrolled", explanation, [{ text: "Rename anyway", value: true }]))) return;
+      if (
+        !(await choose("A similar name is enrolled", explanation, [
+          { text: "Rename anyway", value: true },
+        ]))
+      )
+        return;
     }
     const json = { old: label, new: name };
-    const reply = await change("PATCH", "labels", { json, state, recheck: allOf(recheck, lookup.recheck) });
+    const reply = await change("PATCH", "labels", {
+      json,
+      state,
+      recheck: allOf(recheck, lookup.recheck),
+    });
     this.#setLabel(name);
     say(`Renamed ${quoted(label)} to ${quoted(name)}.`, undoing(reply));
     await this.load();
@@ -138,19 +163,29 @@ export class IdentityRow {
     const { name, namesakes, exact } = await lookUp(typed);
     const other = exact ?? namesakes.find((each) => each.label !== label);
     const target = other && (await readIdentity(other.label));
-    if (!target) throw new Failure(`Nobody is called ${quoted(name)}. To give a new name, use “Rename”.`);
+    if (!target)
+      throw new Failure(`Nobody is called ${quoted(name)}. To give a new name, use “Rename”.`);
     if (target.label === label) throw new Failure("Choose another identity to merge it into.");
     const title = `Merge ${quoted(label)} into ${quoted(target.label)}?`;
     const sum = `Its ${counted(ids.length, "photo")} will join the ${target.ids.length} of ${quoted(target.label)}.`;
     if (!(await confirm(title, sum, "Merge"))) return;
     const json = { old: label, new: target.label };
-    const reply = await change("PATCH", "labels", { json, state, recheck: allOf(recheck, target.recheck) });
+    const reply = await change("PATCH", "labels", {
+      json,
+      state,
+      recheck: allOf(recheck, target.recheck),
+    });
     say(`Merged ${quoted(label)} into ${quoted(target.label)}.`, undoing(reply));
   }
 
   async #describe({ label, record, state, recheck }) {
     await editRecord(label, record ?? {}, async (edited) => {
-      const reply = await change("PUT", "records", { query: { label }, json: edited, state, recheck });
+      const reply = await change("PUT", "records", {
+        query: { label },
+        json: edited,
+        state,
+        recheck,
+      });
       say(`Saved the record of ${quoted(label)}.`, undoing(reply));
     });
     await this.load(); // also after a refusal, so that the next edit starts from the present record
@@ -158,7 +193,8 @@ export class IdentityRow {
 
   async #bin({ label, ids, state, recheck }) {
     const photos = counted(ids.length, "photo");
-    if (!(await confirm(`Remove ${quoted(label)}?`, `Its ${photos} will go to the bin.`, "Remove"))) return;
+    if (!(await confirm(`Remove ${quoted(label)}?`, `Its ${photos} will go to the bin.`, "Remove")))
+      return;
     const reply = await change("POST", "bin", { json: { ids }, state, recheck });
     say(`Put ${quoted(label)} in the bin, with ${photos}.`, undoing(reply));
   }
@@ -170,7 +206,11 @@ export class IdentityRow {
     const target = typed !== undefined && (await identityMeant(typed));
     if (!target || target.label === label) return;
     const json = { ids, label: target.label };
-    const reply = await change("PATCH", "items", { json, state, recheck: allOf(recheck, target.recheck) });
+    const reply = await change("PATCH", "items", {
+      json,
+      state,
+      recheck: allOf(recheck, target.recheck),
+    });
     say(`Moved ${photos} from ${quoted(label)} to ${quoted(target.label)}.`, undoing(reply));
   }
 

@@ -14,7 +14,8 @@ export function say(text, undo) {
     await undo();
     say(`Undone: ${text}`);
   };
-  const offer = undo && button("button", "Undo", () => whileBusy(byId("message"), takeBack), { key: "Z" });
+  const offer =
+    undo && button("button", "Undo", () => whileBusy(byId("message"), takeBack), { key: "Z" });
   show("message", text, offer);
   fading = setTimeout(() => byId("message").matches(":focus-within") || hush(), SHOWN_MS);
 }
@@ -22,7 +23,9 @@ export function say(text, undo) {
 /** What takes back the change that gave this reply, if it was one and the token may. */
 export function undoing({ state, hasMoved }) {
   const recheck = () => {
-    throw new Failure("The gallery has changed since then. Undo its changes in turn, under History.");
+    throw new Failure(
+      "The gallery has changed since then. Undo its changes in turn, under History.",
+    );
   };
   return hasMoved && may("admin") ? () => change("POST", "undo", { state, recheck }) : null;
 }

@@ -12,13 +12,21 @@ let forms = 0;
 /** A field that suggests enrolled names. `submit` gets what was typed. */
 export function nameForm(label, verb, submit, value = "") {
   const suggestions = h("datalist", { id: `names-${++forms}` });
-  const field = h("input.grows", { ariaLabel: label, placeholder: label, autocomplete: "off", value });
+  const field = h("input.grows", {
+    ariaLabel: label,
+    placeholder: label,
+    autocomplete: "off",
+    value,
+  });
   field.setAttribute("list", suggestions.id);
   field.oninput = async () => {
     const containing = field.value;
     const found = await get("labels", { containing, limit: SUGGESTIONS }).catch(() => null);
     if (!found || field.value !== containing) return;
-    fill(suggestions, found.body.labels.map(({ label }) => h("option", { value: label })));
+    fill(
+      suggestions,
+      found.body.labels.map(({ label }) => h("option", { value: label })),
+    );
   };
   const onsubmit = (event) => {
     event.preventDefault();
@@ -31,7 +39,11 @@ export function nameForm(label, verb, submit, value = "") {
 export const askName = (title, label, verb, value) =>
   showDialog(title, (answer) => [
     nameForm(label, verb, answer, value),
-    h("div.row.ends", {}, button("button", "Cancel", () => answer(undefined))),
+    h(
+      "div.row.ends",
+      {},
+      button("button", "Cancel", () => answer(undefined)),
+    ),
   ]);
 
 /**
@@ -63,7 +75,9 @@ export async function identityMeant(typed, { forNew = false } = {}) {
   const meant = exact ? [exact] : namesakes;
   const choices = meant.map(({ label }) => ({ text: `Add to ${quoted(label)}`, value: label }));
   if (!exact) choices.push({ text: `Create ${quoted(name)}`, value: name });
-  const explanation = meant.map(({ label, images }) => `${quoted(label)} has ${counted(images, "photo")}.`);
+  const explanation = meant.map(
+    ({ label, images }) => `${quoted(label)} has ${counted(images, "photo")}.`,
+  );
   const title = exact ? "That name is enrolled" : "A similar name is enrolled";
   const label = await choose(title, explanation.join(" "), choices);
   return label && { label, state, recheck };

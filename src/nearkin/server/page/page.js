@@ -29,7 +29,8 @@ async function showSummary() {
   await readInfo();
   const identities = counted(info.labels, "identity", "identities");
   byId("holdings").textContent = `${counted(info.images, "photo")} of ${identities}`;
-  byId("limits").textContent = `Each up to ${info.max_upload_mb} MB and ${info.max_megapixels} megapixels`;
+  byId("limits").textContent =
+    `Each up to ${info.max_upload_mb} MB and ${info.max_megapixels} megapixels`;
   byId("outlook").textContent = info.description;
   Object.assign(byId("doubt"), { textContent: info.warning, hidden: !info.warning });
 }

@@ -55,5 +55,8 @@ export function enlarge(title, picture) {
       stage.append(shown);
       stage.ariaBusy = null;
     });
-  return showDialog(title, (close) => [stage, h("div.row.ends", {}, button("button", "Close", close))]);
+  return showDialog(title, (close) => [
+    stage,
+    h("div.row.ends", {}, button("button", "Close", close)),
+  ]);
 }

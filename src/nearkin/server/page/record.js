@@ -26,7 +26,8 @@ export const editRecord = (label, record, save) =>
       await save(recordOf([...rows.children].map((row) => row.read())));
       close();
     };
-    const onSave = () => whileBusy(rows.parentElement, submit, (error) => fill(problem, error.message));
+    const onSave = () =>
+      whileBusy(rows.parentElement, submit, (error) => fill(problem, error.message));
     return [
       h("p.note", {}, "For a list, put each value on a line of its own."),
       rows,
@@ -45,20 +46,29 @@ function fieldRow([name, value] = ["", ""]) {
   const text = [value].flat().join("\n");
   const nameField = h("input", { ariaLabel: "Field", placeholder: "Field", value: name });
   const valueField = h("textarea", { ariaLabel: "Value", placeholder: "Value", value: text });
-  const drop = button("button.quiet", "×", () => removeKeepingFocus(row), { label: "Drop this field" });
+  const drop = button("button.quiet", "×", () => removeKeepingFocus(row), {
+    label: "Drop this field",
+  });
   const row = h("div.row.field", {}, nameField, valueField, drop);
-  row.read = () => [nameField.value.trim(), valueField.value === text ? value : edited(valueField.value, value)];
+  row.read = () => [
+    nameField.value.trim(),
+    valueField.value === text ? value : edited(valueField.value, value),
+  ];
   return row;
 }
 
 /** A list stays a list, and a number or a truth value stays one if it still reads as such. */
 function edited(text, former) {
   const [example] = [former].flat();
-  const values = text.split("\n").map((line) => line.trim()).filter(Boolean).map((line) => {
-    if (typeof example === "number" && Number.isFinite(Number(line))) return Number(line);
-    if (typeof example === "boolean" && /^(true|false)$/.test(line)) return line === "true";
-    return line;
-  });
+  const values = text
+    .split("\n")
+    .map((line) => line.trim())
+    .filter(Boolean)
+    .map((line) => {
+      if (typeof example === "number" && Number.isFinite(Number(line))) return Number(line);
+      if (typeof example === "boolean" && /^(true|false)$/.test(line)) return line === "true";
+      return line;
+    });
   return Array.isArray(former) || values.length > 1 ? values : (values[0] ?? "");
 }
 

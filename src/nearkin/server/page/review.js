@@ -21,7 +21,9 @@ async function readQueue() {
   for (let offset = 0; ; offset += LARGEST_PAGE) {
     const limit = Math.min(LARGEST_PAGE, skipped.size + NEXT_SHOWN + 1);
     const { body, state } = await get("review", { offset, limit });
-    cases.push(...body.cases.filter(({ key }) => !skipped.has(key)).map((each) => ({ ...each, state })));
+    cases.push(
+      ...body.cases.filter(({ key }) => !skipped.has(key)).map((each) => ({ ...each, state })),
+    );
     if (cases.length > NEXT_SHOWN || offset + limit >= body.total) return { ...body, cases };
   }
 }
@@ -62,14 +64,22 @@ function showNext(cases) {
     return h("li", { key: each.key }, button("button.tile", content, open));
   };
   const known = new Map([...byId("next").children].map((element) => [element.key, element]));
-  fill(byId("next"), cases.map((each) => known.get(each.key) ?? entry(each)));
+  fill(
+    byId("next"),
+    cases.map((each) => known.get(each.key) ?? entry(each)),
+  );
   byId("next-title").hidden = !cases.length;
 }
 
 function emptyCard({ total, is_keeping: isKeeping }) {
   if (total) {
     const again = button("button", "Show them again", () => act(() => skipped.clear()));
-    return h("div.card", {}, h("p", {}, `You have skipped the ${counted(total, "case")} left.`), again);
+    return h(
+      "div.card",
+      {},
+      h("p", {}, `You have skipped the ${counted(total, "case")} left.`),
+      again,
+    );
   }
   const source = isKeeping
     ? "Unknown and doubtful photos will appear here."
