@@ -25,7 +25,7 @@ from harness import print_hardware, timed
 from kmeans_data import fill_with_identities
 
 NEARKIN = (sys.executable, "-m", "nearkin")
-CLIENTS, SERVING_SECONDS = 32, 60
+CLIENTS, SERVING_SECONDS, TURNS = 32, 5, 4
 
 
 def in_turns(functions: Sequence[Callable[[int], object]], repeats: int) -> list[float]:
@@ -123,12 +123,12 @@ def load_server(
         while time.monotonic() < end:
             status, item = request(connection, "/items", spare[len(memory)], "visitor")
             changes[f"add {status}"] += 1
-            if len(memory) % 5 == 4:
+            if len(memory) % 4 == 3:
                 connection.request("DELETE", f"/items/{item['id']}")
                 (response := connection.getresponse()).read()
                 changes[f"remove {response.status}"] += 1
             memory.append(psutil.Process(pid).memory_info().rss / 1e6)
-            time.sleep(1)
+            time.sleep(max(0, min(1, end - time.monotonic())))
         return sum(results, changes), memory
 
 
@@ -136,19 +136,25 @@ def serve(model: Path, photos: list[Path], folder: Path) -> None:
     gallery = enrol(model, photos[:300], folder / "herd", 10_000)
     known = [Path(label) for label in gallery.labels() if not label.isdigit()]
     loaded = nearkin.load(model)
-    before = timed(loaded.embed, known)[1]
+    loaded.embed(known[:64])
     command = [*NEARKIN, "serve", gallery.folder, "--port=0"]
+    seen, memory, served, embedded = Counter(), [], [], []
     with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as server:
         try:
             port = next(filter(None, (re.search(r":(\d+)/", line) for line in server.stderr)))[1]
-            (seen, memory), seconds = timed(load_server, int(port), known, photos[300:], server.pid)
+            for _ in range(TURNS):  # they alternate, so that a busy moment slows both alike
+                embedded.append(len(known) / timed(loaded.embed, known)[1])
+                spare = photos[300 + len(memory) :]
+                (counts, sizes), seconds = timed(load_server, int(port), known, spare, server.pid)
+                served.append(counts["right"] / seconds)
+                seen, memory = seen + counts, memory + sizes
         finally:
             server.terminate()
-    embedding = len(known) / min(before, timed(loaded.embed, known)[1])
     thirds = ", ".join(f"{part.max():.0f}" for part in np.array_split(memory, 3))
     print(f"{dict(seen)}. Most megabytes in each third: {thirds}.")
-    served = seen["right"] / seconds
-    print(f"{served:.0f} photos a second, {served / embedding:.0%} of embed's {embedding:.0f}.")
+    print(f"Photos a second in each turn: served {np.round(served)}, embed {np.round(embedded)}.")
+    serving, embedding = median(served), median(embedded)
+    print(f"{serving:.0f} photos a second, {serving / embedding:.0%} of embed's {embedding:.0f}.")
 
 
 CHECKS = {check.__name__: check for check in (warm, shell, disk, serve)}

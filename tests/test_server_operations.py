@@ -14,6 +14,7 @@ import httpx
 import numpy as np
 import psutil
 import pytest
+import torch
 from PIL import Image
 from prometheus_client.parser import text_string_to_metric_families
 from starlette.testclient import TestClient
@@ -22,6 +23,7 @@ import nearkin
 from helpers import start
 from nearkin.galleries import following, models
 from nearkin.galleries.originals import in_memory
+from nearkin.kernels.packed_convolutions import pack_convolutions
 from nearkin.server.app import build_app
 from nearkin.server.service import Asked, Service
 from nearkin.server.settings import ServerSettings
@@ -233,5 +235,37 @@ def test_a_served_model_gives_the_same_vectors(trained, strays):
     model, photos = nearkin.load(trained), sorted(strays.glob("*/00.jpg"))
     expected = model.embed(photos)
     model.encoder.freeze()
+    is_packed = any("forward" in vars(layer) for layer in model.module.modules())
+    assert is_packed == torch.backends.mkldnn.is_available()
     for count in (1, len(photos)):
         np.testing.assert_allclose(model.embed(photos[:count]), expected[:count], atol=1e-5)
+
+
+def test_a_norm_is_not_folded_into_a_convolution_whose_output_is_also_used_alone():
+    class Forked(torch.nn.Sequential):
+        def forward(self, images):
+            maps = self[0](images)
+            return self[1](maps) + maps
+
+    model, images = (
+        Forked(torch.nn.Conv2d(3, 4, 3), torch.nn.BatchNorm2d(4)),
+        torch.rand(2, 3, 8, 8),
+    )
+    model[1].running_mean += 1
+    expected = model.eval()(images)
+    pack_convolutions(model, torch.rand(2, 3, 8, 8))
+    torch.testing.assert_close(model(images), expected)
+
+
+def test_an_open_gallery_does_not_keep_the_vectors_of_before_a_restore(herd, tmp_path):
+    first, second, third = np.eye(herd.info()["dim"])[:3]
+    herd.copy(tmp_path / "backup")
+    herd.add_vectors(first, "first")
+    assert herd.identify_vectors(first)[0]["score"] == pytest.approx(1)
+    nearkin.Gallery.open(tmp_path / "backup").add_vectors([second, third], ["second", "third"])
+    herd.folder.rename(tmp_path / "lost")
+    (tmp_path / "backup").rename(herd.folder)
+    for change in (lambda: None, lambda: herd.remove(ids=3), lambda: herd.add_vectors(first, "a")):
+        change()
+        found = herd.identify_vectors(np.eye(len(first)))
+        assert found == nearkin.Gallery.open(herd.folder).identify_vectors(np.eye(len(first)))

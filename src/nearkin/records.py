@@ -8,6 +8,8 @@ from typing import Any, TypeVar, cast, get_args, get_origin, get_type_hints
 Record = TypeVar("Record")
 JsonObject = dict[str, Any]  # for what is stored with keys that vary, such as a log's line
 
+_SIMPLE = frozenset((str, int, float, bool, type(None)))
+
 
 def optional() -> Any:
     """The default of a field that may be None, and whose key is then left out."""
@@ -35,6 +37,8 @@ def from_dict(kind: type[Record], values: Mapping[str, Any]) -> Record:
 
 
 def _as_plain(value: Any) -> Any:
+    if type(value) in _SIMPLE:  # as most are, and a server converts dozens for each answer
+        return value
     if is_dataclass(value):
         return as_dict(value)
     if isinstance(value, Mapping):

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
+import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import Tensor
@@ -15,6 +16,7 @@ from nearkin.kernels.hardware import CPU, if_out_of_memory
 from nearkin.kernels.packed_convolutions import pack_convolutions
 from nearkin.kernels.products import quick_dense_layers
 from nearkin.models.embedder import ImageModel
+from nearkin.seeds import generator
 
 Stage = Callable[[Tensor], Tensor]
 
@@ -36,7 +38,9 @@ class TorchEncoder(Encoder):
         return upload_batch(pixels, self.module.device)
 
     def freeze(self) -> None:
-        pack_convolutions(self.module)
+        if self.device == "cpu":
+            noise = generator("freeze").integers(0, 256, (2, *self.spec.size, 3), np.uint8)
+            pack_convolutions(self.module.eval(), as_float(self.upload(noise)))
 
     @contextmanager
     def running(self, images: int) -> Iterator[Run]:

@@ -13,10 +13,11 @@ Result = TypeVar("Result")
 Key = TypeVar("Key", bound=Hashable)
 
 _LARGEST_BATCH = 32
+_LULL_SECONDS = 0.003
 
 
 class Batcher(Generic[Key, Item, Result]):
-    """Nothing waits for a batch to fill. Only items with equal keys share one.
+    """An item that finds all lanes idle starts at once. Only items with equal keys share one.
 
     The work may give an exception as one item's result, which is then raised for that one alone.
     """
@@ -34,6 +35,10 @@ class Batcher(Generic[Key, Item, Result]):
     def __len__(self) -> int:
         return len(self._waiting)
 
+    @property
+    def busy_lanes(self) -> int:
+        return sum(not task.done() for task in self._tasks)
+
     def submit(self, key: Key, item: Item) -> asyncio.Future[Result]:
         future: asyncio.Future[Result] = asyncio.get_running_loop().create_future()
         self._waiting.append((key, item, future))
@@ -43,7 +48,7 @@ class Batcher(Generic[Key, Item, Result]):
         return future
 
     async def _work_off(self) -> None:
-        while self._waiting:
+        while await self._gather():
             key = self._waiting[0][0]
             # An even share of all in hand, or one lane would get the many and another the few.
             share = math.ceil((len(self._waiting) + self._running) / self._lanes)
@@ -58,6 +63,14 @@ class Batcher(Generic[Key, Item, Result]):
                     future.set_exception(result)
                 else:
                     future.set_result(result)
+
+    async def _gather(self) -> int:
+        """While another lane works, this one waits for as long as items keep coming."""
+        count = 0
+        while self._running and count < len(self._waiting) < _LARGEST_BATCH:
+            count = len(self._waiting)
+            await asyncio.sleep(_LULL_SECONDS)
+        return len(self._waiting)
 
     async def _run(self, key: Key, items: list[Item]) -> Sequence[Result | Exception]:
         self._running += len(items)

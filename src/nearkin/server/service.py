@@ -10,8 +10,10 @@ from typing import Any, NamedTuple, TypeVar
 from starlette.concurrency import run_in_threadpool
 from starlette.datastructures import Headers
 from starlette.exceptions import HTTPException
+from threadpoolctl import ThreadpoolController
 
 from nearkin.data.images.sources import StoredImage
+from nearkin.distributed.cores import own_threads
 from nearkin.errors import NearkinError
 from nearkin.galleries.backend import Unavailable, View
 from nearkin.galleries.following import ServedGallery
@@ -57,6 +59,8 @@ class Service:
         self.settings = settings
         self.limits = limits = Limits(settings)
         self._batcher = batcher = Batcher(self._work_off, _LANES)
+        # OpenMP's limit is each thread's own. Lanes that all took every core would spin on them.
+        self._openmp = ThreadpoolController().select(user_api="openmp")
         # Changes that wait for their turn must not take the readers' threads.
         self.writer = ThreadPoolExecutor(1, "writer", hide_progress)
         self._checker = ThreadPoolExecutor(1, "readiness", hide_progress)
@@ -102,7 +106,9 @@ class Service:
         try:
             state = self.served.state_token()
             batched = [_Batched([], state) for _ in images]
-            for place, answer in enumerate(self.identify(key[0], images)):
+            with self._openmp.limit(limits=max(1, own_threads() // self._batcher.busy_lanes)):
+                answers = self.identify(key[0], images)
+            for place, answer in enumerate(answers):
                 batched[answer.get("photo", place)].answers.append(answer)
             return [*batched]
         except Exception as error:

@@ -7,7 +7,7 @@ from typing import Annotated, NamedTuple
 from fastapi import File, Form, HTTPException, Query, UploadFile
 
 from nearkin.data.boxes import Box, parse_box
-from nearkin.data.images.decoding import Unreadable, open_image
+from nearkin.data.images.decoding import Unreadable, is_animation, open_animation, open_image
 from nearkin.data.images.sources import StoredImage
 from nearkin.errors import InputError, require
 from nearkin.galleries.originals import in_memory
@@ -20,7 +20,6 @@ Whole = Annotated[bool, Query(description="The photo is cropped already, so dete
 
 MOST_PHOTOS = 100  # of one request
 
-_ANIMATED = ("AVIF", "GIF", "PNG", "WEBP")  # the other formats' further frames are not later ones
 _LONGEST_NAME = 255
 
 
@@ -36,9 +35,9 @@ async def read_photo(upload: UploadFile, settings: ServerSettings, box: str = ""
     name = (upload.filename or "upload").encode(errors="replace").decode()[:_LONGEST_NAME]
     whole = in_memory(await upload.read(), name.replace("\0", ""))
     width, height, is_animated = 0, 0, False
-    with suppress(Unreadable), open_image(whole) as image:
+    with suppress(Unreadable), open_animation(whole) as image:
         width, height = image.size
-        is_animated = image.format in _ANIMATED and getattr(image, "is_animated", False)
+        is_animated = is_animation(image)
     if width * height > settings.max_megapixels * 1e6:
         limit = f"the limit of {settings.max_megapixels:g} megapixels"
         raise HTTPException(413, f"The {width:,} × {height:,} pixels of {name} are over {limit}.")

@@ -4,11 +4,22 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import cache, partial
+from typing import NamedTuple
 
 import numpy as np
 
 from nearkin.data.images.sources import StoredImage
-from nearkin.galleries.backend import Backend, Change, ChangeKind, Integers, Json, View
+from nearkin.forks import ThreadLock
+from nearkin.galleries.backend import (
+    Backend,
+    Change,
+    ChangeKind,
+    Event,
+    Integers,
+    Json,
+    State,
+    View,
+)
 from nearkin.galleries.deciding.answers import Answer, Query, Question, answer
 from nearkin.galleries.deciding.calibrating import Calibrator
 from nearkin.galleries.deciding.calibration import (
@@ -49,6 +60,21 @@ class Suspect:
     likelier_label: str
 
 
+class _Read(NamedTuple):
+    """What answering needs of one state. `last` is its line of history, if it has one."""
+
+    state: State
+    last: list[Event]
+    calibration: Calibration
+    whole: Pool | None
+
+    def leads_to(self, view: View) -> bool:
+        """Whether each id still has its vector. In a restored backup it may be another image's."""
+        if not self.last or view.state.model != self.state.model:
+            return False
+        return view.history(1, before=self.last[0].change + 1) == self.last
+
+
 def calibration_of(view: View) -> Calibration:
     stored = view.calibration()
     return Calibration(DECISION) if stored is None else from_dict(Calibration, stored)
@@ -66,7 +92,8 @@ class Decider:
         self._backend = backend
         self._model = model
         self._details = DetailsCache(backend)
-        self._read: tuple[str, Calibration, Pool | None] | None = None  # by a state's token
+        self._read: _Read | None = None
+        self._reading = ThreadLock()
 
     def answer(self, view: View, queries: Sequence[Query], question: Question) -> list[Answer]:
         """One for each query, in order."""
@@ -158,11 +185,21 @@ class Decider:
         return self._details.weight(view)
 
     def _read_once(self, view: View) -> tuple[Calibration, Pool | None]:
+        with self._reading:
+            known = self._read
+            if known is None or known.state.token != view.state.token:
+                last = view.history(1)
+                known = self._read = _Read(
+                    view.state, last, calibration_of(view), self._whole(view)
+                )
+        return known.calibration, known.whole
+
+    def _whole(self, view: View) -> Pool | None:
+        """Of a small gallery. Reading all its vectors after each change would stall a server."""
+        if view.state.images > MOST_POOLED:
+            return None
         known = self._read
-        if known is None or known[0] != view.state.token:
-            whole = Pool.of(view, view.ids()) if view.state.images <= MOST_POOLED else None
-            known = self._read = view.state.token, calibration_of(view), whole
-        return known[1:]
+        return Pool.of(view, view.ids(), known.whole if known and known.leads_to(view) else None)
 
     def _calibrate(self, change: Change, settings: Calibration) -> None:
         metadata = self._model.of(change).metadata
@@ -185,9 +222,8 @@ class Decider:
             ImageDetails(change).keep(change, new)
         if calibration.yardstick and 0 < len(new) <= _MOST_SCREENED and state.images <= MOST_POOLED:
             matcher = self._matcher_if_details_count(change, calibration)
-            found = find_suspects(
-                StoredStage(change), new, calibration.yardstick, standing, matcher
-            )
+            stage = StoredStage(change, whole=self._whole(change))
+            found = find_suspects(stage, new, calibration.yardstick, standing, matcher)
             if found != standing:
                 noted = replace(calibration, suspects=[list(pair) for pair in found.items()])
                 change.set_calibration(as_dict(noted), change.state.uncalibrated)

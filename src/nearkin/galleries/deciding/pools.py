@@ -25,8 +25,15 @@ class Pool(NamedTuple):
     vectors: Vectors
 
     @staticmethod
-    def of(view: View, ids: Integers) -> "Pool":
-        return Pool(ids, view.identities(ids), view.groups(ids), view.vectors(ids))
+    def of(view: View, ids: Integers, known: "Pool | None" = None) -> "Pool":
+        """The vectors that are `known` are not read again."""
+        if known is None or not len(known.ids):
+            vectors = view.vectors(ids)
+        else:
+            vectors = known.vectors.take(np.searchsorted(known.ids, ids), 0, mode="clip")
+            is_new = ~are_among(ids, known.ids)
+            vectors[is_new] = view.vectors(ids[is_new])
+        return Pool(ids, view.identities(ids), view.groups(ids), vectors)
 
     def take(self, rows: Integers | Mask) -> "Pool":
         return Pool(self.ids[rows], self.identities[rows], self.groups[rows], self.vectors[rows])
