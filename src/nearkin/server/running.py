@@ -1,7 +1,11 @@
 """Starting and stopping the server."""
 
+import gc
 import os
 import socket
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 import uvicorn
 from PIL import Image
@@ -17,12 +21,11 @@ from nearkin.server.service import Service
 from nearkin.server.settings import ServerSettings
 
 _SECONDS_TO_FINISH = 30  # for the requests in hand, after a signal
+_SWITCH_SECONDS = 0.0005  # a model needs the GIL back after each layer, and waits so long for it
 
 
 def run_server(gallery: Gallery, settings: ServerSettings) -> None:
-    # NumPy's threads spin after each search, on the cores that the model needs next.
-    numpy_threads = ThreadpoolController().select(threading_layer="pthreads")
-    with _listen(settings.host, settings.port) as listener, numpy_threads.limit(limits=1):
+    with _listen(settings.host, settings.port) as listener:
         # The first answer is slow, and no request should wait for it.
         gallery.identify(Image.linear_gradient("L"), match_details=settings.match_details)
         if warning := gallery.info()["warning"]:
@@ -43,6 +46,7 @@ def run_server(gallery: Gallery, settings: ServerSettings) -> None:
         host = f"[{settings.host}]" if ":" in settings.host else settings.host
         limits = Limits(settings.review_mb, settings.review_days)
         with (
+            _sharing_cores(),
             service.served.follower.following(),
             service.served.keeping(limits if settings.keep_for_review else None),
         ):
@@ -53,6 +57,21 @@ def run_server(gallery: Gallery, settings: ServerSettings) -> None:
                 )
             log.info(f"Serving {gallery.place} at http://{host}:{listener.getsockname()[1]}/")
             uvicorn.Server(config).run([listener])
+
+
+@contextmanager
+def _sharing_cores() -> Iterator[None]:
+    """Sets the process up so that the model waits as little as it can for the other threads."""
+    interval = sys.getswitchinterval()
+    sys.setswitchinterval(_SWITCH_SECONDS)
+    gc.freeze()  # or each full collection would walk through all of PyTorch, and stop every thread
+    try:
+        # NumPy's threads spin after each search, on the cores that the model needs next.
+        with ThreadpoolController().select(threading_layer="pthreads").limit(limits=1):
+            yield
+    finally:
+        gc.unfreeze()
+        sys.setswitchinterval(interval)
 
 
 def _listen(host: str, port: int) -> socket.socket:

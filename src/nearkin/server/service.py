@@ -106,7 +106,8 @@ class Service:
         try:
             state = self.served.state_token()
             batched = [_Batched([], state) for _ in images]
-            with self._openmp.limit(limits=max(1, own_threads() // self._batcher.busy_lanes)):
+            lanes = self._batcher.busy_lanes
+            with self._openmp.limit(limits=max(1, own_threads() // lanes) if lanes > 1 else None):
                 answers = self.identify(key[0], images)
             for place, answer in enumerate(answers):
                 batched[answer.get("photo", place)].answers.append(answer)

@@ -188,10 +188,8 @@ class Decider:
         with self._reading:
             known = self._read
             if known is None or known.state.token != view.state.token:
-                last = view.history(1)
-                known = self._read = _Read(
-                    view.state, last, calibration_of(view), self._whole(view)
-                )
+                whole = self._whole(view)
+                known = self._read = _Read(view.state, view.history(1), calibration_of(view), whole)
         return known.calibration, known.whole
 
     def _whole(self, view: View) -> Pool | None:

@@ -78,7 +78,8 @@ async def _enrol(
     images = list(_named_apart([photo.image for photo in photos]))
 
     def add(gallery: Gallery) -> list[dict[str, Any]]:
-        done = gallery.add(images, labels, whole=whole)
+        # Forced, or a label that looks like one of `cluster`'s might send its photo to the review.
+        done = gallery.add(images, labels, whole=whole, force=True)
         call.warnings += _warnings_of(done)
         results = _results_of(gallery, done)
         return [{"path": image.name} | results[image.name] for image in images]
