@@ -40,10 +40,10 @@ def local(enrolled, tmp_path_factory):
 @pytest.mark.parametrize("operation", OPERATIONS)
 def test_each_role_on_each_route(operation, role, guarded):
     method, path = operation.split()
-    headers = {} if role == "none" else bearing(f"s-{role}")
+    headers = {"If-Match": '"never"'} | ({} if role == "none" else bearing(f"s-{role}"))
     status = guarded.request(method, re.sub("{.*?}", "99999", path), headers=headers).status_code
     if ROLES.index(role) >= ROLES.index(OPERATIONS[operation]):
-        assert status in (200, 400, 404, 409, 422)  # the route itself has looked at it
+        assert status in (200, 400, 404, 409, 412, 422)  # the route itself has looked at it
     else:
         assert status == (401 if role == "none" else 403)
 

@@ -173,8 +173,8 @@ def test_a_photo_that_breaks_a_batch_fails_only_its_own_request(herd, strays, mo
 
 def test_an_unforeseen_fault_goes_to_the_log_alone(herd, monkeypatch, caplog):
     with in_process(herd) as client:
-        monkeypatch.setattr(nearkin.Gallery, "labels", lambda _: {}["/private/path"])
-        reply = client.get("/labels")
+        monkeypatch.setattr(nearkin.Gallery, "info", lambda _: {}["/private/path"])
+        reply = client.get("/info")
     assert (reply.status_code, "private" in reply.text) == (500, False)
     assert "KeyError: '/private/path'" in caplog.text
 
