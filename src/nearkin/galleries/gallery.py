@@ -175,7 +175,7 @@ class Gallery:
             added = adding.add_images(change, self._model.of(change), incoming, force, cropping)
             stop_waiting(change, np.array(added.ids), self._desk.digests)
         suspects = self._backend.read(known_suspects) if added.added else []
-        seconds = known_groups.second_labels(self._desk, before)
+        seconds = known_groups.second_labels(self._desk, before) if added.added else []
         found: dict[str, list[Any]] = {
             "suspects": suspects,
             "known_groups": known,
