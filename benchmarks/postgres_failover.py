@@ -9,6 +9,7 @@ dies during the upgrade.
 import argparse
 import io
 import itertools
+import logging
 import re
 import subprocess
 import sys
@@ -119,13 +120,14 @@ def keep_writing(ledger: Ledger, name: str, url: str | None) -> None:
                 ledger.in_doubt.add(label)
 
 
-def upgrade(url: str, when_staging: Callable[[], None]) -> None:
+def upgrade(url: str, meanwhile: Callable[[], None]) -> None:
     """As a user would: the same command again, until it succeeds."""
+    gallery, is_switching = nearkin.Gallery.open(url), threading.Event()
+    watched = gallery.acting(only_if=lambda view: view.staged_models() and is_switching.set())
     with ThreadPoolExecutor(1) as pool:
-        gallery = nearkin.Gallery.open(url)
-        first_try = pool.submit(gallery.upgrade, MODELS[1], force=True)
-        wait_until(lambda: any(line["kind"] == "stage" for line in gallery.history(1000)))
-        when_staging()
+        first_try = pool.submit(watched.upgrade, MODELS[1], force=True)
+        wait_until(is_switching.is_set)
+        meanwhile()
         if first_try.exception():
             gallery.upgrade(MODELS[1], force=True)
 
@@ -216,6 +218,7 @@ def audit(gallery: nearkin.Gallery, ledger: Ledger, death: float) -> Counter[str
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--rounds", type=int, default=4)
+    logging.getLogger("nearkin").setLevel(logging.ERROR)
     for turn in range(parser.parse_args().rounds):
         figures = one_round(dies_during_upgrade=bool(turn % 2))
         if not turn:
