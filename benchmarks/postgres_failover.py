@@ -217,7 +217,7 @@ def audit(gallery: nearkin.Gallery, ledger: Ledger, death: float) -> Counter[str
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--rounds", type=int, default=4)
+    parser.add_argument("--rounds", type=int, default=2)
     logging.getLogger("nearkin").setLevel(logging.ERROR)
     for turn in range(parser.parse_args().rounds):
         figures = one_round(dies_during_upgrade=bool(turn % 2))

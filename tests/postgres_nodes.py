@@ -31,6 +31,7 @@ _SETTINGS = {
     "unix_socket_directories": "",
     "fsync": "off",
     "scram_iterations": "16",
+    "dynamic_shared_memory_type": "mmap",  # in its folder, so that a kill leaves none behind
     "shared_buffers": "32MB",
 }
 _SECONDS_TO_START = 120

@@ -186,6 +186,7 @@ def without_own_names(result):
     return list(map(without_own_names, result)) if isinstance(result, list) else result
 
 
+@pytest.mark.slow
 def test_a_gallery_passes_for_its_url_and_hides_its_password(postgres_url, tmp_path, monkeypatch):
     gallery = Gallery.create(postgres_url, MODEL)
     gallery.add(IMAGES)
