@@ -43,17 +43,22 @@ def enrol(model: Path, photos: list[Path], folder: Path, total: int) -> nearkin.
     return gallery
 
 
+def exported(model: Path, folder: Path) -> Path:
+    if not (file := folder / "model.onnx").exists():
+        nearkin.export(model, file)
+    return file
+
+
 def warm(model: Path, photos: list[Path], folder: Path) -> None:
-    nearkin.export(model, folder / "model.onnx")
-    for kind, path in {"PyTorch": model, "ONNX": folder / "model.onnx"}.items():
+    for kind, path in {"PyTorch": model, "ONNX": exported(model, folder)}.items():
         gallery, loaded = enrol(path, photos[:100], folder / kind, 10_000), nearkin.load(path)
         calls = [lambda n, f=f: f([photos[n]]) for f in (loaded.embed, gallery.identify)]
-        embed, identify = in_turns(calls, 200)
+        embed, identify = in_turns(calls, 50)
         print(f"{kind}: embed {1e3 * embed:.1f} ms, identify among 10,000 {1e3 * identify:.1f} ms.")
 
 
 def shell(model: Path, photos: list[Path], folder: Path) -> None:
-    nearkin.export(model, onnx := folder / "model.onnx")
+    onnx = exported(model, folder)
     nearkin.embed(onnx, photos[:500], folder / "embedded")
     nearkin.Gallery.create(folder / "herd", onnx).add(folder / "embedded", range(500))
     commands = [("search", onnx, folder / "embedded"), ("identify", folder / "herd")]
@@ -63,7 +68,7 @@ def shell(model: Path, photos: list[Path], folder: Path) -> None:
         )
         for command in commands
     ]
-    search, identify = in_turns(calls, 5)
+    search, identify = in_turns(calls, 3)
     print(f"search {search:.2f} s, identify {identify:.2f} s: {identify / search:.2f} of the time.")
 
 
@@ -133,7 +138,7 @@ def load_server(
 
 
 def serve(model: Path, photos: list[Path], folder: Path) -> None:
-    gallery = enrol(model, photos[:300], folder / "herd", 10_000)
+    gallery = enrol(model, photos[:300], folder / "served", 10_000)
     known = [Path(label) for label in gallery.labels() if not label.isdigit()]
     loaded = nearkin.load(model)
     loaded.embed(known[:64])
@@ -167,8 +172,8 @@ def main() -> None:
     parser.add_argument("checks", nargs="+", choices=CHECKS)
     arguments = parser.parse_args()
     print_hardware()
-    for check in arguments.checks:
-        with tempfile.TemporaryDirectory() as folder:
+    with tempfile.TemporaryDirectory() as folder:
+        for check in dict.fromkeys(arguments.checks):
             CHECKS[check](arguments.model, sorted(arguments.photos.rglob("*.jpg")), Path(folder))
 
 

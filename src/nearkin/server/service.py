@@ -153,10 +153,11 @@ class Call:
         """`read`, for what takes a view of one moment."""
         return await self.read(lambda _: self.service.served.look(use))
 
-    async def change(
-        self, work: Callable[[Gallery], Result], photos: Sequence[Photo] = ()
-    ) -> Result:
-        """In its turn, in the caller's name, and only from the state that `If-Match` names."""
+    async def change(self, work: Callable[[Gallery], Result]) -> Result:
+        """In its turn, in the caller's name, and only from the state that `If-Match` names.
+
+        It takes none of the room to decode, which it would keep while it waits for other writers.
+        """
 
         def run() -> Result:
             result = work(self.service.gallery.acting(self.caller, self._check_state))
@@ -164,13 +165,11 @@ class Call:
                 self._tag(self.service.served.state_token())
             return result
 
-        self._warn_of_frames(photos)
-        async with self.service.limits.room_to_decode(_pixels_of(photos)):
-            return await asyncio.wrap_future(self.service.writer.submit(run))
+        return await asyncio.wrap_future(self.service.writer.submit(run))
 
     async def identify(self, asked: Asked, photos: Sequence[Photo]) -> Answers:
         """Unless they are together, the photos join other requests' in a batch."""
-        self._warn_of_frames(photos)
+        self.warn_of_frames(photos)
         if asked.together:
             images = [photo.image for photo in photos]
             return await self.read(lambda _: self.service.identify(asked, images), photos)
@@ -178,7 +177,7 @@ class Call:
         self._tag(batched[0].state)
         return [answer for answers, _ in batched for answer in answers]
 
-    def _warn_of_frames(self, photos: Sequence[Photo]) -> None:
+    def warn_of_frames(self, photos: Sequence[Photo]) -> None:
         animated = (photo.image.name for photo in photos if photo.is_animated)
         self.warnings += [f"Only the first frame of {name} was looked at." for name in animated]
 

@@ -84,7 +84,8 @@ async def _enrol(
         results = _results_of(gallery, done)
         return [{"path": image.name} | results[image.name] for image in images]
 
-    return await call.change(add, photos)
+    call.warn_of_frames(photos)
+    return await call.change(add)
 
 
 def _results_of(gallery: Gallery, done: dict[str, Any]) -> dict[str, dict[str, Any]]:
