@@ -3,9 +3,9 @@
 import asyncio
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import suppress
+from contextlib import AbstractContextManager, suppress
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple, TypeVar, cast
 
 from starlette.concurrency import run_in_threadpool
 from starlette.datastructures import Headers
@@ -59,7 +59,6 @@ class Service:
         self.settings = settings
         self.limits = limits = Limits(settings)
         self._batcher = batcher = Batcher(self._work_off, _LANES)
-        # OpenMP's limit is each thread's own. Lanes that all took every core would spin on them.
         self._openmp = ThreadpoolController().select(user_api="openmp")
         # Changes that wait for their turn must not take the readers' threads.
         self.writer = ThreadPoolExecutor(1, "writer", hide_progress)
@@ -69,6 +68,15 @@ class Service:
         metrics.watch("requests_in_hand", "Against --max-waiting.", lambda: limits.in_hand)
         metrics.watch("queue_photos", "Photos that wait for the model.", batcher.__len__)
         metrics.watch("decoding_pixels", "Of the large photos in work.", lambda: limits.decoding)
+
+    def sharing_cores(self, beside: int | None = None) -> AbstractContextManager[object]:
+        """Leaves this thread its share, beside so many others, or else beside the busy lanes.
+
+        OpenMP's limit is each thread's own. If all took every core, they would spin on them.
+        """
+        others = self._batcher.busy_lanes if beside is None else beside
+        share = max(1, own_threads() // (others + 1)) if others > 0 else None
+        return cast(AbstractContextManager[object], self._openmp.limit(limits=share))
 
     async def check_ready(self) -> None:
         """Callers need no token, so they share one check, and it has a thread of its own."""
@@ -106,8 +114,7 @@ class Service:
         try:
             state = self.served.state_token()
             batched = [_Batched([], state) for _ in images]
-            lanes = self._batcher.busy_lanes
-            with self._openmp.limit(limits=max(1, own_threads() // lanes) if lanes > 1 else None):
+            with self.sharing_cores(beside=self._batcher.busy_lanes - 1):
                 answers = self.identify(key[0], images)
             for place, answer in enumerate(answers):
                 batched[answer.get("photo", place)].answers.append(answer)
@@ -160,7 +167,8 @@ class Call:
         """
 
         def run() -> Result:
-            result = work(self.service.gallery.acting(self.caller, self._check_state))
+            with self.service.sharing_cores():
+                result = work(self.service.gallery.acting(self.caller, self._check_state))
             with suppress(NearkinError):  # the change is made, so the reply must say so
                 self._tag(self.service.served.state_token())
             return result
@@ -172,7 +180,12 @@ class Call:
         self.warn_of_frames(photos)
         if asked.together:
             images = [photo.image for photo in photos]
-            return await self.read(lambda _: self.service.identify(asked, images), photos)
+
+            def identify(_: Gallery) -> Answers:
+                with self.service.sharing_cores():
+                    return self.service.identify(asked, images)
+
+            return await self.read(identify, photos)
         batched = await asyncio.gather(*(self.service.submit(asked, photo) for photo in photos))
         self._tag(batched[0].state)
         return [answer for answers, _ in batched for answer in answers]
