@@ -5,7 +5,7 @@ import os
 import socket
 import sys
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 
 import uvicorn
 from PIL import Image
@@ -22,6 +22,18 @@ from nearkin.server.settings import ServerSettings
 
 _SECONDS_TO_FINISH = 30  # for the requests in hand, after a signal
 _SWITCH_SECONDS = 0.0005  # a model needs the GIL back after each layer, and waits so long for it
+
+
+class _Server(uvicorn.Server):
+    """After SIGTERM uvicorn ends the process by that signal, so no `with` block would end."""
+
+    def __init__(self, config: uvicorn.Config, held: ExitStack) -> None:
+        super().__init__(config)
+        self._held = held
+
+    async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
+        await super().shutdown(sockets)
+        self._held.close()
 
 
 def run_server(gallery: Gallery, settings: ServerSettings) -> None:
@@ -45,22 +57,22 @@ def run_server(gallery: Gallery, settings: ServerSettings) -> None:
         )
         host = f"[{settings.host}]" if ":" in settings.host else settings.host
         limits = Limits(settings.review_mb, settings.review_days)
-        with (
-            _sharing_cores(),
-            service.served.follower.following(),
-            service.served.keeping(limits if settings.keep_for_review else None),
-        ):
+        with ExitStack() as held:
+            held.callback(service.served.follower.backend.close)
+            held.enter_context(_tuned_for_threads())
+            held.enter_context(service.served.follower.following())
+            held.enter_context(service.served.keeping(limits if settings.keep_for_review else None))
             if settings.keep_for_review:
                 log.info(
                     f"Keeping unknown and doubtful photos for review: up to {limits.megabytes:,g} "
                     f"MB and {MOST_WAITING:,} photos, for {limits.days:g} days."
                 )
             log.info(f"Serving {gallery.place} at http://{host}:{listener.getsockname()[1]}/")
-            uvicorn.Server(config).run([listener])
+            _Server(config, held).run([listener])
 
 
 @contextmanager
-def _sharing_cores() -> Iterator[None]:
+def _tuned_for_threads() -> Iterator[None]:
     """Sets the process up so that the model waits as little as it can for the other threads."""
     interval = sys.getswitchinterval()
     sys.setswitchinterval(_SWITCH_SECONDS)
