@@ -12,7 +12,7 @@ import sys
 import tempfile
 import time
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from statistics import median
@@ -25,7 +25,7 @@ from harness import print_hardware, timed
 from kmeans_data import fill_with_identities
 
 NEARKIN = (sys.executable, "-m", "nearkin")
-CLIENTS, SERVING_SECONDS, TURNS = 32, 5, 4
+CLIENTS, SERVING_SECONDS, TURNS = 32, 4, 2
 
 
 def in_turns(functions: Sequence[Callable[[int], object]], repeats: int) -> list[float]:
@@ -107,11 +107,10 @@ def request(
     return response.status, json.loads(response.read())
 
 
-def load_server(
-    port: int, photos: list[Path], spare: list[Path], pid: int
-) -> tuple[Counter, list[float]]:
-    """What the clients saw, and the server's megabytes each second."""
-    end = time.monotonic() + SERVING_SECONDS
+def load_server(port: int, photos: list[Path], spare: Iterator[Path]) -> tuple[Counter, float]:
+    """What the clients saw, and the seconds until their last answer. A writer enrols `spare`."""
+    start = time.monotonic()
+    end, finished = start + SERVING_SECONDS, []
 
     def ask(client: int) -> Counter:
         connection, seen = http.client.HTTPConnection("127.0.0.1", port), Counter()
@@ -120,21 +119,21 @@ def load_server(
             status, answer = request(connection, "/identify", photo)
             is_right = status == 200 and answer["label"] == str(photo)
             seen["right" if is_right else "wrong" if status == 200 else status] += 1
+        finished.append(time.monotonic())
         return seen
 
     with ThreadPoolExecutor(CLIENTS) as pool:
-        results, changes, memory = pool.map(ask, range(CLIENTS)), Counter(), []
+        results, changes = pool.map(ask, range(CLIENTS)), Counter()
         connection = http.client.HTTPConnection("127.0.0.1", port)
-        while time.monotonic() < end:
-            status, item = request(connection, "/items", spare[len(memory)], "visitor")
+        while time.monotonic() < end and (photo := next(spare, None)):
+            status, item = request(connection, "/items", photo, "visitor")
             changes[f"add {status}"] += 1
-            if len(memory) % 4 == 3:
+            if item["id"] % 5 == 4:
                 connection.request("DELETE", f"/items/{item['id']}")
                 (response := connection.getresponse()).read()
                 changes[f"remove {response.status}"] += 1
-            memory.append(psutil.Process(pid).memory_info().rss / 1e6)
-            time.sleep(max(0, min(1, end - time.monotonic())))
-        return sum(results, changes), memory
+            time.sleep(1)
+        return sum(results, changes), max(finished) - start
 
 
 def serve(model: Path, photos: list[Path], folder: Path) -> None:
@@ -142,24 +141,25 @@ def serve(model: Path, photos: list[Path], folder: Path) -> None:
     known = [Path(label) for label in gallery.labels() if not label.isdigit()]
     loaded = nearkin.load(model)
     loaded.embed(known[:64])
+    loads = {"Alone": iter(()), "With a writer": iter(photos[300:])}
+    seen, embedded, served = Counter(), [], {name: [] for name in loads}
     command = [*NEARKIN, "serve", gallery.folder, "--port=0"]
-    seen, memory, served, embedded = Counter(), [], [], []
     with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as server:
         try:
             port = next(filter(None, (re.search(r":(\d+)/", line) for line in server.stderr)))[1]
-            for _ in range(TURNS):  # they alternate, so that a busy moment slows both alike
-                embedded.append(len(known) / timed(loaded.embed, known)[1])
-                spare = photos[300 + len(memory) :]
-                (counts, sizes), seconds = timed(load_server, int(port), known, spare, server.pid)
-                served.append(counts["right"] / seconds)
-                seen, memory = seen + counts, memory + sizes
+            for _ in range(TURNS):  # they alternate, so that a busy moment slows all alike
+                for name, spare in loads.items():
+                    embedded.append(len(known) / timed(loaded.embed, known)[1])
+                    counts, seconds = load_server(int(port), known, spare)
+                    served[name].append(counts["right"] / seconds)
+                    seen += counts
+            megabytes = psutil.Process(server.pid).memory_info().rss / 1e6
         finally:
             server.terminate()
-    thirds = ", ".join(f"{part.max():.0f}" for part in np.array_split(memory, 3))
-    print(f"{dict(seen)}. Most megabytes in each third: {thirds}.")
-    print(f"Photos a second in each turn: served {np.round(served)}, embed {np.round(embedded)}.")
-    serving, embedding = median(served), median(embedded)
-    print(f"{serving:.0f} photos a second, {serving / embedding:.0%} of embed's {embedding:.0f}.")
+    print(f"{dict(seen)}. The server ends at {megabytes:.0f} MB.")
+    print(f"embed: {np.round(embedded)} photos a second.")
+    for name, rates in served.items():
+        print(f"{name}: {np.round(rates)}, or {median(rates) / median(embedded):.0%} of embed's.")
 
 
 CHECKS = {check.__name__: check for check in (warm, shell, disk, serve)}

@@ -2,6 +2,7 @@
 
 import asyncio
 import math
+import time
 from collections.abc import Callable, Hashable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Generic, TypeVar
@@ -14,6 +15,7 @@ Key = TypeVar("Key", bound=Hashable)
 
 _LARGEST_BATCH = 32
 _LULL_SECONDS = 0.003
+_CROWDED_SECONDS = 1
 
 
 class Batcher(Generic[Key, Item, Result]):
@@ -29,6 +31,7 @@ class Batcher(Generic[Key, Item, Result]):
         self._lanes = lanes
         self._waiting: list[tuple[Key, Item, asyncio.Future[Result]]] = []
         self._running = 0  # items
+        self._crowded_until = 0.0
         self._threads = ThreadPoolExecutor(lanes, "batches", hide_progress)
         self._tasks: list[asyncio.Task[None]] = []
 
@@ -37,6 +40,9 @@ class Batcher(Generic[Key, Item, Result]):
 
     @property
     def busy_lanes(self) -> int:
+        """Under load a lane is idle for moments only, so it counts as busy through those."""
+        if time.monotonic() < self._crowded_until:
+            return self._lanes
         return sum(not task.done() for task in self._tasks)
 
     def submit(self, key: Key, item: Item) -> asyncio.Future[Result]:
@@ -73,6 +79,8 @@ class Batcher(Generic[Key, Item, Result]):
         return len(self._waiting)
 
     async def _run(self, key: Key, items: list[Item]) -> Sequence[Result | Exception]:
+        if self._running:
+            self._crowded_until = time.monotonic() + _CROWDED_SECONDS
         self._running += len(items)
         try:
             return await asyncio.wrap_future(self._threads.submit(self._work, key, items))
