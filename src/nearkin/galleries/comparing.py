@@ -28,6 +28,7 @@ from nearkin.wording import counted, percent
 
 _FEWEST_PHOTOS, _FEWEST_IDENTITIES = 10, 3  # that are fair, if there are others
 _TOLERATED_FALL = 0.01  # in the share named. One photo is always tolerated
+_GAIN_ON_REVIEWED = 0.05  # that is enough, also where it is not clear
 
 CANNOT_TELL = (
     "Whether the new model is better cannot be told: the gallery has too few photos that neither "
@@ -143,6 +144,8 @@ def compare_models(
         outcomes.append(_try(judge, asked, asked.vectors[number], rows, strangers))
     found = _compared(outcomes, asked.identities[rows], asked.identities[strangers], settings)
     found = replace(found, images=len(records), reviewed=reviewed)
+    if _lacks_gain_on_reviewed(found):
+        found = replace(found, is_worse=True)
     if not is_fair:
         old, new = (replace(figures, named=None) for figures in (found.old, found.new))
         is_worse = _ranks_clearly_worse(outcomes, asked.identities[rows])
@@ -245,6 +248,19 @@ def _ranks_clearly_worse(outcomes: Sequence[_Outcome], known: Integers) -> bool:
     return bool(new.is_first.mean() < old.is_first.mean() and is_clearly_better(*sums))
 
 
+def _lacks_gain_on_reviewed(found: ModelComparison) -> bool:
+    """The present model named hardly any of them, so a worse one cannot name fewer."""
+    if 2 * found.reviewed <= found.photos or (found.gain == 0 and _rank_alike(found)):
+        return False
+    low, _ = found.gain_interval or (0, 0)
+    names_more = low > 0 or (found.gain or 0) >= _GAIN_ON_REVIEWED
+    return not names_more or found.new.recall_at_1 < found.old.recall_at_1
+
+
+def _rank_alike(found: ModelComparison) -> bool:
+    return abs(found.new.map - found.old.map) < _TOLERATED_FALL
+
+
 def _sentences(found: ModelComparison, is_given: bool, calibration: Calibration) -> Iterator[str]:
     old, new, photos = found.old, found.new, counted(found.photos, "photo")
     low, high = found.gain_interval or (0, 0)
@@ -264,7 +280,8 @@ def _sentences(found: ModelComparison, is_given: bool, calibration: Calibration)
     if found.reviewed:
         yield (
             f"{found.reviewed:,} of them went to review because the present model was unsure of "
-            "them, which favours any other."
+            "them. That flatters any other model, so it must do better on them, and may still be "
+            "no better in use. --on DATA can tell."
         )
     if calibration.basis == "guess":
         yield (

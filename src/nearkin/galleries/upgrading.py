@@ -181,14 +181,14 @@ class Upgrade:
 
     def _judge(self, comparison: ModelComparison | None) -> None:
         if comparison is not None and comparison.is_worse and not self.force:
+            finding = "is clearly worse" if comparison.is_clearly_worse else "seems worse"
             raise InputError(
-                f"The new model is {'clearly ' * comparison.is_clearly_worse}worse here. "
-                f"{comparison.description} The gallery is unchanged. To move to it anyway, add "
-                "--force."
+                f"The new model {finding} here. {comparison.description} The gallery is "
+                "unchanged. To move to it anyway, add --force."
             )
         log.info(CANNOT_TELL if comparison is None else comparison.description)
         if comparison is not None and (comparison.is_worse or comparison.is_clearly_worse):
-            log.warning("The new model does worse on these images. `gallery undo` goes back.")
+            log.warning("The new model seems worse. `nearkin gallery undo` goes back.")
 
     def _lacking(self, view: View) -> Originals:
         return self._again.lacking(view, view.staged(self._fingerprint))
