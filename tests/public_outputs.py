@@ -125,6 +125,9 @@ def gallery():
         "gallery remove herd --label beetle-0103",
         "gallery reindex herd",
         "gallery upgrade herd model.onnx --embed-again --force",
+        "gallery upgrade herd model.onnx --dry-run --on asked.csv",
+        "gallery undo herd",
+        "gallery history herd",
     )
 
 

@@ -60,6 +60,14 @@ def test_boxes_columns_and_files_that_have_gone(strays, tmp_path, messages):
     assert any("Thumbnails stand in" in message for message in messages)
 
 
+def test_one_gallery_is_enrolled_in_another(strays, tmp_path):
+    first, _ = enrol(tmp_path / "first", strays)
+    second = Gallery.create(tmp_path / "second", MODEL)
+    assert second.add(first)["added"] == 36
+    assert second.labels() == first.labels()
+    assert first.add(second)["already_enrolled"] == 36
+
+
 def test_an_empty_gallery_is_refused(tmp_path):
     with pytest.raises(InputError, match="has no images yet"):
         nearkin.inspect(Gallery.create(tmp_path / "gallery", MODEL))

@@ -205,6 +205,24 @@ def test_only_version_4_models_lend_strangers_to_trained_identities(model, basis
     assert ("cautious guess" in (info["warning"] or "")) == (basis == "guess")
 
 
+def test_a_version_2_gallery_keeps_its_piles_its_records_and_its_history(tmp_path):
+    gallery = nearkin.Gallery.open(shutil.copytree(HERE / "fixtures/gallery-2", tmp_path / "herd"))
+    (answer,) = gallery.identify(VERSION_1 / "images/beetle-0001/00.jpg", where={"farms": "north"})
+    assert (answer["label"], answer["record"]) == ("Dot", {"farms": ["north", "south"]})
+    assert all(each["is_harmless"] for each in gallery.check()["damage"])
+    state = gallery._backend.read(lambda view: view.state)
+    assert (state.images, state.strangers, state.review, state.bin) == (6, 2, 1, 1)
+    undone = [gallery.undo() for _ in range(5)]
+    assert [line["kind"] for line in undone] == [
+        "upgrade",
+        "bin",
+        "relabel",
+        "describe",
+        "calibrate",
+    ]
+    assert (undone[2]["by"], gallery.labels()) == ("Zoë", {"0": 1, "1": 2, "2": 2, "3": 2})
+
+
 def test_a_version_4_run_still_tells_its_share_named(tmp_path):
     run = shutil.copytree(HERE / "fixtures/version-4/run", tmp_path / "run")
     share = json.loads((run / "verdict.json").read_text())["naming"]["named_right"]

@@ -90,6 +90,8 @@ def test_reviewed_photos_count_unless_a_model_trained_on_them(herd, overfitted, 
     mark_as_reviewed(herd, herd.add(photos, [file.parent.name for file in photos])["ids"])
     found = herd.upgrade(overfitted, dry_run=True)["comparison"]
     assert (found["is_fair"], found["photos"], found["reviewed"]) == (True, 24, 24)
+    with pytest.raises(InputError, match=r"worse here.*went to review"):
+        herd.upgrade(overfitted)
 
     quick = TINY | {"steps": 1, "holdout": 0, "batch_size": 8}
     nearkin.train(herd, tmp_path / "since", **quick)
@@ -113,5 +115,8 @@ def test_the_command(herd, overfitted, strays, tmp_path, capsys):
     assert main([*upgrade, "--dry-run"]) == 0
     assert "cannot be told" in capsys.readouterr().out
     assert main([*upgrade, "--on", str(strays / "beetle-0115")]) == 2
+    assert "--on needs photos with labels" in capsys.readouterr().err
+    enrolled = table_of([strays / "beetle-0100/00.jpg"], tmp_path / "enrolled.csv")
+    assert main([*upgrade, "--on", str(enrolled)]) == 2
     assert "--on has no photo" in capsys.readouterr().err
     assert herd.history()[0]["kind"] == "add"

@@ -10,7 +10,10 @@ import numpy as np
 from nearkin.data.catalog import Catalog, Record
 from nearkin.data.columns import Category
 from nearkin.data.images.decoding import Unreadable
+from nearkin.data.images.sources import StoredImage
+from nearkin.detection.detector import Detector
 from nearkin.embedding.model import Model
+from nearkin.errors import require
 from nearkin.galleries.backend import Backend, Integers, Mask, Vectors, View
 from nearkin.galleries.deciding.stages import StoredStage
 from nearkin.galleries.finding import as_enrolled
@@ -18,7 +21,7 @@ from nearkin.galleries.history import are_trained
 from nearkin.galleries.labels import identity_of
 from nearkin.galleries.notes import review_times
 from nearkin.galleries.originals import digest_of, file_of
-from nearkin.galleries.photos import embed_photos
+from nearkin.galleries.subjects import Looking
 from nearkin.models.trained_classes import TrainedClasses
 from nearkin.progress import log
 from nearkin.seeds import generator
@@ -121,17 +124,27 @@ def draw_sample(
     )
 
 
-def embed_given(backend: Backend, catalogs: Sequence[Catalog], models: Sequence[Model]) -> Given:
-    """Without those that cannot be judged, which it counts aloud."""
+def embed_given(
+    backend: Backend,
+    catalogs: Sequence[Catalog],
+    models: Sequence[Model],
+    detector: Detector | None,
+) -> Given:
+    """Cropped as the gallery would. It counts aloud those that it cannot use."""
+    require(any(each.num_classes for each in catalogs), "--on needs photos with labels.")
     whole = Catalog.concatenate(catalogs)
     photos = whole.labelled()
     left_out = {"without a label": len(whole) - len(photos)}
     if len(photos) > _MOST_GIVEN:
         log.info(f"Comparing on {_MOST_GIVEN:,} of the {len(photos):,} photos.")
         photos = photos.take(np.array(photos.spread(_MOST_GIVEN)))
-    queries = [embed_photos(model, photos, skip_unreadable=True) for model in models]
+    lookings = (
+        Looking(model, detector, lambda: None, surest=True, together=False, skip_unreadable=True)
+        for model in models
+    )
+    queries = [[each.queries[0] for each in looking.subjects([photos])] for looking in lookings]
     is_usable = np.all([[query.fault is None for query in own] for own in queries], axis=0)
-    digests = [_digest(photos, row) for row in range(len(photos))]
+    digests = [_digest(query.image) for query in queries[0]]
 
     def look_up(view: View) -> tuple[set[str], dict[str, str], set[str]]:
         enrolled = {entry.digest for entry in view.entries(view.find("digest", digests))}
@@ -141,7 +154,7 @@ def embed_given(backend: Backend, catalogs: Sequence[Catalog], models: Sequence[
 
     enrolled, spellings, labels = backend.read(look_up)
     is_enrolled = np.array([digest in enrolled for digest in digests], bool)
-    left_out["unreadable or blank"] = int((is_usable == 0).sum())
+    left_out["unreadable, or with nothing in it"] = int((is_usable == 0).sum())
     left_out["already enrolled"] = int(is_enrolled.sum())
     for reason, count in left_out.items():
         if count:
@@ -152,8 +165,8 @@ def embed_given(backend: Backend, catalogs: Sequence[Catalog], models: Sequence[
     return Given(records, is_known, [np.array([own[r].vector for r in rows]) for own in queries])
 
 
-def _digest(photos: Catalog, row: int) -> str:
+def _digest(image: StoredImage | None) -> str:
     try:
-        return digest_of(file_of(image := photos.image(row)), image.box)
+        return digest_of(file_of(image), image.box) if image else ""
     except Unreadable:
         return ""

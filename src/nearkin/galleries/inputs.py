@@ -25,6 +25,7 @@ from nearkin.data.readers.suffixes import IMAGE_SUFFIXES, VIDEO_SUFFIXES, has_su
 from nearkin.data.storage.urls import is_url
 from nearkin.errors import InputError, require
 from nearkin.files import PathLike
+from nearkin.galleries.as_data import as_data
 from nearkin.galleries.backend import Vectors
 from nearkin.galleries.labels import spelled
 
@@ -52,7 +53,8 @@ def read_images(data: Data, options: ReadOptions) -> list[Catalog]:
     for are_single, run in groupby(given, is_single):
         items = list(run)
         if not are_single:
-            catalogs += [listing.whole() for listing in read_listings(items, options)]
+            listings = read_listings(list(map(as_data, items)), options)
+            catalogs += [listing.whole() for listing in listings]
         elif all(map(is_path, items)):
             catalogs.append(Catalog.of_files(Path.cwd(), map(Record, map(os.fspath, items))))
         else:

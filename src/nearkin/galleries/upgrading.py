@@ -25,6 +25,7 @@ from nearkin.galleries.backend import (
 from nearkin.galleries.comparing import CANNOT_TELL, Contender, ModelComparison, compare_models
 from nearkin.galleries.deciding.calibration import Calibration
 from nearkin.galleries.deciding.decider import Decider, calibration_of
+from nearkin.galleries.detectors import OpenDetector
 from nearkin.galleries.fairness import Sample, draw_sample, embed_given, reviews_are_fair_since
 from nearkin.galleries.models import OpenModel, fingerprint_of, saved
 from nearkin.galleries.originals import Originals
@@ -138,7 +139,10 @@ class Upgrade:
         models = present, self.model
         trained = [model.metadata.trained_classes for model in models]
         since = reviews_are_fair_since(trained[0], trained[1], self.file)
-        given = None if self.given is None else embed_given(self.backend, self.given, models)
+        given = None
+        if self.given is not None:
+            detector = self.backend.read(OpenDetector(self.current.device).of)
+            given = embed_given(self.backend, self.given, models, detector)
 
         def draw(view: View) -> tuple[Sample, Calibration]:
             require(self.current.of(view) is present, "Another upgrade came between. Try again.")
