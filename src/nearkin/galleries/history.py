@@ -31,7 +31,8 @@ _NO_IDS = np.empty(0, np.int64)
 @dataclass(frozen=True)
 class Facts:
     """Attributes:
-    model, detector, uncalibrated: as the change found them.
+    model, uncalibrated: as the change found them.
+    detector: likewise, if it changed that.
     first_id, added: the ids that it gave.
     erased, erased_strangers: how many are gone for good. The first includes the bin.
     undoes: the change that an undo took back, or `passes_over` because it could not.
@@ -39,7 +40,7 @@ class Facts:
     """
 
     model: str = ""
-    detector: str = ""
+    detector: str | None = None
     uncalibrated: int = 0
     first_id: int = 0
     added: int = 0
@@ -111,7 +112,7 @@ def recording(change: Change, kind: ChangeKind) -> Iterator[None]:
         change.remember([memo("calibrated", _NO_IDS, old=calibration)])
     facts = Facts(
         model=before.model.name,
-        detector=before.detector,
+        detector=None if after.detector == before.detector else before.detector,
         uncalibrated=before.uncalibrated,
         first_id=before.next_id,
         added=len(added),

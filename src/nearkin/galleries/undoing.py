@@ -105,7 +105,7 @@ def _queue_again(change: Change, ids: Integers) -> None:
 
 
 def _take_back_detector(change: Change, facts: Facts) -> None:
-    if not facts.detector:
+    if facts.detector == "":
         change.set_detector(None)
-    elif facts.detector != change.state.detector:
+    elif facts.detector is not None:
         log.warning("The detector that it replaced is gone. Give it again with --detector.")
