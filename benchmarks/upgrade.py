@@ -65,7 +65,7 @@ def review(gallery: nearkin.Gallery, records: list[Record], folder: Path) -> Non
 
 
 def truth(gallery: nearkin.Gallery, herd: Herd) -> tuple[float, float, float]:
-    """mAP on the training photos, and the shares named: of fresh photos, and of strangers'."""
+    """mAP on the enrolled photos, and the shares named: of fresh photos, and of strangers'."""
     ids = np.arange(len(herd.enrolled))
     vectors, labels = gallery._backend.read(lambda view: (view.vectors(ids), view.identities(ids)))
     answers = zip(herd.fresh, labels_given(gallery, herd.fresh), strict=True)
@@ -84,24 +84,26 @@ def verdict(upgraded: dict[str, Any]) -> str:
     return f"{outcome}: {found['old']['named']:.0%} → {found['new']['named']:.0%}"
 
 
-def rows(herd: Herd, model: Path, folder: Path) -> Iterator[list[str]]:
+def rows(herd: Herd, model: Path, folder: Path, other: Path | None) -> Iterator[list[str]]:
     shutil.rmtree(folder / "gallery", ignore_errors=True)
     gallery = nearkin.Gallery.create(folder / "gallery", model)
     gallery.calibrate(details="off")
     gallery.add(table_of(herd.enrolled, folder / "enrolled.csv"))
-    runs = {
+    recipes = {
         "From ImageNet": {"recipe": "quick", "size": 96},
         "From MODEL": {"weights": str(model), "holdout": 0.4},
     }
+    runs = {other.name: other} if other else {name: folder / name for name in recipes}
     unreviewed = {}
-    for name, settings in runs.items():
-        nearkin.train(gallery, folder / name, **settings)
-        unreviewed[name] = gallery.upgrade(folder / name, dry_run=True)
+    for name, run in runs.items():
+        if not other:
+            nearkin.train(gallery, run, **recipes[name])
+        unreviewed[name] = gallery.upgrade(run, dry_run=True)
     review(gallery, herd.to_review, folder)
     old, table = truth(gallery, herd), table_of(herd.given, folder / "given.csv")
-    for name in runs:
-        given = gallery.upgrade(folder / name, on=table, dry_run=True)
-        reviewed = gallery.upgrade(folder / name, force=True)
+    for name, run in runs.items():
+        given = gallery.upgrade(run, on=table, dry_run=True)
+        reviewed = gallery.upgrade(run, force=True)
         new = truth(gallery, herd)
         shares = (f"{before:.1%} → {after:.1%}" for before, after in zip(old, new, strict=True))
         verdicts = map(verdict, (unreviewed[name], reviewed, given))
@@ -113,18 +115,20 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("table", type=Path)
     parser.add_argument("model", type=Path)
-    parser.add_argument("--herds", type=int, nargs="+", default=[1, 2])
+    parser.add_argument("--herds", type=int, nargs="+", default=[1])
     parser.add_argument("--days", type=int, default=2, help="How many are enrolled.")
+    parser.add_argument("--to", type=Path, help="A model to move to, in the place of training.")
     add_keep(parser)
     arguments = parser.parse_args()
     root = arguments.table.parent.resolve()
     records = [r._replace(path=str(root / r.path)) for r in read_catalog(arguments.table)]
-    figures = "mAP on its training photos", "Fresh photos named", "Strangers named"
+    figures = "mAP on the enrolled photos", "Fresh photos named", "Strangers named"
     print_row("Herd", "New model", "Basis", *figures, "Before review", "After review", "With --on")
     with runs_folder(arguments.keep) as kept:
         for seed in arguments.herds:
             (folder := kept / f"{seed}-{arguments.days}").mkdir(exist_ok=True)
-            for row in rows(herd_of(records, seed, arguments.days), arguments.model, folder):
+            herd = herd_of(records, seed, arguments.days)
+            for row in rows(herd, arguments.model, folder, arguments.to):
                 print_row(seed, *row)
 
 

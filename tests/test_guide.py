@@ -15,6 +15,7 @@ from PIL import Image
 import nearkin
 from helpers import serving
 from nearkin.cli import main
+from nearkin.data.synthetic import write_beetles
 from small_detectors import rectangle_detector, scene
 from small_videos import SIDE, SIZE, moving, scenes, write_video
 
@@ -73,6 +74,7 @@ def props(beetles, strays, trained, enrolled):
         "photos/": copy_of(beetles),
         "test-photos/": folders_of(herd),
         "herd/": folders_of(herd[:12]),
+        "last-week/": lambda name: write_beetles(Path(name), range(100, 112), 8, size=32),
         "other-cows/": folders_of(herd[12:]),
         "unlabelled/": flat_folder,
         "photos.csv": table_with("path,label"),

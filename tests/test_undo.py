@@ -14,6 +14,7 @@ from nearkin.galleries.backend import Entry, NewImages
 from nearkin.galleries.labels import identity_of
 from nearkin.galleries.local.index import folder as index_folder
 from nearkin.galleries.originals import digest_of
+from small_detectors import rectangle_detector
 from stored_galleries import MODEL, QUERIES, SIMILAR_MODEL, noise
 
 
@@ -199,6 +200,13 @@ def test_only_the_last_upgrade_can_be_taken_back(gallery):
     gallery.upgrade(MODEL)
     assert [gallery.undo()["is_undone"] for _ in range(2)] == [True, False]
     assert answers(gallery) == second
+
+
+def test_a_first_detector_goes_with_the_add_that_gave_it(gallery, tmp_path):
+    gallery.add([noise(1)], "new", detector=rectangle_detector(tmp_path / "found.onnx"), whole=True)
+    gallery.move(0, "new")
+    has_one = [gallery.undo() and gallery.info()["detector"] for _ in range(2)]
+    assert has_one == [True, False]
 
 
 def test_an_upload_goes_to_the_bin_and_a_reviewed_photo_back_to_the_queue(gallery):

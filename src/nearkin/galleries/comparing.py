@@ -250,15 +250,12 @@ def _ranks_clearly_worse(outcomes: Sequence[_Outcome], known: Integers) -> bool:
 
 def _lacks_gain_on_reviewed(found: ModelComparison) -> bool:
     """The present model named hardly any of them, so a worse one cannot name fewer."""
-    if 2 * found.reviewed <= found.photos or (found.gain == 0 and _rank_alike(found)):
+    old, new, gain = found.old, found.new, found.gain or 0
+    differences = gain, new.recall_at_1 - old.recall_at_1, new.map - old.map
+    if 2 * found.reviewed <= found.photos or max(map(abs, differences)) < _TOLERATED_FALL:
         return False
     low, _ = found.gain_interval or (0, 0)
-    names_more = low > 0 or (found.gain or 0) >= _GAIN_ON_REVIEWED
-    return not names_more or found.new.recall_at_1 < found.old.recall_at_1
-
-
-def _rank_alike(found: ModelComparison) -> bool:
-    return abs(found.new.map - found.old.map) < _TOLERATED_FALL
+    return new.recall_at_1 < old.recall_at_1 or (low <= 0 and gain < _GAIN_ON_REVIEWED)
 
 
 def _sentences(found: ModelComparison, is_given: bool, calibration: Calibration) -> Iterator[str]:
