@@ -202,9 +202,9 @@ def test_two_tracks_share_a_name_only_if_they_never_meet(gallery, tmp_path):
     paths = [
         moving(ANN, (4, 10), (0, 0), range(1, 11)),
         moving(ANN, (60, 10), (0, 0), range(1, 11)),
-        moving(ANN, (120, 80), (0, 0), range(14, 21)),
+        moving(ANN, (120, 80), (0, 0), range(40, 46)),
     ]
-    clip = write_lossless(tmp_path / "twins.mp4", scenes(20, *paths))
+    clip = write_lossless(tmp_path / "twins.mp4", scenes(45, *paths))
     first, second, later = (each["label"] for each in gallery.identify(clip, threshold=0.9))
     assert ({first, second}, later) == ({"ann", None}, "ann")
     assert [e["label"] for e in gallery.identify(clip, threshold=0.9, repeats=True)] == ["ann"] * 3

@@ -254,3 +254,10 @@ def test_what_detect_writes_for_videos_and_photos_is_data(tmp_path, detector, na
     for row, record in enumerate(catalog):
         colour = BLUE if record.group.endswith("#2") else RED
         assert shown(catalog, row).getpixel((SIDE // 2, SIDE // 2)) == pytest.approx(colour, abs=9)
+
+
+def test_between_two_looks_a_box_follows_a_thing_that_turns_and_turns_back(tmp_path, detector):
+    boxes = [(60, 46, 44, 28), (64, 42, 36, 34), (64, 42, 36, 34), (60, 46, 44, 28)]
+    clip = write_video(tmp_path / "a.mp4", [scene(SIZE, [(BLUE, box)]) for box in boxes])
+    (track,) = follow(video_at(clip), detector, seconds_between_looks=1)
+    assert np.abs(track.found.boxes - boxes).max() < 1.5

@@ -110,7 +110,7 @@ def detect(
         for each in catalogs
     ]
     header = (*_COLUMNS, *(_VIDEO_COLUMNS if any(map(np.any, videos)) else ()), *carried)
-    tally = _Tally(threshold or opened.threshold, table and str(table))
+    tally = _Tally(threshold or opened.threshold, str(table) if table else None)
     rows = (
         [row.get(name, "") for name in header]
         for catalog, are_videos in zip(catalogs, videos, strict=True)

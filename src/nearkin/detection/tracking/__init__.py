@@ -16,7 +16,7 @@ from nearkin.detection.tracking.trails import Trail, sightings_in
 
 __all__ = ["SECONDS_BETWEEN_LOOKS", "Appearance", "follow", "whole_track"]
 
-SECONDS_BETWEEN_LOOKS = 0.15
+SECONDS_BETWEEN_LOOKS = 0.11
 
 _WEAKEST_SHARE = 0.5  # of the detector's threshold; such a box can still continue a track
 _MOST_FRAMES_BETWEEN_LOOKS = 16  # they wait in memory
@@ -58,7 +58,7 @@ def whole_track(video: Video, appearance: Appearance) -> Track:
             whole = Detections(np.array([[0, 0, *image.size]], np.float32), np.ones(1, np.float32))
             (sighting,) = sightings_in(image, whole, 1.0)
             trail = trail or Trail(frame.seconds, sighting)
-            trail.see(frame, image, sighting)
+            trail.see(frame, image, sighting, {})
     assert trail is not None  # a video without frames is unreadable
     return TrackMaker(appearance).track_of(trail)
 

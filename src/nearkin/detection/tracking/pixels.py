@@ -9,8 +9,8 @@ from PIL import Image
 
 Reals = NDArray[np.float64]
 
-_CELLS = 14  # along the patch's longer side
-_REACH = 5  # cells each way from where it is expected
+_CELLS = 18  # along the patch's longer side
+_REACH = 6  # cells each way from where it is expected
 _CONTEXT = 1.15  # a plain thing has no pattern but its outline
 _FEWEST_CELLS = 3
 _FLAT = 1.0  # the grey levels of deviation that noise alone gives a cell

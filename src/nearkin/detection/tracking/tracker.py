@@ -15,11 +15,12 @@ _LOST_SECONDS = 1.0  # after which only its appearance can continue a track
 # How far a thing is expected to lie from its trail, in lengths of its box.
 _JITTER = 0.15
 _DRIFT = 0.5  # more each second
-_BLIND_DRIFT = 1.0  # and more again each second that its pixels were not followed
+_BLIND_DRIFT = 0.5  # and more again each second that its pixels were not followed
+_YOUTH = 1.5  # the cost of a new trail, which may be a second box on a followed thing
 _TAIL = 4  # Student's degrees of freedom, since things sometimes dart
 _SIZE_SPREAD = 0.3  # of the logarithms of a box's sides
 _COLOUR_SPREAD = 0.04  # of the cosine
-_MOST_COST = 7.0
+_MOST_COST = 12.0
 _MOST_WEAK_COST = 3.0
 
 
@@ -45,6 +46,7 @@ class Tracker:
     def observe(self, image: Image.Image, found: Detections) -> list[Trail]:
         """Returns the trails that have ended."""
         *earlier, (frame, grey) = self._recent
+        greys = {each.number: picture for each, picture in self._recent}
         self._recent = [(frame, grey)]
         sightings = sightings_in(image, found, self._threshold)
         sure = [each for each in sightings if each.score >= self._threshold]
@@ -57,7 +59,7 @@ class Tracker:
             pairs[trail] = sighting
         for trail in self._trails:
             if trail in pairs:
-                trail.see(frame, image, pairs[trail])
+                trail.see(frame, image, pairs[trail], greys)
             else:
                 trail.miss()
         return self._end([each for each in self._trails if self._is_lost(each, frame.seconds)])
@@ -66,7 +68,7 @@ class Tracker:
         return self._end(self._trails)
 
     def _is_lost(self, trail: Trail, now: float) -> bool:
-        return now - trail.seen_at > _LOST_SECONDS or bool(self._is_fluke(trail))
+        return now - trail.seen_at > _LOST_SECONDS or self._is_fluke(trail)
 
     def _is_fluke(self, trail: Trail) -> bool:
         """Whether it was seen once, not very surely, and was gone at the next look."""
@@ -102,6 +104,7 @@ def _costs(trails: Sequence[Trail], sightings: Sequence[Sighting], now: float) -
         offsets = (centres - trail.centre) / (spread * trail.last.sides.max())
         row[:] = _surprise(offsets, 1.0) + 2 * np.log(spread / _JITTER)
         row += _surprise(np.log(sides / trail.last.sides), _SIZE_SPREAD * (1 + unseen))
+        row += _YOUTH / trail.detections
         row += (1 - colours @ trail.colours) / _COLOUR_SPREAD
     return costs
 

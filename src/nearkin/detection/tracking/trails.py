@@ -2,7 +2,9 @@
 
 import math
 from array import array
-from typing import NamedTuple
+from collections.abc import Mapping
+from functools import partial
+from typing import Any, NamedTuple
 
 import numpy as np
 from PIL import Image
@@ -12,11 +14,13 @@ from nearkin.data.images.video import Frame
 from nearkin.detection.detections import Detections, areas, shared_areas
 from nearkin.detection.tracking.appearance import Vectors, colours_of
 from nearkin.detection.tracking.pixels import Reals, match_pixels
+from nearkin.detection.tracking.silhouettes import Silhouette, fitted, silhouette_in
 from nearkin.detection.tracking.views import Shots
 
 _LEAST_LIKENESS = 0.6  # of pixels that are still followed
 _SURE_LIKENESS = 0.85  # of pixels that give a box where no detection confirms it
-_FILLED_SECONDS = 0.35  # a longer gap between two detections stays empty
+_STEADY_CHANGE = 0.02  # what a frame counts for whose pixels are as they were
+_FILLED_LOOKS = 1  # a longer gap between two detections stays empty
 _COASTING_SECONDS = 0.5  # an unseen thing loses its speed in about this time
 _VELOCITY_SECONDS = 0.06  # over about which it is averaged
 _COLOUR_MEMORY = 0.7
@@ -40,12 +44,15 @@ class Sighting(NamedTuple):
 
 
 class Step(NamedTuple):
-    """Where a thing is taken to be, in a frame without a detection of it."""
+    """Where a thing is taken to be, in a frame without a detection of it.
+
+    `change` is how much its pixels differ from the frame before, from 0 to 1.
+    """
 
     number: int
-    seconds: float
     centre: Reals
     is_sure: bool
+    change: float
 
 
 def sightings_in(image: Image.Image, found: Detections, threshold: float) -> list[Sighting]:
@@ -94,7 +101,7 @@ class Trail:
     def advance(self, frame: Frame, seconds: float, before: Image.Image, grey: Image.Image) -> None:
         """To a frame that comes so many `seconds` after the one before."""
         shift, likeness = self.velocity * seconds, 0.0
-        if not (self.guessed_seconds or self.missed_looks):
+        if not self.guessed_seconds:
             matched, likeness = match_pixels(before, grey, self.centre, self.last.sides, shift)
         if likeness >= _LEAST_LIKENESS:
             shift = matched
@@ -103,9 +110,8 @@ class Trail:
             self.guessed_seconds += seconds
             self.velocity *= math.exp(-seconds / _COASTING_SECONDS)
         self.centre = self.centre + shift
-        self._steps.append(
-            Step(frame.number, frame.seconds, self.centre, likeness >= _SURE_LIKENESS)
-        )
+        change = 1 - max(likeness, _LEAST_LIKENESS)
+        self._steps.append(Step(frame.number, self.centre, likeness >= _SURE_LIKENESS, change))
 
     def reach_back(self, earlier: list[tuple[Frame, Image.Image]], grey: Image.Image) -> None:
         """Into the frames before its first detection, for as long as its pixels are there."""
@@ -119,12 +125,17 @@ class Trail:
         for number, centre in reversed(steps):
             self._add_row(number, centre, self.last.sides, self.last.score)
 
-    def see(self, frame: Frame, image: Image.Image, sighting: Sighting) -> None:
-        """Take a detection in the frame that it has advanced to."""
-        if gap := frame.seconds - self.seen_at:
-            error = sighting.centre - self.centre
-            self._fill(self._steps[:-1], sighting, error, gap)
+    def see(
+        self, frame: Frame, image: Image.Image, sighting: Sighting, greys: Mapping[int, Image.Image]
+    ) -> None:
+        """Take a detection in the frame that it has advanced to. `greys` are the latest frames."""
+        if self._steps:
+            if self.missed_looks > _FILLED_LOOKS:
+                self.trail_off()
+            else:
+                self._fill(sighting, greys)
             if self.guessed_seconds:
+                gap = frame.seconds - self.seen_at
                 measured = (sighting.centre - self.last.centre) / gap
                 self.velocity += _weight(gap) * (measured - self.velocity)
         self._add_row(frame.number, sighting.centre, sighting.sides, sighting.score)
@@ -148,16 +159,24 @@ class Trail:
                 break
             self._add_row(step.number, step.centre, self.last.sides, self.last.score)
 
-    def _fill(self, steps: list[Step], found: Sighting, error: Reals, gap: float) -> None:
-        """The frames between two detections share the error that has grown by the second."""
-        if self.missed_looks and gap > _FILLED_SECONDS:
-            self.trail_off()
+    def _fill(self, found: Sighting, greys: Mapping[int, Image.Image]) -> None:
+        """The frames between two detections share the change of the box, as their pixels did."""
+        *between, now = self._steps
+        if not between:
             return
-        for step in steps:
-            share = (step.seconds - self.seen_at) / gap
-            sides = self.last.sides + share * (found.sides - self.last.sides)
-            score = min(self.last.score, found.score)
-            self._add_row(step.number, step.centre + share * error, sides, score)
+        last, error = self.last, found.centre - self.centre
+        ends = [
+            silhouette_in(greys[number], each.centre, each.sides) if number in greys else None
+            for number, each in ((between[0].number - 1, last), (now.number, found))
+        ]
+        changes = np.cumsum([_STEADY_CHANGE + step.change for step in self._steps])
+        for step, share in zip(between, changes / changes[-1], strict=False):
+            box = step.centre + share * error, _mix(last.sides, found.sides, share)
+            if ends[0] and ends[1]:
+                seen = silhouette_in(greys[step.number], *box)
+                expected = Silhouette(*map(partial(_mix, share=share), *ends))
+                box = fitted(seen, expected, _mix(last.centre, found.centre, share), box[1]) or box
+            self._add_row(step.number, *box, min(last.score, found.score))
 
     def _add_row(self, number: int, centre: Reals, sides: Reals, score: float) -> None:
         self.rows.extend((number, *(centre - sides / 2), *sides, score))
@@ -165,3 +184,7 @@ class Trail:
 
 def _weight(seconds: float) -> float:
     return 1 - math.exp(-seconds / _VELOCITY_SECONDS)
+
+
+def _mix(first: Any, second: Any, share: float) -> Any:
+    return first + share * (second - first)
