@@ -9,6 +9,7 @@ import pytest
 from PIL import ExifTags, Image
 
 import nearkin
+import public_outputs
 from nearkin import Gallery, InputError
 from nearkin.cli import main
 from nearkin.galleries.originals import in_memory
@@ -244,3 +245,14 @@ def test_an_upload_is_never_read_as_a_video(gallery, tmp_path):
     content = write_lossless(tmp_path / "a.mp4", [BOTH]).read_bytes()
     (result,) = gallery.identify([in_memory(content, "a.mp4")], skip_unreadable=True)
     assert result["error"] == "it is not an image in a known format"
+
+
+def test_outputs_keep_their_keys(gallery, tmp_path, capsys, pytestconfig):
+    BOTH.save(photo := tmp_path / "both.png")
+    clip = write_lossless(tmp_path / "both.mp4", [BOTH] * 2)
+    printed = [
+        ("identify objects", run(capsys, "identify", gallery.folder, photo, "--threshold", 0.9)),
+        ("identify tracks", run(capsys, "identify", gallery.folder, clip, "--threshold", 0.9)),
+        ("add crowded", run(capsys, "gallery", "add", gallery.folder, photo, "--label", "ann")),
+    ]
+    public_outputs.check("objects", printed, pin=pytestconfig.getoption("pin_outputs"))

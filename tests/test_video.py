@@ -21,7 +21,16 @@ from nearkin.detection.tracking import SECONDS_BETWEEN_LOOKS, follow
 from nearkin.detection.tracking.assignment import cheapest_pairs
 from nearkin.detection.tracking.pixels import match_pixels
 from small_detectors import rectangle_detector, scene
-from small_videos import SIDE, SIZE, difference, moving, scenes, video_at, write_video
+from small_videos import (
+    SIDE,
+    SIZE,
+    difference,
+    moving,
+    scenes,
+    video_at,
+    write_lossless,
+    write_video,
+)
 from stored_galleries import MODEL
 
 RED, BLUE = (220, 30, 30), (20, 40, 200)
@@ -258,6 +267,6 @@ def test_what_detect_writes_for_videos_and_photos_is_data(tmp_path, detector, na
 
 def test_between_two_looks_a_box_follows_a_thing_that_turns_and_turns_back(tmp_path, detector):
     boxes = [(60, 46, 44, 28), (64, 42, 36, 34), (64, 42, 36, 34), (60, 46, 44, 28)]
-    clip = write_video(tmp_path / "a.mp4", [scene(SIZE, [(BLUE, box)]) for box in boxes])
+    clip = write_lossless(tmp_path / "a.mp4", [scene(SIZE, [(BLUE, box)]) for box in boxes])
     (track,) = follow(video_at(clip), detector, seconds_between_looks=1)
     assert np.abs(track.found.boxes - boxes).max() < 1.5
