@@ -257,7 +257,7 @@ def test_a_norm_is_not_folded_into_a_convolution_whose_output_is_also_used_alone
     torch.testing.assert_close(model(images), expected)
 
 
-def test_an_open_gallery_does_not_keep_the_vectors_of_before_a_restore(herd, tmp_path):
+def test_an_open_gallery_answers_as_a_fresh_one_after_a_restore_and_each_change(herd, tmp_path):
     first, second, third = np.eye(herd.info()["dim"])[:3]
     herd.copy(tmp_path / "backup")
     herd.add_vectors(first, "first")
@@ -265,7 +265,16 @@ def test_an_open_gallery_does_not_keep_the_vectors_of_before_a_restore(herd, tmp
     nearkin.Gallery.open(tmp_path / "backup").add_vectors([second, third], ["second", "third"])
     herd.folder.rename(tmp_path / "lost")
     (tmp_path / "backup").rename(herd.folder)
-    for change in (lambda: None, lambda: herd.remove(ids=3), lambda: herd.add_vectors(first, "a")):
+    changes = [
+        lambda: None,
+        lambda: herd.remove(ids=3),
+        lambda: herd.add_vectors(first, "a"),
+        lambda: herd.move([0, 1], "a"),
+        herd.undo,
+        lambda: herd.bin("a"),
+        herd.undo,
+    ]
+    for change in changes:
         change()
         found = herd.identify_vectors(np.eye(len(first)))
         assert found == nearkin.Gallery.open(herd.folder).identify_vectors(np.eye(len(first)))

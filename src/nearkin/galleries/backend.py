@@ -65,6 +65,7 @@ PILES: tuple[Pile, ...] = ("strangers", "review", "bin")
 LOOKUPS: tuple[Lookup, ...] = ("digest", "file_name", "place")
 OWN_COLUMNS = ("label", "path", "camera", "domain", "group", "split")
 NO_ID = -1
+MOVED = "moved"  # among the facts of a change that gives images another label, whatever its kind
 
 
 class NotEnrolled(InputError):

@@ -6,7 +6,7 @@ from typing import Literal
 import numpy as np
 
 from nearkin.galleries import finding
-from nearkin.galleries.backend import Change, Integers, Json, View
+from nearkin.galleries.backend import MOVED, Change, Integers, Json, View
 from nearkin.galleries.history import by_identity, memo, remember_by_label
 from nearkin.galleries.labels import identity_of
 from nearkin.galleries.notes import notes_of
@@ -25,6 +25,8 @@ def move(
     change.remember([memo("described", own, old=old) for own, old in described if old is not None])
     remember_by_label(change, "relabelled", ids, new=label, way=way)
     change.relabel(ids, label)
+    if len(ids):
+        change.facts[MOVED] = True
     return len(ids)
 
 

@@ -11,6 +11,7 @@ import numpy as np
 from nearkin.data.images.sources import StoredImage
 from nearkin.forks import ThreadLock
 from nearkin.galleries.backend import (
+    MOVED,
     Backend,
     Change,
     ChangeKind,
@@ -45,6 +46,8 @@ from nearkin.records import as_dict, from_dict
 from nearkin.retrieval.weights import GalleryDetails, Weight
 
 _STALE_SHARE = 0.05  # of the images or labels; when more have changed, it is calibrated again
+_KEEPING_LABELS = ("add", "remove", "bin", "restore", "describe", "calibrate", "stage")
+_MOST_FOLLOWED = 100  # changes; after more, all images are read again
 _MOST_SCREENED = 200  # new images of one change
 _MOST_CHECKED, _MOST_MATCHED = 20_000, 3000  # images, without details and with them
 _COSINE_PER_Z = 0.5  # the slope of tanh where answers are in doubt
@@ -69,10 +72,16 @@ class _Read(NamedTuple):
     whole: Pool | None
 
     def leads_to(self, view: View) -> bool:
-        """Whether each id still has its vector. In a restored backup it may be another image's."""
-        if not self.last or view.state.model != self.state.model:
+        """Whether images have only come and gone. In a restored backup, an id may be another's."""
+        count = view.state.change - self.state.change + 1
+        if view.state.model != self.state.model or not 0 < count <= _MOST_FOLLOWED:
             return False
-        return view.history(1, before=self.last[0].change + 1) == self.last
+        lines = view.history(count)
+        if not lines or lines[-1:] != self.last:
+            return False
+        if isinstance(view, Change) and MOVED in view.facts:
+            return False
+        return all(each.kind in _KEEPING_LABELS and MOVED not in each.facts for each in lines[:-1])
 
 
 def calibration_of(view: View) -> Calibration:
@@ -193,7 +202,7 @@ class Decider:
         return known.calibration, known.whole
 
     def _whole(self, view: View) -> Pool | None:
-        """Of a small gallery. Reading all its vectors after each change would stall a server."""
+        """Of a small gallery. Reading all its images after each change would stall a server."""
         if view.state.images > MOST_POOLED:
             return None
         known = self._read

@@ -26,14 +26,14 @@ class Pool(NamedTuple):
 
     @staticmethod
     def of(view: View, ids: Integers, known: "Pool | None" = None) -> "Pool":
-        """The vectors that are `known` are not read again."""
+        """What is `known` of an image is not read again."""
         if known is None or not len(known.ids):
-            vectors = view.vectors(ids)
-        else:
-            vectors = known.vectors.take(np.searchsorted(known.ids, ids), 0, mode="clip")
-            is_new = ~are_among(ids, known.ids)
-            vectors[is_new] = view.vectors(ids[is_new])
-        return Pool(ids, view.identities(ids), view.groups(ids), vectors)
+            return Pool(ids, view.identities(ids), view.groups(ids), view.vectors(ids))
+        pool = known.take(np.searchsorted(known.ids, ids).clip(max=len(known.ids) - 1))
+        if (is_new := pool.ids != ids).any():
+            for column, values in zip(pool, Pool.of(view, ids[is_new]), strict=True):
+                column[is_new] = values
+        return pool
 
     def take(self, rows: Integers | Mask) -> "Pool":
         return Pool(self.ids[rows], self.identities[rows], self.groups[rows], self.vectors[rows])
