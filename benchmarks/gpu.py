@@ -5,14 +5,16 @@ times mean nothing. A part that fails is recorded, and the others still run.
 """
 
 import argparse
+import io
 import json
 import os
 import subprocess
 import sys
 import tempfile
+import tomllib
 import traceback
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, redirect_stdout
 from importlib.util import find_spec
 from itertools import cycle, islice
 from pathlib import Path
@@ -28,7 +30,7 @@ import throughput
 import nearkin
 from harness import median_seconds, plan_run, timed
 from head_step import DIM, MARGIN, SCALE, SGD, plain_head
-from nearkin.data.synthetic import write_beetles
+from nearkin.data.synthetic import write_beetles, write_scenes
 from nearkin.kernels import dispatch
 from nearkin.kernels.determinism import algorithms
 from nearkin.kernels.nearest import NearestCenterBf16
@@ -216,7 +218,49 @@ def whole_job(toy: bool) -> dict[str, float]:
     return {"bare": bare, "nearkin": ours, "share": ours / bare}
 
 
-PARTS = (head_step, whole_job, assignment, large_offsets, kmeans, methods, transformers, oracles)
+def default_training(toy: bool) -> dict[str, Any] | str:
+    """`train` with no model named, from its choice to its verdict. It takes half a minute."""
+    beetles, side, length = (24, 32, {"steps": 2}) if toy else (200, 224, {"minutes": 0.5})
+    with tempfile.TemporaryDirectory() as folder:
+        table = write_beetles(Path(folder, "beetles"), range(beetles), 4, side)
+        try:
+            summary, took = timed(nearkin.train, table, run := Path(folder, "run"), **length)
+        except nearkin.InputError as error:  # on a machine that cannot download
+            return f"needs pretrained weights: {error}"
+        settings = tomllib.loads((run / "config.toml").read_text())
+    chosen = {name: settings[name] for name in ("backbone", "size")}
+    return chosen | {"seconds": took, "recall_at_1": summary["expected_recall_at_1"]}
+
+
+def detector(toy: bool) -> dict[str, float]:
+    network, count, steps = ("test_resnet", 6, 2) if toy else ("resnet18", 40, 200)
+    with tempfile.TemporaryDirectory() as folder:
+        scenes, run = write_scenes(Path(folder, "scenes"), range(64), count), Path(folder, "run")
+        options = {"backbone": network, "weights": "none", "size": 144, "collages": 0}
+        _, training = timed(nearkin.train_detector, scenes, run, steps=steps, **options)
+        _, detecting = timed(nearkin.detect, run, scenes, Path(folder, "found.csv"))
+    return {"training_seconds": training, "detecting_seconds": detecting}
+
+
+def serving(toy: bool) -> list[str]:
+    """A server on the device, under 32 clients and a writer, beside batched `embed`."""
+    import gallery_speed  # which needs psutil
+
+    if not find_spec("uvicorn"):
+        raise ModuleNotFoundError(name="uvicorn")
+    gallery_speed.SERVING_SECONDS, gallery_speed.TURNS = (1, 1) if toy else (3, 2)
+    with small_job(toy) as (table, options), redirect_stdout(io.StringIO()) as printed:
+        nearkin.train(table, run := table.parent / "run", **options | {"steps": 2})
+        photos = write_beetles(table.parent / "asked", range(80), 4, options["size"][0]).parent
+        gallery_speed.serve(run, sorted(photos.glob("*/*.jpg")), table.parent)
+    return printed.getvalue().splitlines()
+
+
+# The most telling come first, in case the time runs out.
+PARTS = (
+    *(head_step, oracles, default_training, serving, whole_job, assignment),
+    *(large_offsets, kmeans, methods, transformers, detector),
+)
 
 
 def main(out: Path, toy: bool, names: list[str]) -> None:

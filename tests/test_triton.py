@@ -78,8 +78,10 @@ def test_the_triton_benchmark_needs_few_packages(tmp_path):
 
 @pytest.mark.slow
 def test_the_triton_benchmark_times_whole_runs(tmp_path):
-    parts = "--parts", "whole_job", "transformers"
+    parts = "--parts", "whole_job", "transformers", "default_training", "serving", "detector"
     run(HERE.parent / "benchmarks/gpu.py", "--toy", *parts, "--out", tmp_path / "gpu.json")
     results = json.loads((tmp_path / "gpu.json").read_text())
     assert results["transformers"]["distilled"]["last"] > 0
     assert results["whole_job"]["share"] > 0
+    assert "photos a second" in results["serving"][-1]
+    assert results["detector"]["detecting_seconds"] > 0
