@@ -53,6 +53,8 @@ bench: .venv/installed-bench
 	$(BENCH) naming.py faults $(SETS)/cattle/test.csv $(KEPT)/accuracy/cattle-resnet --splits 4
 	$(BENCH) naming.py trained $(SETS)/cattle/test.csv $(KEPT)/accuracy/cattle-resnet
 	$(BENCH) naming.py products $(SETS)/grocery/test $(KEPT)/accuracy/grocery-neck
+	$(BENCH) review.py $(SETS)/cattle/test.csv $(KEPT)/accuracy/cattle-resnet --details off --plot ../docs/results/review.png
+	$(BENCH) review_page.py $(KEPT)/accuracy/cattle-resnet
 	$(BENCH) naming_speed.py $(SETS) $(KEPT)/accuracy/cattle-resnet --padded
 	$(BENCH) detection.py $(SETS) boxes names strangers --keep $(KEPT)/detection
 	$(BENCH) tracking.py $(SETS)/zebrafish $(KEPT)/detection/zebrafish-detector tracks labels speed memory --keep $(KEPT)/tracking

@@ -18,6 +18,7 @@ nav:
       - guide/galleries.md
       - guide/video.md
       - guide/serving.md
+      - guide/reviewing.md
       - guide/searching.md
       - guide/auditing.md
       - guide/shipping.md
@@ -43,6 +44,7 @@ nav:
       - reference/gallery-index.md
       - reference/postgres.md
       - reference/serving.md
+      - reference/review.md
       - reference/details.md
       - reference/detection.md
       - reference/video.md
@@ -60,6 +62,7 @@ nav:
       - results/index.md
       - results/accuracy.md
       - results/naming.md
+      - results/review.md
       - results/detection.md
       - results/galleries.md
       - results/small-models.md
