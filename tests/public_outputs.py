@@ -123,6 +123,7 @@ def gallery():
         "gallery describe herd known.csv",
         "gallery relabel herd beetle-0101 Zoë",
         "gallery remove herd --label beetle-0103",
+        "gallery review herd strays/beetle-0115",
         "gallery reindex herd",
         "gallery upgrade herd model.onnx --embed-again --force",
         "gallery upgrade herd model.onnx --dry-run --on asked.csv",
@@ -134,6 +135,7 @@ def gallery():
 def http(serving):
     """`serving(gallery, *flags)` runs the server, and yields its address."""
     list(run("gallery add served known.csv --model model.onnx"))
+    list(run("gallery review served strays/beetle-0114"))
     known, new = (Path(f"strays/beetle-{n}/00.jpg").read_bytes() for n in ("0100", "0115"))
     asking, enrolling = (
         {"files": {"image": known}},
@@ -142,6 +144,14 @@ def http(serving):
     requests = {
         "GET /health": {},
         "GET /info": {},
+        "GET /review?limit=100": {},
+        "GET /review/candidates?id=-2": {},
+        "POST /review/discard": {"json": {"ids": [-2]}},
+        "GET /identity?label=beetle-0100": {},
+        "POST /bin": {"json": {"ids": [0]}},
+        "GET /bin": {},
+        "GET /history": {},
+        "POST /undo": {},
         "POST /identify": asking,
         "POST /identify?k=2&where=farm=farm 0": asking,
         "POST /identify # a stranger": {"files": {"image": new}},

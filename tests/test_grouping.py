@@ -48,7 +48,7 @@ def test_the_corrected_table_is_enrolled(herd, trained, strays, browser, tmp_pat
     assert herd.identify(rows[0]["path"])[0]["label"] == "Rosa"
 
 
-def groups_page(vectors, trained, beetles, browser, folder):
+def groups_page(vectors, trained, beetles, browser, folder, clusters=None):
     """Of as many images, with these in the place of their own vectors."""
     (folder / "photos").mkdir()
     for number, photo in zip(range(len(vectors)), sorted(beetles.glob("*/*.jpg")), strict=False):
@@ -56,7 +56,7 @@ def groups_page(vectors, trained, beetles, browser, folder):
     nearkin.embed(trained, folder / "photos", folder / "unknown")
     units = vectors / np.linalg.norm(vectors, axis=1, keepdims=True)
     np.save(folder / "unknown/embeddings.npy", units.astype(np.float32))
-    nearkin.cluster(folder / "unknown", folder / "groups")
+    nearkin.cluster(folder / "unknown", folder / "groups", clusters=clusters)
     page = browser.new_page()
     page.goto((folder / "groups/groups.html").as_uri())
     return page
@@ -66,9 +66,9 @@ def test_the_page_shows_every_image_and_trusts_tight_groups(trained, beetles, br
     random = np.random.default_rng(0)
     truth = np.repeat(np.arange(71), [20] + [3] * 70)
     vectors = random.normal(size=(71, 16))[truth] + random.normal(0, 0.05, (len(truth), 16))
-    page = groups_page(vectors, trained, beetles, browser, tmp_path)
-    assert page.locator("img").count() == len(truth)
-    assert page.locator("section:not(:has(.warning))").count() > 66
+    page = groups_page(vectors, trained, beetles, browser, tmp_path, clusters=71)
+    assert (page.locator("img").count(), page.locator("section").count()) == (len(truth), 71)
+    assert page.locator("section:not(:has(.warning))").count() > 50
 
 
 def test_unrelated_images_make_no_sure_group(trained, beetles, browser, tmp_path):

@@ -128,7 +128,7 @@ def is_taken_for_granted(name, code):
 def train_briefly(train, trained, *arguments, **settings):
     """A network that the example brings is tiny already. Any other gives way to `trained`'s."""
     if "backbone" not in settings:
-        tiny = {"backbone": "test_resnet", "size": 32, "weights": trained, "batch_size": 32}
+        tiny = {"backbone": "test_resnet", "size": 32, "weights": trained, "batch_size": 16}
         settings |= {**tiny, "epochs": None, "steps": 4}
     return train(*arguments, **settings)
 

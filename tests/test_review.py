@@ -3,6 +3,7 @@
 import json
 import shutil
 import time
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -224,6 +225,17 @@ def test_groups_that_the_gallery_knows_are_not_enrolled_twice(herd, strays, tmp_
     assert any("went to the review queue" in message for message in messages)
     forced = herd.add(copies, labels[0], force=True)
     assert (forced["added"], forced["second_labels"]) == (len(copies), likeness)
+
+
+def test_limits_need_keeping(enrolled):
+    with pytest.raises(nearkin.InputError, match="Add that flag"):
+        nearkin.serve(enrolled, review_days=7)
+
+
+def test_a_gallery_of_version_1_has_an_empty_queue(tmp_path):
+    old = next(Path(__file__).parent.glob("fixtures/version-1/**/gallery.json")).parent
+    gallery = nearkin.Gallery.open(shutil.copytree(old, tmp_path / "old"))
+    assert gallery.review.cases()["photos"] == 0
 
 
 def test_the_command_queues_photos_and_counts_them(herd, strays):

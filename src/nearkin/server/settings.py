@@ -58,6 +58,11 @@ class ServerSettings:
         }
         for flag, limit in limits.items():
             require(0 < limit < math.inf, f"{flag} must be above 0; got {limit!r}.")
+        review_limits = (ServerSettings.review_mb, ServerSettings.review_days)
+        require(
+            self.keep_for_review or (self.review_mb, self.review_days) == review_limits,
+            "--review-mb and --review-days limit what --keep-for-review keeps. Add that flag.",
+        )
         require_count("--max-waiting", self.max_waiting)
         require_choice("--log-format", self.log_format, LOG_FORMATS)
 

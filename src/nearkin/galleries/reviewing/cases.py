@@ -7,7 +7,7 @@ from typing import Literal, NamedTuple
 import numpy as np
 
 from nearkin.errors import InputError
-from nearkin.galleries.backend import Change, Vectors, View
+from nearkin.galleries.backend import NO_ID, Change, Vectors, View
 from nearkin.galleries.finding import enrolled_ids
 from nearkin.galleries.reviewing.notes import read_notes, write_notes
 from nearkin.records import optional
@@ -59,7 +59,7 @@ def case_of(view: View, doubt: Doubt) -> Case:
     return Case(kind, key, [], samples)
 
 
-def sample_of(view: View, image: int, like: Vectors, kind: Kind, without: int = -1) -> Sample:
+def sample_of(view: View, image: int, like: Vectors, kind: Kind, without: int = NO_ID) -> Sample:
     """Of the identity that has this image."""
     members = view.members(view.identities(np.array([image])))
     ids = members[members != without][-_MOST_COMPARED:]

@@ -54,12 +54,13 @@ async function load(chosen) {
   byId("review-summary").textContent = first
     ? `${counted(queue.total, "case")} to review, with ${counted(queue.photos, "waiting photo")}.`
     : "";
-  if (hadFocus) stage.focus({ preventScroll: true });
+  if (hadFocus) Object.assign(card, { tabIndex: -1 }).focus({ preventScroll: true });
+  if (card.getBoundingClientRect().top < 0) card.scrollIntoView();
 }
 
 function showNext(cases) {
   const entry = (each) => {
-    const open = () => act(() => each.key).then(() => stage.scrollIntoView({ block: "nearest" }));
+    const open = () => act(() => each.key);
     const content = [thumbnail(coverOf(each)), h("span.note", {}, titleOf(each))];
     return h("li", { key: each.key }, button("button.tile", content, open));
   };
