@@ -215,6 +215,15 @@ def test_servers_and_writers_see_each_others_changes(postgres_url):
     assert (best["label"], best["score"]) == ("first", pytest.approx(1, abs=1e-4))
 
 
+def test_closing_leaves_no_copy_of_the_model_on_this_machine(postgres_url):
+    backend = Gallery.create(postgres_url, MODEL).place.open()
+    for _ in ("first", "again"):
+        file = backend.read(lambda view: view.model_file())
+        assert file.read_bytes()
+        backend.close()
+        assert not file.parent.exists()
+
+
 def add_some(gallery, name):
     return [int(gallery.add_vectors(QUERIES[turn], [name])[0]) for turn in range(6)]
 

@@ -152,6 +152,7 @@ class PostgresBackend(Backend):
     def close(self) -> None:
         self._primary.close()
         self._asked.close()
+        self._around.downloads.clear()
 
     def _read(self, use: Callable[[PostgresView], Result]) -> Result:
         def read(session: Session, least_commits: int = 0) -> Result:

@@ -30,7 +30,8 @@ def is_lasting(error: psycopg.Error) -> bool:
 
 
 def cannot_connect(address: Address, error: psycopg.Error) -> Unavailable:
-    said = " ".join(str(error).split()).rstrip(".")
+    lines = (line for line in str(error).splitlines() if not line.startswith("\t"))  # its hints
+    said = " ".join(" ".join(lines).split()).rstrip(".")
     mends = _LASTING_CAUSES | {"standby mode": _USE_THE_PRIMARY}
     usual = "Check the host and the port, and that PostgreSQL runs there."
     mend = next((mend for cause, mend in mends.items() if cause in said), usual)

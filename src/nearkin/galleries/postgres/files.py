@@ -61,6 +61,10 @@ class Downloads:
                 self._checksums[path] = checksum
             return path
 
+    def clear(self) -> None:
+        with self._lock:
+            _remove(self._folders)
+
     def _folder(self) -> Path:
         """Systems clear old temporary files away, also under a server that runs for months."""
         folder = self._folders.get(os.getpid())
