@@ -36,8 +36,9 @@ bench: .venv/installed-bench
 	@test -d "$(DATA)/omniglot" || { echo "Give DATA=FOLDER; see docs/results/index.md."; exit 2; }
 	$(BENCH) quality.py $(SETS) grocery
 	$(BENCH) verdict.py $(SETS) halves folders harm alarms --keep $(KEPT)/verdict
-	$(BENCH) accuracy.py $(SETS) cattle-default cattle cattle-resnet cattle-trials --keep $(KEPT)/accuracy
+	$(BENCH) accuracy.py $(SETS) cattle-default grocery-default cattle cattle-resnet cattle-trials --keep $(KEPT)/accuracy
 	$(BENCH) accuracy.py $(SETS) grocery-neck grocery-neck-no-labels --keep $(KEPT)/accuracy
+	$(BENCH) tuning.py $(SETS) cattle "--tune all" "--tune last-8" --keep $(KEPT)/tuning -- --recipe accurate --size 112x56 --epochs 3 --no-mirror
 	$(BENCH) accuracy.py $(SETS) cattle grocery --keep $(KEPT)/84 -- --size 84
 	$(SMALL) cattle distill --model $(KEPT)/84/cattle -- --size 64 --epochs 20 --teacher-views 4 $(SHORT)
 	$(SMALL) cattle direct -- --size 64 --epochs 20 --holdout 0

@@ -61,8 +61,12 @@ def test_a_student_that_lags_is_compared_with_direct_training(trained, beetles, 
     del options["lr"]
     direct = nearkin.train(beetles, tmp_path / "direct", **options)["after"]["recall_at_1"]
     assert summary["distillation"]["direct"]["recall_at_1"] == pytest.approx(direct)
-    assert "so the student is worse" in summary["verdict"]
+    assert f"the same network has a Recall@1 of {direct:.1%}" in summary["verdict"]
     assert not (tmp_path / "student/direct").exists()
+    record = Results(RunFolder(tmp_path / "student")).record
+    for rival, words in ((1.0, "student is worse"), (0.0, "student is no worse")):
+        summary["distillation"]["direct"]["recall_at_1"] = rival
+        assert words in verdict_of(from_dict(Summary, summary), record)
 
 
 def test_trained_classes_cannot_tell_whether_direct_training_is_better(trained, beetles, tmp_path):
