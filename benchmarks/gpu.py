@@ -248,7 +248,8 @@ def serving(toy: bool) -> list[str]:
 
     if not find_spec("uvicorn"):
         raise ModuleNotFoundError(name="uvicorn")
-    gallery_speed.SERVING_SECONDS, gallery_speed.TURNS = (1, 1) if toy else (3, 2)
+    if toy:
+        gallery_speed.SERVING_SECONDS = gallery_speed.TURNS = 1
     with small_job(toy) as (table, options), redirect_stdout(io.StringIO()) as printed:
         nearkin.train(table, run := table.parent / "run", **options | {"steps": 2})
         photos = write_beetles(table.parent / "asked", range(80), 4, options["size"][0]).parent
