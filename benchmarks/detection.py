@@ -1,8 +1,8 @@
 """Finding things in whole frames, and naming them.
 
-    python detection.py DATA boxes names strangers [--keep DIR] [-- FLAGS OF train]
+    python detection.py DATA boxes names strangers [--keep DIR] [--steps N] [-- FLAGS OF train]
 
-DATA holds snacks/ and zebrafish/. Every run takes the defaults, and is kept in DIR.
+DATA holds snacks/ and zebrafish/. Runs take the defaults but for these flags, and are kept in DIR.
 """
 
 import argparse
@@ -94,7 +94,7 @@ def coco_ap50(frames: list[Matches]) -> float:
     return float(scorer.stats[1])
 
 
-def boxes(data: Path, runs: Path, flags: list[str]) -> None:
+def boxes(data: Path, runs: Path) -> None:
     tests = {
         ("snacks", part): [
             (Image.open(path), boxes_of(rows))
@@ -123,7 +123,7 @@ def boxes(data: Path, runs: Path, flags: list[str]) -> None:
 
 
 def enrolled(table: Path, model: Path, detector: Path) -> nearkin.Gallery:
-    folder = model.with_name(f"{model.name}-gallery")
+    folder = model.with_name(f"{model.name}-with-{detector.name}")
     if folder.exists():
         return nearkin.Gallery.open(folder)
     gallery = nearkin.Gallery.create(folder, model, detector=detector)
@@ -179,7 +179,7 @@ def names(data: Path, runs: Path, flags: list[str]) -> None:
         )
 
 
-def strangers(data: Path, runs: Path, flags: list[str]) -> None:
+def strangers(data: Path, runs: Path, flags: list[str], steps: str | None) -> None:
     """Five products are unknown to the detector, to the embedding model and to the gallery."""
     snacks = data / "snacks"
     rows = read_rows(snacks / "train.csv")
@@ -192,8 +192,11 @@ def strangers(data: Path, runs: Path, flags: list[str]) -> None:
         writer.writeheader()
         known = (row for row in rows if row["label"] not in five)
         writer.writerows({**row, "path": (snacks / row["path"]).absolute()} for row in known)
-    detector, model = runs / "fourteen-detector", runs / name_for("fourteen-model", flags)
-    trained("train-detector", snacks / "train.csv", detector, "--ignore-labels", ",".join(five))
+    length = ["--steps", steps] if steps else []
+    detector = runs / name_for("fourteen-detector", length)
+    ignoring = "--ignore-labels", ",".join(five)
+    trained("train-detector", snacks / "train.csv", detector, *ignoring, *length)
+    model = runs / name_for("fourteen-model", flags)
     trained("train", table, model, *flags)
     gallery = enrolled(table, model, detector)
     for rate in (0.01, 0.05):
@@ -212,17 +215,22 @@ def strangers(data: Path, runs: Path, flags: list[str]) -> None:
 
 
 def main() -> None:
-    parts = {each.__name__: each for each in (boxes, names, strangers)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path)
-    parser.add_argument("parts", nargs="+", choices=parts)
+    parser.add_argument("parts", nargs="+", choices=("boxes", "names", "strangers"))
+    parser.add_argument("--steps", help="Of the detector that ignores five products.")
     add_keep(parser)
     own = sys.argv.index("--") if "--" in sys.argv else len(sys.argv)
     arguments = parser.parse_args(sys.argv[1:own])
     print_hardware()
     with runs_folder(arguments.keep) as runs:
-        for name in arguments.parts:
-            parts[name](arguments.data, runs, sys.argv[own + 1 :])
+        data, flags = arguments.data, sys.argv[own + 1 :]
+        if "boxes" in arguments.parts:
+            boxes(data, runs)
+        if "names" in arguments.parts:
+            names(data, runs, flags)
+        if "strangers" in arguments.parts:
+            strangers(data, runs, flags, arguments.steps)
 
 
 if __name__ == "__main__":
