@@ -101,7 +101,8 @@ def overdue(view: View, limits: Limits | None) -> Integers:
             | (np.cumsum(sizes * is_limited) > limits.megabytes * 1e6)
             | (np.cumsum(is_limited) > MOST_WAITING)
         )
-    return ids[is_due]
+    due: Integers = ids[is_due]
+    return due
 
 
 class Digests:

@@ -19,6 +19,7 @@ from nearkin.wording import counted, some_of
 
 Identify = Callable[..., list[dict[str, Any]]]
 
+_NEARLY_NAMED = 0.8  # a confidence
 _MOST_ASKED = 5  # photos of a group; its table has the most typical first
 
 
@@ -52,6 +53,8 @@ def queue_known(
 
 
 def _known_groups(desk: Desk, batch: Incoming, identify: Identify) -> Iterator[Likeness]:
+    """It warns of those that fall a little short of a name."""
+    nearly = []
     catalog = batch.catalog
     names = catalog.labels.names.tolist()
     codes = {name: code for code, name in enumerate(names) if is_group_name(name)}
@@ -59,8 +62,12 @@ def _known_groups(desk: Desk, batch: Incoming, identify: Identify) -> Iterator[L
         rows = np.flatnonzero(catalog.labels.codes == codes[name])[:_MOST_ASKED]
         photos = [catalog.image(row) for row in rows]
         answers = identify(photos, k=1, together=True, surest=True, skip_unreadable=True)
-        if label := next(filter(None, (answer["label"] for answer in answers)), None):
-            yield Likeness(name, label)
+        answer = next((each for each in answers if each["candidates"]), answers[0])
+        if answer["label"] is not None:
+            yield Likeness(name, answer["label"])
+        elif (answer["confidence"] or 0) >= _NEARLY_NAMED:
+            nearly.append(Likeness(name, answer["candidates"][0]["label"]))
+    _warn_of_second_labels(nearly)
 
 
 def _to_ask(view: View, names: list[str]) -> list[str]:
@@ -88,12 +95,16 @@ def second_labels(desk: Desk, before: State) -> list[Likeness]:
         return [Likeness(new.record.label, old.record.label) for new, old in entries]
 
     found = desk.backend.read(find) if before.labels else []
+    _warn_of_second_labels(found)
+    return found
+
+
+def _warn_of_second_labels(found: Sequence[Likeness]) -> None:
     if found:
         log.warning(
             f"{counted(len(found), 'new label')} may show what is enrolled already: "
             f"{_listed(found)}. `nearkin gallery relabel` merges two labels."
         )
-    return found
 
 
 def _listed(found: Sequence[Likeness]) -> str:

@@ -78,7 +78,8 @@ class SplitFinder:
         means = self._sums / np.linalg.norm(self._sums, axis=1, keepdims=True).clip(1e-9)
         nearest, cosines, crowds = _neighbours(means, rows)
         is_near = _lead(cosines, crowds) >= _BARS[0][0]
-        rows, nearest, cosines, crowds = (x[is_near] for x in (rows, nearest, cosines, crowds))
+        rows, nearest = rows[is_near], nearest[is_near]
+        cosines, crowds = cosines[is_near], crowds[is_near]
         back, _, other_crowds = _neighbours(means, nearest)
         lead = _lead(cosines, np.maximum(crowds, other_crowds))
         likeness = self._likeness(rows, nearest)
