@@ -238,6 +238,15 @@ def test_things_that_swap_places_unseen_keep_their_tracks_by_their_looks(tmp_pat
     assert [round(track.found.box(-1)[0], -1) for track in tracks] == [80, 30]
 
 
+@pytest.mark.parametrize(("milliseconds", "tracks"), [(40, 0), (2000, 1)])
+def test_a_doubtful_thing_that_is_seen_once_counts_only_in_a_time_lapse(
+    tmp_path, detector, milliseconds, tracks
+):
+    pictures = scenes(3, moving(RED, (30, 40), (0, 0), [2]))
+    clip = write_video(tmp_path / "a.mp4", pictures, range(0, 3 * milliseconds, milliseconds))
+    assert len(follow(video_at(clip), detector, threshold=0.85)) == tracks
+
+
 def test_another_thing_in_the_same_place_is_another_track(tmp_path, detector):
     paths = moving(RED, (30, 40), (0, 0), range(1, 9)), moving(BLUE, (30, 40), (0, 0), range(9, 21))
     tracks = follow(video_at(write_video(tmp_path / "a.mp4", scenes(20, *paths))), detector)

@@ -19,7 +19,7 @@ from nearkin.files import PathLike, as_path, make_folder, replacing
 from nearkin.galleries.deciding.answers import Answer
 from nearkin.galleries.settling import Answered
 from nearkin.galleries.subjects import Subject
-from nearkin.progress import progress
+from nearkin.progress import progress, quietly
 
 _LONGEST_STEM = 200  # bytes
 
@@ -87,7 +87,8 @@ def _write_copy(folder: Path, file: StoredImage, own: list[Answered], taken: set
     tracks = [subject.track for subject, _ in own if subject.track]
     if tracks or (not own and is_moving(file)):
         labels = [answer.label for _, answer in own]
-        write_drawn_video(folder / _free_name(file, ".mp4", taken), Video(file), tracks, labels)
+        with quietly():  # any damage has been warned of
+            write_drawn_video(folder / _free_name(file, ".mp4", taken), Video(file), tracks, labels)
         return
     tags = [
         Tag(answer.box, answer.label or "unknown", answer.label is not None)

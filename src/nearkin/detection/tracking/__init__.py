@@ -1,6 +1,8 @@
 """Following the things in a video from frame to frame."""
 
+from array import array
 from collections.abc import Iterator
+from dataclasses import replace
 from itertools import chain, pairwise
 
 import numpy as np
@@ -51,8 +53,9 @@ def follow(
 
 def whole_track(video: Video, appearance: Appearance) -> Track:
     """For a video that shows one thing, and little else."""
-    trail = None
+    trail, numbers = None, array("i")
     for frame, is_look in _with_looks(video, SECONDS_BETWEEN_LOOKS):
+        numbers.append(frame.number)
         if is_look:
             image = frame.picture("RGB")
             whole = Detections(np.array([[0, 0, *image.size]], np.float32), np.ones(1, np.float32))
@@ -60,7 +63,8 @@ def whole_track(video: Video, appearance: Appearance) -> Track:
             trail = trail or Trail(frame.seconds, sighting)
             trail.see(frame, image, sighting, {})
     assert trail is not None  # a video without frames is unreadable
-    return TrackMaker(appearance).track_of(trail)
+    found = whole.take(np.zeros(len(numbers), np.intp))
+    return replace(TrackMaker(appearance).track_of(trail), frames=np.array(numbers), found=found)
 
 
 def _with_looks(video: Video, seconds_between: float) -> Iterator[tuple[Frame, bool]]:

@@ -12,6 +12,7 @@ from nearkin.detection.tracking.pixels import Reals
 from nearkin.detection.tracking.trails import Sighting, Trail, sightings_in
 
 _LOST_SECONDS = 1.0  # after which only its appearance can continue a track
+_MOMENT_SECONDS = 0.3  # in a time-lapse, a real thing may well be seen only once
 # How far a thing is expected to lie from its trail, in lengths of its box.
 _JITTER = 0.15
 _DRIFT = 0.5  # more each second
@@ -62,24 +63,22 @@ class Tracker:
                 trail.see(frame, image, pairs[trail], greys)
             else:
                 trail.miss()
-        return self._end([each for each in self._trails if self._is_lost(each, frame.seconds)])
+        self._trails = [each for each in self._trails if not self._is_fluke(each, frame.seconds)]
+        return self._end([t for t in self._trails if frame.seconds - t.seen_at > _LOST_SECONDS])
 
     def finish(self) -> list[Trail]:
         return self._end(self._trails)
 
-    def _is_lost(self, trail: Trail, now: float) -> bool:
-        return now - trail.seen_at > _LOST_SECONDS or self._is_fluke(trail)
-
-    def _is_fluke(self, trail: Trail) -> bool:
-        """Whether it was seen once, not very surely, and was gone at the next look."""
+    def _is_fluke(self, trail: Trail, now: float) -> bool:
+        """Whether it was seen once, not very surely, and was gone a moment later."""
         is_doubtful = trail.last.score < (1 + self._threshold) / 2
-        return trail.detections == 1 and trail.missed_looks > 0 and is_doubtful
+        return trail.detections == 1 and is_doubtful and 0 < now - trail.seen_at < _MOMENT_SECONDS
 
     def _end(self, trails: list[Trail]) -> list[Trail]:
         self._trails = [each for each in self._trails if each not in trails]
         for trail in trails:
             trail.trail_off()
-        return [each for each in trails if not self._is_fluke(each)]
+        return trails
 
 
 def _paired(
