@@ -241,6 +241,7 @@ def test_ids_count_up_across_threads_and_forked_processes(postgres_url):
     assert [item["id"] for item in gallery.items()] == list(range(24))
 
 
+@pytest.mark.slow
 def test_the_index_comes_by_itself_and_keeps_cosines_exact(postgres, postgres_url, monkeypatch):
     monkeypatch.setattr(searching, "MOST_EXACT", 1000)
     random, schema = np.random.default_rng(0), Address.parse(postgres_url).schema
