@@ -55,6 +55,9 @@ bench: .venv/installed-bench
 	$(BENCH) naming.py trained $(SETS)/cattle/test.csv $(KEPT)/accuracy/cattle-resnet
 	$(BENCH) naming.py products $(SETS)/grocery/test $(KEPT)/accuracy/grocery-neck
 	$(BENCH) review.py $(SETS)/cattle/test.csv $(KEPT)/accuracy/cattle-resnet --details off --plot ../docs/results/review.png
+	$(BENCH) upgrade.py $(SETS)/cattle/test.csv $(KEPT)/accuracy/cattle-resnet --keep $(KEPT)/upgrade
+	$(BENCH) upgrade.py $(SETS)/cattle/test.csv $(KEPT)/accuracy/cattle-resnet --herds 0 --days 1
+	$(BENCH) upgrade.py $(SETS)/cattle/test.csv "$(KEPT)/upgrade/1-2/From ImageNet" --to $(KEPT)/accuracy/cattle-resnet
 	$(BENCH) review_page.py $(KEPT)/accuracy/cattle-resnet
 	$(BENCH) naming_speed.py $(SETS) $(KEPT)/accuracy/cattle-resnet --padded
 	$(BENCH) detection.py $(SETS) boxes names strangers --keep $(KEPT)/detection

@@ -63,6 +63,7 @@ nav:
       - results/accuracy.md
       - results/naming.md
       - results/review.md
+      - results/upgrades.md
       - results/detection.md
       - results/galleries.md
       - results/small-models.md

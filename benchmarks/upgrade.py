@@ -3,7 +3,7 @@
 TABLE is cattle/test.csv, and MODEL trained on other cows. A herd is enrolled by each cow's first
 days, and new models train on that gallery. The next day's unknown photos are then reviewed, and the
 day after is given with --on. Later days show which model really is better.
-See docs/results/naming.md.
+See docs/results/upgrades.md.
 """
 
 import argparse
