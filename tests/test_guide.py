@@ -84,7 +84,7 @@ def props(beetles, strays, trained, enrolled):
         "a.jpg": copy_of(strays / "beetle-0100/00.jpg"),
         "b.jpg": copy_of(strays / "beetle-0101/00.jpg"),
         "run/": copy_of(trained),
-        "better-run/": lambda name: nearkin.train(beetles, name, weights=trained, steps=2),
+        "better-run/": copy_of(trained),  # a few steps more could make it worse, and be refused
         "known/": copy_of(enrolled),
         "vectors/": partial(nearkin.embed, trained, strays),
     }

@@ -247,8 +247,9 @@ def test_an_upload_is_never_read_as_a_video(gallery, tmp_path):
     assert result["error"] == "it is not an image in a known format"
 
 
-def test_outputs_keep_their_keys(gallery, tmp_path, capsys, pytestconfig):
-    BOTH.save(photo := tmp_path / "both.png")
+def test_outputs_keep_their_keys(gallery, tmp_path, capsys, monkeypatch, pytestconfig):
+    monkeypatch.chdir(tmp_path)  # a skipped image's path is a key
+    BOTH.save(photo := "both.png")
     clip = write_lossless(tmp_path / "both.mp4", [BOTH] * 2)
     printed = [
         ("identify objects", run(capsys, "identify", gallery.folder, photo, "--threshold", 0.9)),
