@@ -32,7 +32,8 @@ class QuickAttention(TorchFunctionMode):
 
 def _plain_attention(queries: Tensor, keys: Tensor, values: Tensor) -> Tensor:
     scores = (queries * queries.shape[-1] ** -0.5) @ keys.mT
-    return scores.softmax(-1, dtype=torch.float32).to(values.dtype) @ values
+    weights: Tensor = scores.softmax(-1, dtype=torch.float32).to(values.dtype)
+    return weights @ values
 
 
 def _widened(value: Any) -> Any:

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from functools import partial
 from importlib.util import find_spec
 from itertools import chain
-from typing import IO, TYPE_CHECKING, Any, Literal
+from typing import IO, TYPE_CHECKING, Any, Literal, cast
 
 from PIL import Image, ImageSequence
 
@@ -138,7 +138,7 @@ class Video:
             self.damage = "it is not a video in a known format, or was cut off before its index"
 
     def _of_container(self, container: "av.container.InputContainer") -> Iterator[Frame]:
-        stream = container.streams.best("video")
+        stream = cast("av.VideoStream | None", container.streams.best("video"))
         if stream is None or stream.codec_context is None:
             raise OSError("it has no pictures that can be decoded")
         rate = float(stream.guessed_rate or _USUAL_RATE)

@@ -174,7 +174,7 @@ class Trail:
             box = step.centre + share * error, _mix(last.sides, found.sides, share)
             if ends[0] and ends[1]:
                 seen = silhouette_in(greys[step.number], *box)
-                expected = Silhouette(*map(partial(_mix, share=share), *ends))
+                expected = Silhouette(*map(partial(_mix, share=share), ends[0], ends[1]))
                 box = fitted(seen, expected, _mix(last.centre, found.centre, share), box[1]) or box
             self._add_row(step.number, *box, min(last.score, found.score))
 

@@ -32,7 +32,7 @@ class Pool(NamedTuple):
         pool = known.take(np.searchsorted(known.ids, ids).clip(max=len(known.ids) - 1))
         if (is_new := pool.ids != ids).any():
             for column, values in zip(pool, Pool.of(view, ids[is_new]), strict=True):
-                column[is_new] = values
+                np.asarray(column)[is_new] = values
         return pool
 
     def take(self, rows: Integers | Mask) -> "Pool":

@@ -110,12 +110,13 @@ class Sessions:
         _close(self._idle)
 
     def _connect(self, patience: float) -> Session:
+        settings: dict[str, Any] = self._settings | self.address.secrets
         while True:
             try:
                 connection = psycopg.connect(
                     autocommit=True,
                     cursor_factory=psycopg.RawCursor,
-                    **self._settings | self.address.secrets,
+                    **settings,
                 )
             except psycopg.Error as error:
                 since = self._down_since = self._down_since or time.monotonic()

@@ -135,7 +135,7 @@ class PostgresView(View):
         return self.rows(ids).groups
 
     def entries(self, ids: Integers) -> list[Entry]:
-        stored = {}
+        stored: dict[int, Entry] = {}
         for chunk in in_chunks(ids):
             rows = self.session.run(
                 "SELECT id, entry, (SELECT label FROM identities WHERE id = identity) "
