@@ -60,7 +60,8 @@ bench: .venv/installed-bench
 	$(BENCH) upgrade.py $(SETS)/cattle/test.csv "$(KEPT)/upgrade/1-2/From ImageNet" --to $(KEPT)/accuracy/cattle-resnet
 	$(BENCH) review_page.py $(KEPT)/accuracy/cattle-resnet
 	$(BENCH) naming_speed.py $(SETS) $(KEPT)/accuracy/cattle-resnet --padded
-	$(BENCH) detection.py $(SETS) boxes names strangers --keep $(KEPT)/detection
+	$(BENCH) detection.py $(SETS) boxes names --keep $(KEPT)/detection -- --tune neck --size 98x126 --no-mirror --holdout 0
+	$(BENCH) detection.py $(SETS) strangers --keep $(KEPT)/detection --steps 150 -- --tune neck --size 56x70 --no-mirror --holdout 0
 	$(BENCH) tracking.py $(SETS)/zebrafish $(KEPT)/detection/zebrafish-detector tracks labels speed memory --keep $(KEPT)/tracking
 	$(BENCH) gallery_speed.py $(KEPT)/accuracy/cattle-resnet $(SETS)/cattle warm shell disk serve
 	$(BENCH) gallery_scale.py 1000000x512 --faiss
