@@ -58,6 +58,7 @@ bench: .venv/installed-bench
 	$(BENCH) upgrade.py $(SETS)/cattle/test.csv $(KEPT)/accuracy/cattle-resnet --keep $(KEPT)/upgrade
 	$(BENCH) upgrade.py $(SETS)/cattle/test.csv $(KEPT)/accuracy/cattle-resnet --herds 0 --days 1
 	$(BENCH) upgrade.py $(SETS)/cattle/test.csv "$(KEPT)/upgrade/1-2/From ImageNet" --to $(KEPT)/accuracy/cattle-resnet
+	$(BENCH) review.py $(SETS)/cattle/test.csv $(KEPT)/accuracy/cattle-resnet --herds 3
 	$(BENCH) review_page.py $(KEPT)/accuracy/cattle-resnet
 	$(BENCH) naming_speed.py $(SETS) $(KEPT)/accuracy/cattle-resnet --padded
 	$(BENCH) detection.py $(SETS) boxes names --keep $(KEPT)/detection -- --tune neck --size 98x126 --no-mirror --holdout 0
