@@ -194,7 +194,7 @@ def measure_speed(arguments, folder):
         ),
         ("As a video", as_video, np.loadtxt(folder / "tracks.txt", delimiter=",")),
     ):
-        scores = (f"{score:.1f}" for score in scores_of(rows, truth))
+        scores = (f"{score:.2f}" for score in scores_of(rows, truth))
         print_row(name, f"{frame.number / seconds:.1f}", *scores)
     print(f"{every_frame / as_video:.2f} times as fast")
 

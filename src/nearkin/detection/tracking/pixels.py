@@ -1,5 +1,6 @@
 """Finding a box's pixels again in the next frame, for a small part of what a detector costs."""
 
+from functools import cache
 from typing import NamedTuple
 
 import numpy as np
@@ -8,6 +9,7 @@ from numpy.typing import NDArray
 from PIL import Image
 
 Reals = NDArray[np.float64]
+Cells = NDArray[np.float32]
 
 _CELLS = 18  # along the patch's longer side
 _REACH = 6  # cells each way from where it is expected
@@ -48,26 +50,33 @@ def match_pixels(
     return Match((peak - back) * cell, float(likeness[row, column]))
 
 
-def _sampled(grey: Image.Image, start: Reals, end: Reals, cells: NDArray[np.int_]) -> Reals:
-    (left, top), (right, bottom) = np.maximum(start, 0), np.minimum(end, grey.size)
-    box = left, top, right, bottom
-    return np.asarray(grey.resize(cells.tolist(), Image.Resampling.BILINEAR, box), np.float64)
+def _sampled(grey: Image.Image, start: Reals, end: Reals, cells: NDArray[np.int_]) -> Cells:
+    (left, top), (right, bottom) = start.tolist(), end.tolist()
+    box = max(left, 0), max(top, 0), min(right, grey.width), min(bottom, grey.height)
+    return np.asarray(grey.resize(cells.tolist(), Image.Resampling.BILINEAR, box), np.float32)
 
 
-def _correlations(patch: Reals, area: Reals) -> Reals:
+def _correlations(patch: Cells, area: Cells) -> Cells:
     """Of the patch with each place in the area."""
+    level = patch.sum() / patch.size
+    pattern, area = (patch - level).ravel(), area - level
     windows = sliding_window_view(area, patch.shape)
-    places = windows.reshape(-1, patch.size)
-    pattern = patch.ravel() - patch.mean()
+    products = (windows.reshape(-1, patch.size) @ pattern).reshape(windows.shape[:2])
+    down, across = map(_running_sums, area.shape, patch.shape)
+    energies = down @ area**2 @ across.T - (down @ area @ across.T) ** 2 / patch.size
     noise = _FLAT**2 * patch.size
-    energies = np.einsum("ij,ij->i", places, places) - places.sum(1) ** 2 / patch.size
-    correlations: Reals = (
-        places @ pattern / np.sqrt((energies + noise) * (pattern @ pattern + noise))
-    )
-    return correlations.reshape(windows.shape[:2])
+    correlations: Cells = products / np.sqrt((energies + noise) * (pattern @ pattern + noise))
+    return correlations
 
 
-def _peak(values: Reals, place: int) -> float:
+@cache
+def _running_sums(length: int, width: int) -> Cells:
+    """The matrix that sums each run of `width` values."""
+    runs = length - width + 1
+    return np.tri(runs, length, width - 1, np.float32) - np.tri(runs, length, -1, np.float32)
+
+
+def _peak(values: Cells, place: int) -> float:
     """The top of the parabola through a value and its two neighbours."""
     if not 0 < place < len(values) - 1:
         return place

@@ -36,7 +36,7 @@ def silhouette_in(grey: Image.Image, centre: Reals, sides: Reals) -> Silhouette 
     ground = rim[len(rim) // 2]
     contrast = np.abs(cells - ground)
     faint = _GROUND * contrast.max()
-    if np.mean(np.abs(rim - ground) < faint) < _PLAIN_SHARE:
+    if np.count_nonzero(np.abs(rim - ground) < faint) < _PLAIN_SHARE * len(rim):
         return None
     covered = (contrast / faint - 1).clip(0, 1)
     profiles = np.stack([covered.sum(0), covered.sum(1)]) / covered.sum()

@@ -97,6 +97,7 @@ class Trail:
         self.rows = array("f")
         self.shots = Shots()
         self._steps: list[Step] = []
+        self._silhouette: Silhouette | None = None  # at the latest detection
 
     def advance(self, frame: Frame, seconds: float, before: Image.Image, grey: Image.Image) -> None:
         """To a frame that comes so many `seconds` after the one before."""
@@ -129,11 +130,13 @@ class Trail:
         self, frame: Frame, image: Image.Image, sighting: Sighting, greys: Mapping[int, Image.Image]
     ) -> None:
         """Take a detection in the frame that it has advanced to. `greys` are the latest frames."""
+        grey = greys.get(frame.number)
+        silhouette = silhouette_in(grey, sighting.centre, sighting.sides) if grey else None
         if self._steps:
             if self.missed_looks > _FILLED_LOOKS:
                 self.trail_off()
             else:
-                self._fill(sighting, greys)
+                self._fill(sighting, silhouette, greys)
             if self.guessed_seconds:
                 gap = frame.seconds - self.seen_at
                 measured = (sighting.centre - self.last.centre) / gap
@@ -145,6 +148,7 @@ class Trail:
         self.last, self.centre, self.seen_at = sighting, sighting.centre, frame.seconds
         self.guessed_seconds, self.missed_looks, self._steps = 0.0, 0, []
         self.seen_velocity = self.velocity.copy()
+        self._silhouette = silhouette
         self.detections += 1
 
     def miss(self) -> None:
@@ -159,22 +163,18 @@ class Trail:
                 break
             self._add_row(step.number, step.centre, self.last.sides, self.last.score)
 
-    def _fill(self, found: Sighting, greys: Mapping[int, Image.Image]) -> None:
+    def _fill(
+        self, found: Sighting, silhouette: Silhouette | None, greys: Mapping[int, Image.Image]
+    ) -> None:
         """The frames between two detections share the change of the box, as their pixels did."""
-        *between, now = self._steps
-        if not between:
-            return
         last, error = self.last, found.centre - self.centre
-        ends = [
-            silhouette_in(greys[number], each.centre, each.sides) if number in greys else None
-            for number, each in ((between[0].number - 1, last), (now.number, found))
-        ]
         changes = np.cumsum([_STEADY_CHANGE + step.change for step in self._steps])
-        for step, share in zip(between, changes / changes[-1], strict=False):
+        for step, share in zip(self._steps[:-1], changes / changes[-1], strict=False):
             box = step.centre + share * error, _mix(last.sides, found.sides, share)
-            if ends[0] and ends[1]:
+            if self._silhouette and silhouette and not self.missed_looks:
                 seen = silhouette_in(greys[step.number], *box)
-                expected = Silhouette(*map(partial(_mix, share=share), ends[0], ends[1]))
+                mixed = map(partial(_mix, share=share), self._silhouette, silhouette)
+                expected = Silhouette(*mixed)
                 box = fitted(seen, expected, _mix(last.centre, found.centre, share), box[1]) or box
             self._add_row(step.number, *box, min(last.score, found.score))
 
