@@ -124,7 +124,10 @@ class Follower:
 
     def _answerable(self, view: View) -> View:
         model, last = view.state.model, self._last
-        if self._models.is_open(model) or last is None:
+        if last is None:  # the thread may not have looked since the first model was opened
+            self._look(view)
+            return view
+        if self._models.is_open(model):
             return view
         self._wake.set()
         deadline = self._deadline = self._deadline or time.monotonic() + _PATIENCE_SECONDS
