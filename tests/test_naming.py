@@ -12,7 +12,7 @@ from test_matching import pattern
 
 from nearkin import Gallery, InputError
 from nearkin.cli import main
-from nearkin.galleries.deciding import upkeep
+from nearkin.galleries.deciding import upkeep, weighing
 from nearkin.galleries.deciding.tails import among_more, merit_reached_by, share_reaching, table_of
 
 ANIMALS, VIEWS = 12, [(0, 0), (7, 2), (2, 8), (9, 9), (5, 5)]  # the last view is the query
@@ -292,6 +292,26 @@ def test_a_part_of_a_large_gallery_shows_whether_details_help(empty, patterns, m
     monkeypatch.setattr(upkeep, "MOST_MEASURED", 40)  # ten of the twelve animals
     empty.add(patterns / "gallery.csv")
     assert named_right(empty, patterns) == 1
+
+
+def test_details_are_tried_again_when_other_days_give_more_to_try(empty, patterns, monkeypatch):
+    trials = []
+
+    def no_help(trial):
+        trials.append(trial)
+        return weighing.Finding(False, "they did not help", is_measured=True)
+
+    def enrol(identities, views, day):
+        rows = (f"{patterns}/{i}-{n}.png,animal{i},{day}\n" for i in identities for n in views)
+        (table := empty.folder.with_suffix(".csv")).write_text(f"path,label,group\n{''.join(rows)}")
+        empty.add(table)
+        return len(trials)
+
+    monkeypatch.setattr(weighing, "finding_of", no_help)
+    assert enrol(range(16), range(3), "monday") == 0
+    assert enrol(range(5), [3], "tuesday") == 1
+    assert enrol(range(5, 9), [3], "tuesday") == 1
+    assert enrol(range(9, 16), [3], "tuesday") == 2
 
 
 def test_several_data_are_one_sighting_and_answers_say_their_box(patterned, patterns, tmp_path):

@@ -43,6 +43,7 @@ class Calibration:
         named_right: the share of enrolled photos that get their own label, their group hidden.
         is_hopeful: whether that share is of photos without groups, or that the model trained on.
         details_measured_on: how many images the gallery had when details last proved no help.
+        details_measured_with: how many of its photos could then be tried as known ones.
         suspects: pairs of an id that was left out, and that of the image which it is like.
     """
 
@@ -62,6 +63,7 @@ class Calibration:
     details: DetailsChoice = "auto"
     details_reason: str = ""
     details_measured_on: int = 0
+    details_measured_with: int = 0
     yardstick: Yardstick | None = None
     suspects: list[list[int]] = field(default_factory=list)
 

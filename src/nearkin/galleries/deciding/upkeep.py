@@ -56,15 +56,21 @@ class Recalibration:
             drop_details(self._change)
         if not finding.counts and (settings.detailed or self._trial):
             self._cache.forget()
-        measured_on = self._change.state.images if finding.is_measured else 0
+        images, known = (self._change.state.images, self._known) if finding.is_measured else (0, 0)
         if self._stands_by_measure():
-            measured_on = settings.details_measured_on
+            images, known = settings.details_measured_on, settings.details_measured_with
         return replace(
             calibration,
             details=settings.details,
             details_reason=finding.reason,
-            details_measured_on=measured_on,
+            details_measured_on=images,
+            details_measured_with=known,
         )
+
+    @property
+    def _known(self) -> int:
+        """The tried photos whose identity has an image from another occasion."""
+        return len(self._calibrator.rehearsal.plain.known)
 
     def _weigh(self) -> Finding:
         settings, change = self._settings, self._change
@@ -83,9 +89,10 @@ class Recalibration:
         return weighing.weigh_details(self._calibrator, side, self._precedent, self._measure)
 
     def _stands_by_measure(self) -> bool:
-        """Details that did not help are tried again when it has doubled, or lost a label."""
+        """Details that did not help are tried again on twice as much, or once a label has gone."""
         settings, state = self._settings, self._change.state
         is_alike = state.images < 2 * settings.details_measured_on
+        is_alike &= self._known <= 2 * settings.details_measured_with
         return is_alike and state.labels >= settings.enrolled_labels and not settings.detailed
 
     def _measure(self) -> DetailsTrial:
