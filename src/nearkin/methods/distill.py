@@ -155,8 +155,7 @@ class Distill(Method[Settings]):
         views = self._views(batch._replace(position=position))
         targets = self._targets.pop(position, None)
         if targets is None:
-            with self.in_bf16_if_training_is():
-                targets = teachers.embed(views, with_cells=self.settings.cell_weight > 0)
+            targets = teachers.embed(views, with_cells=self.settings.cell_weight > 0)
         is_replayed = batch.position + self._period < self._positions
         if is_replayed or (self.settings.solve_neck and position < len(self._sample)):
             self._targets[position] = targets.to("cpu")
