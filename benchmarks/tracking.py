@@ -154,11 +154,9 @@ def measure_labels(arguments, folder):
         (video.resolve(), int(at), f"fish{track:.0f}", *box) for at, track, *box in truth[:, :6]
     )
     write_csv(folder / "test.csv", ("path", "frame", "label", *MOT_COLUMNS[2:]), rows)
-    nearkin.train(arguments.fish / "train.csv", folder / "labels", **TRAINING)
     models = {
         "ResNet-18 as it is": nearkin.load("timm:resnet18.a1_in1k", size=TRAINING["size"]),
         "Trained on tracks": model_from_tracks(arguments, folder),
-        "Trained on the true labels": folder / "labels",
     }
     print_row("Model", "Recall@1", "mAP")
     for name, model in models.items():
