@@ -2,6 +2,7 @@
 
 import copy
 from collections.abc import Iterable
+from contextlib import nullcontext
 from dataclasses import dataclass
 
 import torch
@@ -122,7 +123,8 @@ class Supervised(Method[Settings]):
         count = min(wanted, SAMPLED_IMAGES if self.crops is None else SAMPLED_IMAGES // 2)
         sample = self.with_varied_copies(sample_by_class(self.setup.catalog, count, self.seed))
         images = inference_images(sample, self.embedder.spec)
-        with self.in_bf16_if_training_is():
+        # A solved neck embeds the sample again and again, so only there does the speed matter.
+        with self.in_bf16_if_training_is() if self.settings.solve_neck else nullcontext():
             return sample, embed_on_all_ranks(self.embedder, images, self.embedder.features)
 
     def _fit_neck(
