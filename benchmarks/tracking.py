@@ -148,19 +148,17 @@ def model_from_tracks(arguments, folder):
 
 
 def measure_labels(arguments, folder):
-    """The test video's true boxes search the training frames'."""
+    """Each true box of the test video searches those of the other stretches of time."""
     video, truth = test_video(arguments.fish, folder)
-    rows = (
-        (video.resolve(), int(at), f"fish{track:.0f}", *box) for at, track, *box in truth[:, :6]
-    )
-    write_csv(folder / "test.csv", ("path", "frame", "label", *MOT_COLUMNS[2:]), rows)
+    rows = ((video.resolve(), *row) for row in truth[:, :6].tolist())
+    write_csv(folder / "test.csv", ("path", *MOT_COLUMNS), rows)
     models = {
         "ResNet-18 as it is": nearkin.load("timm:resnet18.a1_in1k", size=TRAINING["size"]),
         "Trained on tracks": model_from_tracks(arguments, folder),
     }
     print_row("Model", "Recall@1", "mAP")
     for name, model in models.items():
-        found = nearkin.evaluate(model, folder / "test.csv", gallery=arguments.fish / "train.csv")
+        found = nearkin.evaluate(model, folder / "test.csv", columns="label=track")
         print_row(name, *(f"{100 * found[metric]:.1f}" for metric in ("recall_at_1", "map")))
 
 
