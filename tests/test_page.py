@@ -21,6 +21,7 @@ MARKUP = "<img src=x onerror=alert(1)> a/b?c&d"
 TOKENS = {role: f"a-long-token-to-{role}" for role in ("ask", "enrol", "admin")}
 DESKTOP, PHONE = 1280, 360
 
+pytestmark = pytest.mark.slow
 expect.set_options(timeout=60_000)
 _beetles = count(200)
 
@@ -402,7 +403,6 @@ def test_a_review_takes_one_key_for_each_case(visit, guarded, photos, strays):
     assert gallery.history(1)[0]["by"] == "admin-user"
 
 
-@pytest.mark.slow
 def test_each_thing_in_a_photo_gets_its_box_and_can_be_enrolled(visit, enrolled, strays, tmp_path):
     boxes = [(10, 20, 48, 48), (90, 40, 48, 48)]
     beetles = (Image.open(strays / f"beetle-011{n}/00.jpg").point(lambda v: v // 3) for n in (2, 3))
