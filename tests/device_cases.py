@@ -1,4 +1,4 @@
-"""What test_stand_in.py runs on the stand-in device: python device_cases.py FOLDER CASE…
+"""What runs on a GPU, or else on its stand-in: python device_cases.py FOLDER CASE…
 
 FOLDER links to the fixtures `beetles` and `trained`. What the cases return goes to `results.json`.
 """
@@ -11,18 +11,19 @@ import pytest
 import stand_in
 import torch
 
-stand_in.install()
+if not torch.cuda.is_available():
+    stand_in.install()
 
-from stand_in import record  # noqa: E402
+from stand_in import record
 
-import nearkin  # noqa: E402
-import shortcuts  # noqa: E402
-from helpers import LABEL_FREE, TINY, flags, losses  # noqa: E402
-from nearkin.cli import main  # noqa: E402
-from nearkin.clustering import neighbor_graph  # noqa: E402
-from nearkin.diagnosing import feeding  # noqa: E402
-from nearkin.distributed.messages import on_leader  # noqa: E402
-from nearkin.embedding import encoder, torch_encoder  # noqa: E402
+import nearkin
+import shortcuts
+from helpers import LABEL_FREE, TINY, flags, losses
+from nearkin.cli import main
+from nearkin.clustering import neighbor_graph
+from nearkin.diagnosing import feeding
+from nearkin.distributed.messages import on_leader
+from nearkin.embedding import encoder, torch_encoder
 
 FOLDER = Path(sys.argv[1])
 BEETLES, TRAINED = FOLDER / "beetles", FOLDER / "trained"
@@ -45,6 +46,17 @@ def supervised():
     options = {"steps": 3, "sample_rate": 0.5, "pair_loss": "npair", "holdout": 0.25}
     train("supervised", **options, stop_after=1)
     return train("supervised", **options)
+
+
+def repeated():
+    """The losses of an unbroken run, and of one that was stopped and resumed."""
+    options = {"steps": 6, "sample_rate": 0.5, "augment": "markings", "deterministic": True}
+    train("resumed", **options, stop_after=3)
+    return train("unbroken", **options), train("resumed", **options)
+
+
+def compiled():
+    return train("eager", steps=3), train("compiled", steps=3, compile=True)
 
 
 def variations():

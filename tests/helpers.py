@@ -1,4 +1,5 @@
 import json
+import os
 import re
 import subprocess
 import sys
@@ -127,3 +128,8 @@ def flat(values, prefix=""):
         return {prefix: values}
     items = values.items() if isinstance(values, dict) else enumerate(values)
     return {k: v for name, each in items for k, v in flat(each, f"{prefix}/{name}").items()}
+
+
+def with_gpu():
+    """The environment of a process that may see the GPU, which conftest.py hides."""
+    return os.environ | {"CUDA_VISIBLE_DEVICES": os.environ["NEARKIN_TEST_GPU"]}

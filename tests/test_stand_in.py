@@ -1,10 +1,5 @@
 """Every command and method on a stand-in for a CUDA device. The cases are in device_cases.py."""
 
-import json
-import subprocess
-import sys
-from pathlib import Path
-
 import pytest
 import stand_in
 
@@ -25,16 +20,9 @@ FLOAT64_ON_CUDA = {
 
 
 @pytest.fixture
-def on_device(beetles, trained, tmp_path):
-    (tmp_path / "beetles").symlink_to(beetles)
-    (tmp_path / "trained").symlink_to(trained)
-
+def on_device(device_cases):
     def run(*cases, launcher=()):
-        script = Path(__file__).with_name("device_cases.py")
-        command = [sys.executable, *launcher, script, tmp_path, *cases, "float64"]
-        ran = subprocess.run(command, capture_output=True, text=True, timeout=600)
-        assert ran.returncode == 0, ran.stderr[-4000:]
-        results = json.loads((tmp_path / "results.json").read_text())
+        results = device_cases(*cases, "float64", launcher=launcher)
         assert launcher or set(results["float64"]) <= FLOAT64_ON_CUDA  # a Mac has one GPU
         return results
 

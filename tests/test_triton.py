@@ -1,5 +1,4 @@
 import json
-import os
 import subprocess
 import sys
 from pathlib import Path
@@ -10,6 +9,7 @@ import torch
 from packaging.version import Version
 
 import nearkin
+from helpers import with_gpu
 
 triton = pytest.importorskip("triton")
 
@@ -18,17 +18,14 @@ HERE = Path(__file__).parent
 
 def run(*arguments, **variables):
     command = [sys.executable, *map(str, arguments)]
-    variables["CUDA_VISIBLE_DEVICES"] = os.environ["NEARKIN_TEST_GPU"]
-    ran = subprocess.run(command, env=os.environ | variables, capture_output=True, text=True)
+    ran = subprocess.run(command, env=with_gpu() | variables, capture_output=True, text=True)
     assert ran.returncode == 0, ran.stderr
     return ran.stderr
 
 
 @pytest.fixture(scope="module")
-def mode():
-    """On a GPU if there is one. This process hides them all, so another has to look."""
-    has_gpu = run("-c", "import sys, torch; print(torch.cuda.is_available(), file=sys.stderr)")
-    if has_gpu.endswith("True\n"):
+def mode(has_gpu):
+    if has_gpu:
         return {"TRITON_INTERPRET": "0"}
     if Version(triton.__version__) < Version("3.7") and Version(np.__version__) >= Version("2.4"):
         pytest.skip("Before Triton 3.7, its interpreter needs NumPy 2.3 or older to run a loop")
