@@ -57,6 +57,7 @@ from .workflows.doctor import doctor as doctor
 from .workflows.embed import embed as embed
 from .workflows.evaluate import evaluate as evaluate
 from .workflows.export import export as export
+from .workflows.export_module import export_module as export_module
 from .workflows.identify import identify as identify
 from .workflows.inspect import inspect as inspect
 from .workflows.report import report as report

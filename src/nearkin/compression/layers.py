@@ -81,6 +81,18 @@ def plain_state_dict(model: nn.Module) -> dict[str, Tensor]:
     return state
 
 
+def make_plain(model: nn.Module) -> None:
+    """Turn the layers of a copy back into ordinary ones, which hold the compressed weights."""
+    for layer in compressed_layers(model).values():
+        module, weight = layer.module, layer.weight
+        # `remove_parametrizations` would also break the original, which shares the layer's class.
+        module.__class__ = parametrize.type_before_parametrizations(module)
+        del module.parametrizations
+        module.weight = nn.Parameter(weight)
+        if hasattr(module, "input_range"):
+            module.input_range = nn.Identity()
+
+
 def _as_layer(module: Any) -> Layer | None:
     if not parametrize.is_parametrized(module, "weight"):
         return None

@@ -25,9 +25,11 @@ class IntegerLayer(NamedTuple):
 
     @staticmethod
     def all_of(model: nn.Module) -> dict[str, "IntegerLayer"]:
-        """Those of a model that `quantize` has prepared."""
+        """Those that `quantize` has prepared."""
         layers = {}
         for name, layer in compressed_layers(model).items():
+            if not layer.compression.int_limit:
+                continue
             integers, steps = (x.cpu().numpy() for x in layer.compression.integers(layer.latent))
             layers[name] = IntegerLayer(integers, steps, layer.module.input_range.bounds)
         return layers

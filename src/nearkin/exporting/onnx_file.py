@@ -7,10 +7,16 @@ import onnx
 
 from nearkin.embedding.onnx_encoder import weights_of
 from nearkin.errors import require
-from nearkin.files import make_folder, replacing
+from nearkin.files import PathLike, as_path, make_folder, replacing
 from nearkin.models.embedder import ImageModel
 from nearkin.models.metadata import ModelMetadata, describe
-from nearkin.models.onnx_format import FORMAT, FORMAT_VERSION, MOST_BYTES
+from nearkin.models.onnx_format import (
+    COMPRESSION_FILE,
+    FORMAT,
+    FORMAT_VERSION,
+    MOST_BYTES,
+    ONNX_FILE,
+)
 from nearkin.models.spec import ModelSpec
 from nearkin.models.trained_classes import UNKNOWN, TrainedClasses
 
@@ -41,6 +47,21 @@ def description_bytes(spec: ModelSpec, trained: TrainedClasses) -> int:
 def check_fits(model: ImageModel) -> None:
     size = sum(tensor.nbytes for tensor in model.state_dict().values())
     require(size < MOST_BYTES, f"One ONNX file holds 2 GB, and this model has {size / 1e9:.1f}.")
+
+
+def onnx_path(out: PathLike) -> Path:
+    """Where an export may be written."""
+    path = as_path("out", out)
+    require(
+        path.suffix.lower() == ".onnx" and not path.is_dir(),
+        f"--out must name an .onnx file; got {out}.",
+    )
+    real = path.resolve()
+    require(
+        not (real.name == ONNX_FILE and real.with_name(COMPRESSION_FILE).exists()),
+        f"{out} is the compressed model of its run. Give --out another name.",
+    )
+    return path
 
 
 def save_onnx(path: Path, content: bytes) -> None:

@@ -8,12 +8,11 @@ import torch.nn.functional as F
 from nearkin.data.images.resizing import Size
 from nearkin.embedding.model import ModelLike, load_embedder
 from nearkin.embedding.onnx_module import OnnxModel
-from nearkin.errors import NearkinError, require
-from nearkin.exporting.onnx_file import as_bytes, save_onnx
+from nearkin.errors import NearkinError
+from nearkin.exporting.onnx_file import as_bytes, onnx_path, save_onnx
 from nearkin.exporting.tracing import trace
-from nearkin.files import PathLike, as_path
+from nearkin.files import PathLike
 from nearkin.models.embedder import Embedder
-from nearkin.models.onnx_format import COMPRESSION_FILE, ONNX_FILE
 
 _LEAST_COSINE = 0.9999
 _CHECKED_BATCHES = (1, 7)
@@ -23,16 +22,7 @@ def export(
     model: ModelLike, out: PathLike, *, size: int | str | Size | None = None
 ) -> dict[str, Any]:
     """Write `out` if onnxruntime agrees with PyTorch; return its `bytes` and that `cosine`."""
-    path = as_path("out", out)
-    require(
-        path.suffix.lower() == ".onnx" and not path.is_dir(),
-        f"--out must name an .onnx file; got {out}.",
-    )
-    real = path.resolve()
-    require(
-        not (real.name == ONNX_FILE and real.with_name(COMPRESSION_FILE).exists()),
-        f"{out} is the compressed model of its run. Give --out another name.",
-    )
+    path = onnx_path(out)
     embedder, metadata = load_embedder(model, size)
     content = as_bytes(trace(embedder).model(), embedder.spec, metadata)
     cosine = _lowest_cosine(embedder, OnnxModel(content, embedder.spec))
