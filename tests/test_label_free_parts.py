@@ -195,3 +195,11 @@ def test_the_probe_counts_only_labelled_images():
     loss, top1, top5 = probe_loss(logits, torch.tensor([0, 0, -1]))
     assert loss == torch.nn.functional.cross_entropy(logits[:2], torch.tensor([0, 0]))
     assert (top1, top5) == (0.5, 1)
+
+
+@pytest.mark.parametrize("shape", [(5, 3), (3, 5)])
+def test_vicreg_has_first_and_second_derivatives(shape):
+    source = torch.Generator().manual_seed(0)
+    views = [torch.randn(shape, generator=source).double().requires_grad_() for _ in range(2)]
+    assert torch.autograd.gradcheck(nearkin.VICRegLoss(), views)
+    assert torch.autograd.gradgradcheck(nearkin.VICRegLoss(), views)

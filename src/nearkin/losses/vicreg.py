@@ -1,6 +1,8 @@
 """VICReg and VICRegL (Bardes, Ponce and LeCun, 2022), over the global batch."""
 
 from collections.abc import Iterator, Sequence
+from functools import cache
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -9,8 +11,10 @@ from nearkin.distributed.collectives import Shares
 from nearkin.errors import require
 
 TERMS = ("invariance", "variance", "covariance")
+MATCHES = (20, 4)
 
 _LARGE_VIEWS = 2
+_LEAST_VARIANCE = 1e-4
 
 
 class VICRegLoss(nn.Module):
@@ -58,7 +62,7 @@ class VICRegLLoss(nn.Module):
         covariance: float = 1.0,
         *,
         alpha: float = 0.75,
-        matches: tuple[int, int] = (20, 4),
+        matches: tuple[int, int] = MATCHES,
         limit_feature_matches: bool = False,
     ) -> None:
         super().__init__()
@@ -97,17 +101,18 @@ class VICRegLLoss(nn.Module):
         )
         cells = [shares.gather(_wide(each).flatten(1, -2)) for each in cells]  # (B, cells, c)
         locations = [shares.gather(_wide(each).flatten(1, -2)) for each in locations]
+
+        @cache  # two large views meet twice, and their matches by feature are the same each time
+        def terms(source: int, target: int, is_by_location: bool, count: int) -> Tensor:
+            keys = locations if is_by_location else cells
+            sources, targets = _closest_matches(keys[source], keys[target], count)
+            return _terms([_take(cells[source], sources), _take(cells[target], targets)], [(0, 1)])
+
         parts = []
         for pair in _pairs(len(cells)):
             for (source, target), most in zip((pair, pair[::-1]), self.matches, strict=True):
                 by_feature = most if self.limit_feature_matches else cells[source].shape[1]
-                for keys, count in ((locations, most), (cells, by_feature)):
-                    rows = _closest_matches(keys[source], keys[target], count)
-                    matched = [
-                        cells[view].take_along_dim(its_rows[..., None], 1).transpose(0, 1)
-                        for view, its_rows in zip((source, target), rows, strict=True)
-                    ]
-                    parts.append(_terms(matched, [(0, 1)]))
+                parts += terms(source, target, True, most), terms(source, target, False, by_feature)
         return 2 * torch.stack(parts).mean(0)  # the two kinds of matching add up
 
 
@@ -139,15 +144,52 @@ def _global_terms(views: Sequence[Tensor], shares: Shares) -> Tensor:
 def _terms(views: Sequence[Tensor], pairs: Sequence[tuple[int, int]]) -> Tensor:
     """Invariance, variance and covariance of views (…, B, d), averaged over the leading axes."""
     invariance = torch.stack([(views[i] - views[j]).square().mean() for i, j in pairs]).mean()
-    stacked = torch.stack(list(views))
-    count, dim = stacked.shape[-2:]
-    centered = (stacked - stacked.mean(-2, keepdim=True)) / (count - 1) ** 0.5
-    variances = centered.square().sum(-2)
-    variance = (1 - (variances + 1e-4).sqrt()).relu().mean()
+    spreads = torch.stack([torch.stack(_Spread.apply(view)) for view in views]).mean(0)
+    return torch.cat([invariance[None], spreads])
+
+
+class _Spread(torch.autograd.Function):
+    """The variance and covariance terms of one view (…, B, d).
+
+    Covariances are symmetric, so their gradient takes one product where autograd would make two.
+    """
+
+    @staticmethod
+    def forward(ctx: Any, view: Tensor) -> tuple[Tensor, Tensor]:
+        centered, variances, products = _moments(view)
+        ctx.save_for_backward(view, centered, variances, products)
+        squares = torch.linalg.vector_norm(products, dim=-1).square().sum()
+        off_diagonal = (squares - variances.square().sum()) / variances.numel()
+        return (1 - (variances + _LEAST_VARIANCE).sqrt()).relu().mean(), off_diagonal
+
+    @staticmethod
+    def backward(ctx: Any, of_variance: Tensor, of_covariance: Tensor) -> Tensor:
+        view, *saved = ctx.saved_tensors
+        is_differentiated = torch.is_grad_enabled()  # for a second derivative
+        centered, variances, products = _moments(view) if is_differentiated else saved
+        count, dim = view.shape[-2:]
+        deviations = (variances + _LEAST_VARIANCE).sqrt()
+        of_features = of_variance * (deviations < 1) / deviations + 4 * of_covariance * variances
+        scale = 1 / (variances.numel() * (count - 1) ** 0.5)
+        # Its columns have a mean of zero already, so centring adds nothing to the gradient.
+        gradient: Tensor = products @ centered if count < dim else centered @ products
+        gradient *= 4 * scale * of_covariance
+        return gradient.addcmul_(centered, of_features[..., None, :], value=-scale)
+
+
+def _moments(view: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    count, dim = view.shape[-2:]
+    centered = (view - view.mean(-2, keepdim=True)).div_((count - 1) ** 0.5)
     # XᵀX and XXᵀ have the same sum of squares, so the smaller will do.
     products = centered @ centered.mT if count < dim else centered.mT @ centered
-    off_diagonal = products.square().sum((-2, -1)) - variances.square().sum(-1)
-    return torch.stack([invariance, variance, off_diagonal.mean() / dim])
+    return centered, centered.square().sum(-2), products
+
+
+def _take(cells: Tensor, places: Tensor) -> Tensor:
+    """(matches, B, c), from each image's cells (B, cells, c) and its chosen places (B, matches)."""
+    firsts = torch.arange(len(cells), device=cells.device) * cells.shape[1]
+    rows = (places.T + firsts).flatten()
+    return cells.flatten(0, 1).index_select(0, rows).unflatten(0, (-1, len(cells)))
 
 
 @torch.no_grad()
