@@ -75,6 +75,17 @@ def test_the_backbone_learns_unless_a_neck_is_enough(score, tune, choose):
     assert chosen["size"][0] / chosen["size"][1] == pytest.approx(1.9, abs=0.2)
 
 
+@pytest.mark.parametrize(("classes", "held_out"), [(6, 3), (14, 5), (19, 7)])
+def test_a_few_classes_give_a_gallery_strangers(classes, held_out, tiny_default, beetles, tmp_path):
+    for folder in sorted(beetles.glob("*/"))[:classes]:
+        shutil.copytree(folder, tmp_path / "few" / folder.name)
+    nearkin.train(tmp_path / "few", tmp_path / "run", steps=2, keep="last", device="cpu")
+    assert round(classes * config(tmp_path / "run")["holdout"]) == held_out
+    gallery = nearkin.Gallery.create(tmp_path / "gallery", tmp_path / "run")
+    gallery.add(tmp_path / "few")
+    assert gallery.info()["threshold_basis"] == "model"
+
+
 @pytest.mark.parametrize("typical", [(190, 100), (3000, 4000), (60, 60), (20, 900), (900, 20)])
 def test_a_size_has_about_its_patches_and_enlarges_little(typical):
     size = TRANSFORMER.size_for(50, typical)

@@ -55,6 +55,15 @@ def default_holdout(catalog: Catalog) -> float:
     return max(needed / classes, min(_USUAL_SHARE, _MOST_IMAGES / images))
 
 
+def holdout_before_refit(catalog: Catalog) -> float:
+    """Even a few classes can play the strangers that a gallery of trained ones lacks."""
+    classes = catalog.num_classes
+    wanted = max(_FEWEST_CLASSES, int(_LARGEST_SHARE * classes))
+    if wanted >= FEWEST_TO_JUDGE or classes < 2 * _FEWEST_CLASSES:
+        return default_holdout(catalog)
+    return wanted / classes
+
+
 def hold_out(
     catalog: Catalog, share: float, seed: int, is_known: NDArray[np.bool_] | None = None
 ) -> Split:

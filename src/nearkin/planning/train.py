@@ -5,6 +5,7 @@ from typing import Any
 import torch
 
 from nearkin.data.catalog import Catalog
+from nearkin.data.holdout import holdout_before_refit
 from nearkin.distributed.messages import failing_together
 from nearkin.errors import InputError, require_choice
 from nearkin.methods import METHODS
@@ -45,10 +46,14 @@ def plan_training(
     with failing_together():
         inherited = inherited_classes(request, inputs) if earlier is None else earlier.inherited
     usable = usable_images(sets.training, labels, inputs)
+    chooses_model = earlier is None and inputs.is_model_open and method is Supervised
+    holds_classes = sets.validation is None and request.given.get("holdout_by") != "time"
+    if chooses_model and holds_classes and request.given.get("refit", True):
+        request.resolve("holdout", holdout_before_refit(usable))
     split = split_data(request, sets, usable, inherited, earlier)
 
     statistics = lazy_statistics(split.training)
-    if earlier is None and inputs.is_model_open and method is Supervised:
+    if chooses_model:
         Chooser(request, split, statistics(), device).choose()
     preset = resolve_preset(request, statistics)
     if method is Supervised and split.training.num_boxes:  # a run goes on as it began

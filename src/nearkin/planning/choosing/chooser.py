@@ -21,7 +21,7 @@ from nearkin.settings.request import Request, Values
 
 CHOSEN_SETTINGS = (
     *("backbone", "size", "tune", "augment", "mirror", "solve_neck", "layer_decay", "batch_size"),
-    *("refit", "refit_length", "validate_every"),
+    *("holdout", "refit", "refit_length", "validate_every"),
 )
 
 # Sizes, in a network's cells. Those above the usual one are for a GPU, or for time to spare.
