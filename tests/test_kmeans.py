@@ -17,6 +17,7 @@ from nearkin.clustering.cells import Sketch
 from nearkin.clustering.points import Points
 from nearkin.distributed.ranks import rank, world_size
 from nearkin.kernels import nearest
+from nearkin.kernels.native.compiling import can_compile
 from oracles import unit
 
 ALGORITHMS = ["lloyd", "two-level"]
@@ -316,3 +317,22 @@ def test_the_command(tmp_path, capsys):
     ]:
         with pytest.raises(InputError, match=message):
             nearkin.cluster(tmp_path / vectors, tmp_path / out, clusters=2)
+
+
+@pytest.mark.skipif(not can_compile(), reason="There is no C compiler")
+@pytest.mark.parametrize(("centers", "dim"), [(1, 4), (17, 5), (49, 32), (1100, 12), (300, 600)])
+def test_the_c_kernel_finds_the_nearest_centre(centers, dim, monkeypatch):
+    source = torch.Generator().manual_seed(0)
+    points, table = (torch.randn(count, dim, generator=source) for count in (203, centers))
+    table[-1] = table[0]  # the first wins a tie
+    rows = torch.randperm(203, generator=source)[:101]
+    searches = [nearest.NearestCenter(table)]
+    if "int8" in nearest.fast_precisions():  # some points fall off its grid
+        searches.append(nearest.NearestCenterInt8(table, points[:20]))
+    monkeypatch.setenv("NEARKIN_KERNELS", "torch")
+    expected = [search(points) for search in searches]
+    assert torch.equal(expected[0], (points[:, None] - table).double().square().sum(2).argmin(1))
+    monkeypatch.setenv("NEARKIN_KERNELS", "c")
+    for search, labels in zip(searches, expected, strict=True):
+        assert torch.equal(search(points), labels)
+        assert torch.equal(search(points, rows), labels[rows])

@@ -3,10 +3,12 @@ import pytest
 import torch
 
 import nearkin
-from nearkin.clustering import neighbor_graph
+from nearkin.clustering import descent, neighbor_graph
 from nearkin.clustering.neighbor_graph import nearest_others, nearest_rows
 from nearkin.data.catalog import Catalog, Record
 from nearkin.embedding.folder import write_embed_folder
+from nearkin.kernels.native.compiling import can_compile
+from nearkin.kernels.native.neighbors import NeighborLists
 from nearkin.retrieval import thresholds
 from oracles import unit
 
@@ -41,18 +43,51 @@ def test_most_neighbours_are_found_with_exact_cosines(k):
     assert sum(done) == len(queries)
 
 
+@pytest.fixture(params=["torch", "c"])
+def kernels(request, monkeypatch):
+    if request.param == "c" and not can_compile():
+        pytest.skip("There is no C compiler")
+    monkeypatch.setenv("NEARKIN_KERNELS", request.param)
+
+
+@pytest.mark.parametrize("first_probes", [1, 8])
+def test_a_set_finds_its_own_neighbours(kernels, first_probes, monkeypatch):
+    monkeypatch.setattr(descent, "_FIRST_PROBES", first_probes)
+    points = identities(3000)
+    cosines, rows = nearest_rows(points, points, 25)
+    products = points @ points.T
+    assert 0.95 <= recall(rows, products) < 1
+    torch.testing.assert_close(cosines, products.gather(1, rows))
+    assert (cosines.diff() <= 0).all()
+    assert (rows.sort().values.diff() > 0).all()
+
+
+@pytest.mark.skipif(not can_compile(), reason="There is no C compiler")
+def test_a_round_meets_the_neighbours_of_neighbours():
+    points, source = identities(200), torch.Generator().manual_seed(0)
+    lists = NeighborLists(points, 4)
+    for askers in torch.arange(200).split(20):
+        lists.offer(askers, points, torch.randperm(200, generator=source)[:9])
+    before = lists.rows(slice(None), 4)
+    lists.descend([torch.arange(200)])
+    met = before[before].flatten(1)
+    for point, cosines in enumerate(lists.cosines):
+        candidates = torch.cat([before[point], met[point]]).unique()
+        assert (cosines >= (points[candidates] @ points[point]).topk(4).values - 1e-6).all()
+
+
 def test_vectors_without_clusters_keep_their_recall():
     points = torch.tensor(unit(np.random.default_rng(0).normal(size=(1500, 64)))).float()
     assert recall(nearest_others(points, 10), (points @ points.T).fill_diagonal_(-1)) >= 0.95
 
 
-def test_ranks_that_share_the_queries_find_the_same():
+def test_ranks_that_share_the_queries_find_the_same(kernels):
     points = identities(3000)
     shares = [nearest_others(points, 5, rows) for rows in (range(7), range(7, 3000), range(0))]
     assert (torch.cat(shares) == nearest_others(points, 5)).float().mean() > 0.999
 
 
-def test_copies_and_zero_rows():
+def test_copies_and_zero_rows(kernels):
     points = identities(2000)
     points[:600], points[600:620] = points[0].clone(), 0
     found = nearest_others(points, 30)

@@ -64,7 +64,11 @@ class FullAssignment:
     def finish(self, centers: Tensor, partition: Partition, advance: Advance) -> None:
         """Make the labels those that `predict` gives, if rounding may have moved some."""
         if self.precision != "fp32":
-            self._assign_all(NearestCenter(centers.to(self._points.device)), partition, advance)
+            self._assign_all(self._exact(centers), partition, advance)
+
+    def _exact(self, centers: Tensor) -> NearestCenter:
+        points = self._points
+        return NearestCenter(centers.to(points.device), points.is_large_for(len(centers)))
 
     def _assign_all(self, search: NearestCenter, partition: Partition, advance: Advance) -> None:
         local = self._points.local
@@ -78,7 +82,7 @@ class FullAssignment:
     def _search(self, centers: Tensor, compared: float) -> NearestCenter:
         """The search for a step in which each point meets about `compared` centres."""
         placed = centers.to(self._points.device)
-        exact, self.precision = NearestCenter(placed), "fp32"
+        exact, self.precision = self._exact(placed), "fp32"
         pays = compared >= _FEWEST_CENTERS_TO_ROUND and len(self._points) >= _FEWEST_POINTS_TO_ROUND
         if self._precisions in ([], ["fp32"]) or (self._is_auto and not pays):
             return exact
@@ -89,7 +93,7 @@ class FullAssignment:
                 rounded = (
                     NearestCenterBf16(placed)
                     if name == "bf16"
-                    else NearestCenterInt8(centers, probe.points)
+                    else NearestCenterInt8(centers, probe.points, exact.is_large)
                 )
                 if probe.costs(centers, rounded(probe.points)).sum() <= allowed:
                     self.precision = name

@@ -11,6 +11,7 @@ from nearkin.distributed.messages import from_leader
 from nearkin.kernels.nearest import NearestCenter
 from nearkin.kernels.neighbors import top_k
 from nearkin.kernels.products import row_products
+from nearkin.kernels.spans import spans
 
 _CELLS_PER_ROOT = 2  # times √K, which balances finding a point's cell against searching it
 _CENTERS_PER_CELL, _CELL_STEPS = 64, 3  # to fit the cells
@@ -30,13 +31,14 @@ class Sketch:
 
     def __init__(self, points: Points, sample: Tensor) -> None:
         self._local, self.device = points.local, points.device
+        self.is_large_for = points.is_large_for
         self.tile_rows = 2 * points.local.tile_rows
         fits = points.dim >= _SKETCH_FROM_WIDTH and len(points) <= _MOST_SKETCHED_POINTS
         self._axes = from_leader(_strongest_axes(sample)) if fits else None
         self.rows: Tensor | None = None
         if self._axes is not None:
             self.rows = torch.empty(len(self._local), len(self._axes))
-            for span in self._local.tiles():
+            for span in spans(len(self._local), 2 * self.tile_rows):  # large enough for oneDNN
                 self.rows[span] = self.of(self._local.read(span))
 
     def of(self, vectors: Tensor) -> Tensor:
@@ -67,8 +69,9 @@ class Cells:
         count = min(len(centers), math.ceil(_CELLS_PER_ROOT * math.sqrt(len(centers))))
         size = min(len(centers), _CENTERS_PER_CELL * count)
         sample = sketch.of(centers[random.choice(len(centers), size, replace=False)])
-        self._means = from_leader(_lloyd(sample.to(sketch.device), count).cpu())
-        self._find = NearestCenter(self._means.to(sketch.device))
+        is_large = sketch.is_large_for(len(centers))
+        self._means = from_leader(_lloyd(sample.to(sketch.device), count, is_large).cpu())
+        self._find = NearestCenter(self._means.to(sketch.device), is_large)
         self._homes: dict[int, Tensor] = {}
 
     def __len__(self) -> int:
@@ -105,10 +108,10 @@ class Cells:
         return torch.split(distinct % base, sizes.tolist())
 
 
-def _lloyd(sample: Tensor, count: int) -> Tensor:
+def _lloyd(sample: Tensor, count: int, is_large: bool) -> Tensor:
     means = sample[:count]
     for _ in range(_CELL_STEPS):
-        labels = NearestCenter(means)(sample)
+        labels = NearestCenter(means, is_large)(sample)
         sizes = labels.bincount(minlength=len(means))[:, None]
         sums = torch.zeros_like(means).index_add_(0, labels, sample)
         means = torch.where(sizes > 0, sums / sizes, means)

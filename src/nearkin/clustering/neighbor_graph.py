@@ -2,17 +2,19 @@
 
 A large table is divided into k-means cells, and each query opens only the nearest few. How many is
 measured on a sample of the queries, so the recall does not depend on how clustered the data is.
+Where the queries are the table, neighbours' neighbours take the place of most of those cells.
 """
 
 import math
 from collections.abc import Callable
-from typing import NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from nearkin.clustering.descent import Goal, can_descend, descend
 from nearkin.clustering.inverted import Integers, Lists, probes_needed, visits
+from nearkin.kernels.nearest import NearestCenter
 from nearkin.kernels.neighbors import top_k
 from nearkin.kernels.spans import spans
 from nearkin.kernels.tiles import tile_rows, unit_rows
@@ -25,20 +27,12 @@ MOST_EXACT = 20_000  # queries, or rows of the table
 _RECALL = 0.965
 _CELLS_PER_ROOT = 4  # times the square root of the rows
 _KMEANS_STEPS = 6
+_SAMPLE_PER_CELL = 64
 _TRIED_QUERIES = 500
 _MOST_PROBES = 512
 _FIRST_PROBES = 2  # these set a bar that few rows of the other cells reach
 _QUERIES_PER_CELL = 16  # in a block of queries, so that each cell's product is large enough
 _ROWS_PER_PIECE = 2048  # of a crowded cell
-
-
-class _Cells(NamedTuple):
-    """Cell `c` holds the rows `order[starts[c] : starts[c + 1]]`, and `labels` is the reverse."""
-
-    centers: Tensor
-    labels: Integers
-    order: Tensor
-    starts: list[int]
 
 
 def nearest_others(
@@ -66,58 +60,72 @@ def nearest_rows(
     asked = queries if rows is None else queries[rows.start : rows.stop]
     if min(len(queries), len(table), int(table.any(1).sum())) <= MOST_EXACT:
         return top_k(asked, table, k, advance)
-    cells = _find_cells(table, queries.device)
-    probes = _probes_needed(queries, table, cells, k)
-    if 3 * probes > len(cells.centers):  # one large product is quicker than so many small ones
+    centers = _fit_centers(table, queries.device)
+    goal = _set_goal(queries, table, centers, k)
+    if 3 * goal.probes > len(centers):  # one large product is quicker than so many small ones
         return top_k(asked, table, k, advance)
-    cosines = asked.new_empty((len(asked), k))
-    found = torch.empty_like(cosines, dtype=torch.int64)
-    for block in spans(len(asked), _QUERIES_PER_CELL * len(cells.centers)):
-        cosines[block], found[block] = _search(asked[block], table, cells, probes, k)
-        advance(block.stop - block.start)
+    if queries is table and can_descend(table, k):
+        own = slice(None) if rows is None else slice(rows.start, rows.stop)
+        cosines, found = (each[own] for each in descend(table, centers, goal))
+        advance(len(asked))
+    else:
+        cells = Lists.of(_cells_of(table, centers), len(centers))
+        cosines = asked.new_empty((len(asked), k))
+        found = torch.empty_like(cosines, dtype=torch.int64)
+        for block in spans(len(asked), _QUERIES_PER_CELL * len(centers)):
+            opened = top_k(asked[block], centers, goal.probes)[1].cpu().numpy()
+            cosines[block], found[block] = _search(asked[block], table, cells, opened, k)
+            advance(block.stop - block.start)
+    if len(short := cosines[:, -1].isneginf().nonzero()[:, 0]):  # their cells held under k rows
+        cosines[short], found[short] = top_k(asked[short], table, k)
     return cosines, found
 
 
-def _find_cells(table: Tensor, device: torch.device) -> _Cells:
+def _fit_centers(table: Tensor, device: torch.device) -> Tensor:
     from nearkin.clustering.kmeans import KMeans  # scikit-learn is slow to import
 
     count = round(_CELLS_PER_ROOT * math.sqrt(len(table)))
+    usable = table.any(1).nonzero()[:, 0].cpu().numpy()
+    sample = np.sort(generator("cells").permutation(usable)[: _SAMPLE_PER_CELL * count])
     kmeans = KMeans(count, max_iter=_KMEANS_STEPS, device=device.type, distributed=False)
     with quietly():  # empty cells and an early stop are no news here
-        labels = kmeans.fit_predict(table)
-    order, starts = Lists.of(labels, count)
-    centers = torch.from_numpy(kmeans.cluster_centers_).to(device, table.dtype)
-    return _Cells(centers, labels, torch.from_numpy(order).to(device), starts.tolist())
+        kmeans.fit(table[torch.from_numpy(sample).to(table.device)])
+    return torch.from_numpy(kmeans.cluster_centers_).to(device, table.dtype)
 
 
-def _probes_needed(queries: Tensor, table: Tensor, cells: _Cells, k: int) -> int:
-    tried = queries[generator("probes").integers(len(queries), size=_TRIED_QUERIES).tolist()]
-    wanted = cells.labels[top_k(tried, table, k)[1].cpu().numpy()]  # (tried, k) cells
-    needed = probes_needed((tried @ cells.centers.T).float().cpu().numpy(), wanted)
+def _cells_of(rows: Tensor, centers: Tensor) -> Integers:
+    search = NearestCenter(centers)
+    tiles = rows.split(tile_rows(rows.shape[1], centers.device))
+    return torch.cat([search(tile).cpu() for tile in tiles]).numpy()
+
+
+def _set_goal(queries: Tensor, table: Tensor, centers: Tensor, k: int) -> Goal:
+    rows = torch.from_numpy(generator("probes").integers(len(queries), size=_TRIED_QUERIES))
+    tried = queries[rows.to(queries.device)]
+    neighbors = top_k(tried, table, k)[1].to(table.device)
+    wanted = _cells_of(table[neighbors.flatten()], centers).reshape(neighbors.shape)
+    needed = probes_needed((tried @ centers.T).float().cpu().numpy(), wanted)
     probes = math.ceil(np.quantile(needed, _RECALL))
-    if probes > _MOST_PROBES and len(cells.centers) >= 3 * _MOST_PROBES:
+    if probes > _MOST_PROBES and len(centers) >= 3 * _MOST_PROBES:
         recall = (needed <= _MOST_PROBES).mean()
         log.warning(f"The vectors barely cluster, so only {recall:.0%} of neighbours are found.")
-        return _MOST_PROBES
-    return probes
+        probes = _MOST_PROBES
+    return Goal(rows, neighbors, _RECALL, probes)
 
 
 def _search(
-    queries: Tensor, table: Tensor, cells: _Cells, probes: int, k: int
+    queries: Tensor, table: Tensor, cells: Lists, opened: Integers, k: int
 ) -> tuple[Tensor, Tensor]:
     best = _Best(queries, k)
-    opened = top_k(queries, cells.centers, probes)[1].cpu().numpy()
+    order, starts = torch.from_numpy(cells.order).to(queries.device), cells.starts
     for stage in (opened[:, :_FIRST_PROBES], opened[:, _FIRST_PROBES:]):
         for cell, places in visits(stage):
             askers = torch.from_numpy(places // stage.shape[1]).to(queries.device)
-            members = cells.order[cells.starts[cell] : cells.starts[cell + 1]]
+            members = order[starts[cell] : starts[cell + 1]]
             for piece in spans(len(members), _ROWS_PER_PIECE):
                 best.offer(askers, members[piece], table)
-    cosines, order = best.cosines.sort(descending=True)
-    rows = best.rows.gather(1, order)
-    if len(short := cosines[:, -1].isneginf().nonzero()[:, 0]):  # their cells held under k rows
-        cosines[short], rows[short] = top_k(queries[short], table, k)
-    return cosines, rows
+    cosines, falling = best.cosines.sort(descending=True)
+    return cosines, best.rows.gather(1, falling)
 
 
 class _Best:

@@ -19,6 +19,7 @@ from nearkin.kernels.tiles import tile_rows
 from nearkin.progress import progress
 
 _NAMED_ROWS = 5
+_LARGE_WORK = 1 << 31  # multiply-adds, in one full search
 _TORCH_FLOATS = (np.float16, np.float32, np.float64)
 
 
@@ -75,6 +76,13 @@ class Rows:
         if self.origin is not None:
             tile = tile - self.origin
         return tile.float()
+
+    def in_place(self, rows: Tensor) -> tuple[Tensor, Tensor | None]:
+        """What `read` gives, as a table and rows of it. That spares a copy where it can."""
+        is_changed = self._scales is not None or self.origin is not None or self.kept is not None
+        if is_changed or self._tensor is None or self._tensor.dtype != torch.float32:
+            return self.read(rows), None
+        return self._tensor, rows
 
     def tiles(self, window: slice | None = None) -> Iterator[slice]:
         start, stop, _ = (window or slice(None)).indices(len(self))
@@ -137,6 +145,10 @@ class Points:
 
     def __len__(self) -> int:
         return self.shares.total
+
+    def is_large_for(self, n_clusters: int) -> bool:
+        """Whether clustering them is enough work to compile a C kernel for."""
+        return len(self) * n_clusters * self.dim >= _LARGE_WORK
 
     def windows(self) -> Iterator[slice]:
         """Runs of local rows that fit the budget. Reads jump about only within one at a time."""

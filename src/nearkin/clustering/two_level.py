@@ -106,13 +106,14 @@ class TwoLevelAssignment(FullAssignment):
             offered = its_offers.to(device, non_blocking=True)
             nearby = search.among(offered)
             for rows in its_members.split(2 * local.tile_rows):
-                labels[rows.to(device, non_blocking=True)] = offered[nearby(local.read(rows))]
+                found = nearby(*local.in_place(rows))
+                labels[rows.to(device, non_blocking=True)] = offered[found]
             advance(len(its_members))
         return labels.cpu()
 
     def _search_sample(self, centers: Tensor, partition: Partition) -> _Evidence:
         probe = self._probe
-        best = NearestCenter(centers.to(self._points.device))(probe.points).cpu()
+        best = self._exact(centers)(probe.points).cpu()
         if not partition.is_assigned:  # with no labels yet, every point counts alike
             return _Evidence(best, torch.ones(len(best)), torch.ones(len(best)))
         costs = probe.costs(centers, gathered(partition.labels[probe.rows]))

@@ -31,14 +31,23 @@ def uses_triton(
     return _has_triton_target(device) and _passes("Triton", name, device, variant, check)
 
 
-def uses_c(name: str, table: Tensor, variant: Hashable, check: Callable[[], bool]) -> bool:
-    """The same for a kernel that walks `table`. A small one would not repay compiling."""
+def uses_c(
+    name: str,
+    table: Tensor,
+    variant: Hashable,
+    check: Callable[[], bool],
+    is_large: bool | None = None,
+) -> bool:
+    """The same for a kernel that walks `table`. Only work that `is_large` repays compiling.
+
+    By default the table's size says whether it is.
+    """
     if not (table.is_cpu and table.is_contiguous() and table.dtype == torch.float32):
         return False
     if (mode := _mode()) != "auto":
         return mode == "c"
-    is_worthwhile = table.numel() >= _C_FROM_VALUES and can_compile()
-    return is_worthwhile and _passes("C", name, table.device, variant, check)
+    is_large = table.numel() >= _C_FROM_VALUES if is_large is None else is_large
+    return is_large and can_compile() and _passes("C", name, table.device, variant, check)
 
 
 def _mode() -> str:

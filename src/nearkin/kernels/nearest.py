@@ -11,21 +11,27 @@ from typing import Self
 import torch
 from torch import Tensor
 
-from nearkin.kernels.dispatch import agree, samples, uses_triton
+from nearkin.kernels.dispatch import agree, samples, uses_c, uses_triton
 from nearkin.kernels.hardware import CPU, FLOAT_TYPES, cpu_has, has_fast_bf16
+from nearkin.kernels.native import nearest as native
 from nearkin.kernels.products import row_products
 from nearkin.kernels.spans import spans
 from nearkin.kernels.tiles import tile_rows
 
+_NAME = "nearest rows"
 _CENTERS_PER_TILE = 2048
 _INT8_LIMIT = 127
 
 
 class NearestCenter:
-    """Centres (K, d), prepared once for many searches in float32."""
+    """Centres (K, d), prepared once for many searches in float32.
 
-    def __init__(self, centers: Tensor) -> None:
+    `is_large` says that those add up to enough work to compile a C kernel for.
+    """
+
+    def __init__(self, centers: Tensor, is_large: bool = False) -> None:
         self._operand, self._bias = centers, centers.square().sum(1) / -2
+        self.is_large = is_large
 
     def among(self, rows: Tensor) -> Self:
         """The same search over only these centres. Results count within `rows`."""
@@ -33,10 +39,31 @@ class NearestCenter:
         few._operand, few._bias = self._operand.index_select(0, rows), self._bias[rows]
         return few
 
-    def __call__(self, points: Tensor) -> Tensor:
-        """(n,), where the centres are, for float32 points (n, d). The first centre wins a tie."""
-        points = self._prepared(points.to(self._operand.device, non_blocking=True))
+    def __call__(self, points: Tensor, rows: Tensor | None = None) -> Tensor:
+        """(n,), where the centres are, for float32 points (n, d) or for some `rows` of them.
+
+        The first centre wins a tie.
+        """
+        if self._operand.is_cpu and self._can_run_in_c(points):
+            return self._in_c(points, rows)
+        points = points if rows is None else points.index_select(0, rows)
+        return self._in_torch(points.to(self._operand.device, non_blocking=True))
+
+    def _in_torch(self, points: Tensor) -> Tensor:
+        points = self._prepared(points)
         return self._fused(points) if self._can_fuse() else self._tiled(points)
+
+    def _in_c(self, points: Tensor, rows: Tensor | None) -> Tensor:
+        return native.nearest_rows(points, rows, self._operand, self._bias)
+
+    def _can_run_in_c(self, points: Tensor) -> bool:
+        def check() -> bool:
+            points, centers = samples(CPU, (150, 20), (70, 20))
+            search = NearestCenter(centers)
+            return torch.equal(search._in_c(points, None), search._tiled(points))
+
+        is_covered = self._operand.dtype == torch.float32
+        return is_covered and uses_c(_NAME, points, "fp32", check, self.is_large)
 
     def _prepared(self, points: Tensor) -> Tensor:
         return points
@@ -53,7 +80,7 @@ class NearestCenter:
             return agree([gaps[0].norm(dim=1)], [gaps[1].norm(dim=1)], torch.float32)
 
         is_covered = dtype in FLOAT_TYPES.values()
-        return is_covered and uses_triton("nearest rows", device, (dim, dtype), check)
+        return is_covered and uses_triton(_NAME, device, (dim, dtype), check)
 
     def _fused(self, points: Tensor) -> Tensor:
         from nearkin.kernels.fused.nearest import nearest_rows
@@ -105,12 +132,12 @@ class NearestCenterInt8(NearestCenter):
     A point that falls off the grid is searched in float32 instead.
     """
 
-    def __init__(self, centers: Tensor, sample: Tensor) -> None:
-        self._exact, self._origin = NearestCenter(centers), centers.mean(0)
+    def __init__(self, centers: Tensor, sample: Tensor, is_large: bool = False) -> None:
+        self._exact, self._origin = NearestCenter(centers, is_large), centers.mean(0)
         centers = centers - self._origin
         typical = (sample - self._origin).abs().amax(1).quantile(0.99)
         self._scale = _INT8_LIMIT / torch.maximum(centers.abs().max(), typical).clamp_min(1e-30)
-        super().__init__(centers.mul_(self._scale).round_())
+        super().__init__(centers.mul_(self._scale).round_(), is_large)
         self._operand, self._bias = self._operand.to(torch.int8), self._bias.int()
 
     def among(self, rows: Tensor) -> Self:
@@ -118,12 +145,28 @@ class NearestCenterInt8(NearestCenter):
         few._exact = self._exact.among(rows)
         return few
 
-    def __call__(self, points: Tensor) -> Tensor:
+    def _in_torch(self, points: Tensor) -> Tensor:
         rounded = (points - self._origin).mul_(self._scale).round_()
         outside = (rounded.abs().amax(1) > _INT8_LIMIT).nonzero()[:, 0]
-        labels = super().__call__(rounded.to(torch.int8))
-        labels[outside] = self._exact(points[outside])
+        labels = self._tiled(rounded.to(torch.int8))
+        labels[outside] = self._exact(points, outside)
         return labels
+
+    def _in_c(self, points: Tensor, rows: Tensor | None) -> Tensor:
+        grid = native.Grid(self._origin, float(self._scale))
+        labels = native.nearest_rows(points, rows, self._operand, self._bias, grid)
+        if len(outside := (labels < 0).nonzero()[:, 0]):
+            labels[outside] = self._exact(points, outside if rows is None else rows[outside])
+        return labels
+
+    def _can_run_in_c(self, points: Tensor) -> bool:
+        def check() -> bool:
+            points, centers = samples(CPU, (150, 20), (70, 20))
+            search = NearestCenterInt8(centers, points)
+            return torch.equal(search._in_c(points, None), search._in_torch(points))
+
+        is_covered = cpu_has("avx512_vnni") and points.shape[1] % 4 == 0
+        return is_covered and uses_c(_NAME, points, "int8", check, self.is_large)
 
     def _scores(self, points: Tensor, span: slice) -> Tensor:
         return torch._int_mm(points, self._operand[span].T).add_(self._bias[span])
