@@ -11,7 +11,6 @@ from nearkin.galleries.deciding.decisions import (
     can_fit,
     fit_decision,
     has_rivals,
-    rules_to_try,
     taken_over,
 )
 from nearkin.galleries.deciding.matchers import Matcher
@@ -21,9 +20,9 @@ from nearkin.galleries.deciding.rules import SAME_PHOTO, Rule
 from nearkin.galleries.deciding.stages import Stage
 from nearkin.galleries.deciding.tails import among_more, merit_reached_by, spread_between
 from nearkin.galleries.deciding.trials import Trials
+from nearkin.galleries.deciding.weights import USUAL_DETAILS, Terms
 from nearkin.metrics.intervals import is_clearly_better, sums_by_identity
 
-_DEFAULT_DETAILS = 0.4  # the weight, where none can be fitted
 _GAIN_RATES = (1, 5)  # times the rate
 
 
@@ -105,13 +104,13 @@ class Calibrator:
         if is_flattered or not len(parts.strangers):
             return None
         with_rivals = has_rivals(self._stage.labels) and basis != "guess"  # they undo its caution
+        wanted: Rule | Terms = Rule(USUAL_DETAILS * with_details)
         if can_fit(parts.known):
-            rules = rules_to_try(with_rivals, with_details)
+            wanted = Terms(with_details, with_rivals)
         elif inherited and with_rivals:
-            rules = [inherited.rule]
-        else:
-            rules = [Rule(_DEFAULT_DETAILS * with_details)]
-        return fit_decision(parts.known, parts.strangers, rules)
+            wanted = inherited.rule
+        fitted = fit_decision(parts.known, parts.cast, wanted)
+        return replace(fitted, decision=fitted.decision.not_below(parts.strangers))
 
     def _calibrate(self, threshold: float | None) -> Calibration:
         """The model's `threshold` for one pair of images serves if there is nothing better."""

@@ -1,8 +1,7 @@
 """A rule, with the merits that strangers reach by it; and fitting both to trials."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import astuple, dataclass, replace
-from itertools import product
+from collections.abc import Callable
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -17,15 +16,12 @@ from nearkin.galleries.deciding.tails import (
     table_of,
 )
 from nearkin.galleries.deciding.trials import LARGEST_SIGHTING, Trials, variety_of
+from nearkin.galleries.deciding.weights import Terms, fit_rule
 
 FEWEST_TO_FIT = 5  # identities
 
-_DETAILS_WEIGHTS = (0.1, 0.2, 0.4, 0.8, 1.6)
-_RIVAL_WEIGHTS = ((0, 0), (0.15, 0.3), (0, 0.6))  # runner-up and crowd
-_FITTED_RATES = (0.01, 0.05)
 _FOLDS = 5
 _FEWEST_PHOTOS = 20
-_EQUAL_SHARES = 0.03  # rules whose shares named are about this near are averaged
 _VARIED_QUANTILE = 0.25
 _SIGHTED_SHARE = 0.6  # of the strangers, who must have a sighting of some size for it to count
 
@@ -80,33 +76,26 @@ def has_rivals(labels: int) -> bool:
     return labels >= 2 * CROWD
 
 
-def rules_to_try(with_rivals: bool, with_details: bool) -> list[Rule]:
-    rivals = _RIVAL_WEIGHTS if with_rivals else _RIVAL_WEIGHTS[:1]
-    weights = _DETAILS_WEIGHTS if with_details else (0,)
-    return [Rule(details, *others) for details, others in product(weights, rivals)]
-
-
 def can_fit(known: Trials) -> bool:
     return len(known) >= _FEWEST_PHOTOS and len(np.unique(known.identities)) >= FEWEST_TO_FIT
 
 
-def fit_decision(known: Trials, strangers: Trials, rules: Sequence[Rule]) -> Fitted:
-    """The tables come from folds of identities, each judged by a rule that the others fitted."""
+def fit_decision(known: Trials, strangers: Trials, wanted: Rule | Terms) -> Fitted:
+    """With a given rule, or else one that is fitted.
+
+    The tables come from folds of identities, each judged by a rule that the others fitted.
+    """
     everyone = np.unique(np.concatenate([known.identities, strangers.identities]))
 
     def folds_of(identities: Integers) -> Integers:
         return np.searchsorted(everyone, identities) % _FOLDS
 
-    as_known = np.array([_merits_if_right(rule, known.as_themselves) for rule in rules])
-    cues = strangers.as_strangers
-    as_strangers = np.array([[rule.judge(cues)[1], rule.best_support(cues)] for rule in rules])
-
     def best_rule(without: int) -> Rule:
-        tried = folds_of(strangers.identities) != without
-        own = as_known[:, folds_of(known.identities) != without]
-        if len(rules) == 1 or not (own.size and tried.any()):
-            return rules[0]
-        return _best(rules, own, as_strangers[..., tried], strangers.identities[tried])
+        if isinstance(wanted, Rule):
+            return wanted
+        own = known.take(folds_of(known.identities) != without)
+        others = strangers.take(folds_of(strangers.identities) != without)
+        return fit_rule(own.as_themselves, (others or strangers).as_strangers, wanted)
 
     rule, *by_fold = map(best_rule, range(-1, _FOLDS))
     center, spread = _center_and_spread(rule, strangers)
@@ -127,24 +116,11 @@ def fit_decision(known: Trials, strangers: Trials, rules: Sequence[Rule]) -> Fit
 
     sizes = _sightings_by_size(strangers)
     variety = float(np.quantile(sizes[-1].variety, _VARIED_QUANTILE)) if sizes[1:] else 0.0
-    decision = Decision(rule, list(map(table_for, sizes)), variety)
-    return Fitted(decision.not_below(strangers), merits)
+    return Fitted(Decision(rule, list(map(table_for, sizes)), variety), merits)
 
 
 def taken_over(decision: Decision) -> Fitted:
     return Fitted(decision, lambda trials: _merits_if_right(decision.rule, trials.as_themselves))
-
-
-def _best(rules: Sequence[Rule], known: Reals, strangers: Reals, identities: Integers) -> Rule:
-    """By the share of known photos named. Merits are (rules, photos), beside any support."""
-    shares = np.empty(len(rules))
-    for place, (own, (others, support)) in enumerate(zip(known, strangers, strict=True)):
-        table = table_of(others, support, identities)
-        bars = np.array([[merit_reached_by(table, rate)] for rate in _FITTED_RATES])
-        softness = others.std() / 2 + 1e-6  # a hard count would jump from rule to rule
-        shares[place] = np.mean(1 + np.tanh((own - bars) / softness)) / 2
-    weights = np.exp((shares - shares.max()) / _EQUAL_SHARES)
-    return Rule(*np.average(list(map(astuple, rules)), 0, weights).round(3).tolist())
 
 
 def _merits_if_right(rule: Rule, cues: Cues) -> Reals:

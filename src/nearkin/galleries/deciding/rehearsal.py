@@ -26,7 +26,7 @@ MOST_PHOTOS = 20_000  # that are tried
 _USUAL_PHOTOS = 2000
 _MATCHED_PHOTOS = 700  # that are tried with details
 _ACCEPTED_PHOTOS = 20  # for a low rate, enough photos are tried that so many pass
-_FEWEST_STRANGERS = 3  # identities
+_FEWEST_STRANGERS, _PLENTY_OF_STRANGERS = 3, 30  # identities
 _TRAINED_SHARE = 0.6  # of a trained photo's own score, that a new photo would get
 
 
@@ -35,12 +35,14 @@ class Parts(NamedTuple):
     seen: the enrolled photos that have an image of their identity from another occasion.
     known: the same, as new photos would score.
     strangers: the given ones if `are_given`; else enrolled photos in that part.
+    cast: those that the tables are foretold from. Enrolled photos join a few given strangers.
     """
 
     seen: Trials
     known: Trials
     strangers: Trials
     are_given: bool
+    cast: Trials
 
 
 class Rehearsal:
@@ -150,11 +152,15 @@ class Rehearsal:
         if not self.are_new:
             own[:] = np.tanh(_TRAINED_SHARE * fisher_z(own))
         as_new = replace(enrolled, scores=scores)
+        playing = as_new.take(enrolled.sees_others)
+        strangers = given if len(given) else playing
+        are_few = 0 < len(np.unique(given.identities)) < _PLENTY_OF_STRANGERS
         return Parts(
             seen=enrolled.take(enrolled.sees_itself),
             known=as_new.take(enrolled.sees_itself),
-            strangers=given if len(given) else as_new.take(enrolled.sees_others),
+            strangers=strangers,
             are_given=bool(len(given)),
+            cast=Trials.joined([given, playing]) if are_few and self.are_new else strangers,
         )
 
 

@@ -43,17 +43,15 @@ class Rule:
     @property
     def ranking_details(self) -> float:
         """Details are better at telling a stranger than at choosing among the known."""
-        return min(self.details, _MOST_IN_RANKING)
+        return min(self.details / 2, _MOST_IN_RANKING)
 
     def ranking(self, cues: Cues) -> Reals:
         return fisher_z(cues.scores) + self.ranking_details * cues.evidence
 
     def merit(self, support: Reals, rivals: Reals) -> Reals:
         """From one identity's support (…), and that of the others (…, identities)."""
-        nobody = np.zeros((*rivals.shape[:-1], CROWD))  # a rival below 0 is no rival
-        best = np.sort(np.concatenate([rivals, nobody], axis=-1))[..., -CROWD:]
-        merit: Reals = support - self.runner_up * best[..., -1] - self.crowd * best.mean(-1)
-        return merit
+        runner_up, crowd = rivalry(rivals)
+        return support - self.runner_up * runner_up - self.crowd * crowd
 
     def best_support(self, cues: Cues) -> Reals:
         best: Reals = self.support(cues).max(-1)
@@ -65,6 +63,13 @@ class Rule:
         firsts = self.ranking(cues).argmax(-1)
         is_first = np.arange(support.shape[-1]) == firsts[..., None]
         return firsts, self.merit((support * is_first).sum(-1), np.where(is_first, 0, support))
+
+
+def rivalry(rivals: Reals) -> tuple[Reals, Reals]:
+    """The best rival's support, and the mean of the best few. One below 0 is no rival."""
+    nobody = np.zeros((*rivals.shape[:-1], CROWD))
+    best = np.sort(np.concatenate([rivals, nobody], axis=-1))[..., -CROWD:]
+    return best[..., -1], best.mean(-1)
 
 
 def fisher_z(scores: ArrayLike) -> Reals:
