@@ -1,5 +1,6 @@
 """The model that a run chooses by itself, and its length under `--minutes`. Nothing downloads."""
 
+import math
 import shutil
 import tomllib
 from dataclasses import replace
@@ -73,6 +74,10 @@ def test_the_backbone_learns_unless_a_neck_is_enough(score, tune, choose):
     assert (chosen["backbone"], chosen["tune"]) == (ACCURATE_BACKBONE, tune)
     assert (chosen["augment"], chosen["mirror"], chosen["refit"]) == ("markings", True, True)
     assert chosen["size"][0] / chosen["size"][1] == pytest.approx(1.9, abs=0.2)
+
+
+def test_a_backbone_with_much_to_learn_gets_more_pixels(choose):
+    assert math.prod(choose(0.1)["size"]) > 1.3 * math.prod(choose(0.6)["size"])
 
 
 @pytest.mark.parametrize(("classes", "held_out"), [(6, 3), (14, 5), (19, 7)])

@@ -25,9 +25,10 @@ CHOSEN_SETTINGS = (
 )
 
 # Sizes, in a network's cells. Those above the usual one are for a GPU, or for time to spare.
-_PATCHES = (256, 196, 144, 100, 81, 64, 50, 36, 24, 16)
+_PATCHES = (256, 196, 144, 100, 72, 64, 50, 36, 24, 16)
 _USUAL_PATCHES = 50
 _USUAL_PATCHES_OF_A_NECK = 100
+_USUAL_PATCHES_FROM_FAR = 72
 _FEWEST_PATCHES = 24
 _FEWEST_PATCHES_OF_A_NECK = 16
 _CELLS = (16, 9, 6, 4)
@@ -41,7 +42,7 @@ _FLIPPING_PRESETS = ("photos", "people")
 _TRANSFORMER_BATCH = 32
 _LAYER_DECAY = 0.9
 _EPOCHS = 6  # over all of the data
-_FEWEST_STEPS = 100
+_FEWEST_STEPS, _FEWEST_STEPS_FROM_FAR = 100, 160
 _MOST_EPOCHS = 10
 _STEPS_BETWEEN_VALIDATIONS = 1000  # each one solves a neck
 _ENOUGH_CLASSES = 200  # to train on; the few that are held out would then add little
@@ -51,10 +52,13 @@ _LONGEST_ADDED_REFIT = 0.5  # where the user set the length
 
 @dataclass
 class Chooser:
+    """`is_far` once the backbone proves to have much to learn, and no time is set for that."""
+
     request: Request
     split: Split
     statistics: ImageStatistics
     device: torch.device
+    is_far: bool = False
 
     def choose(self) -> None:
         """Resolve the chosen settings in the request, and say why. Collective."""
@@ -109,6 +113,7 @@ class Chooser:
             return ["all"], "it is the most accurate for photos"
         measured = f"untrained, its mAP on a sample is {score:.0%}"
         if score < _NEAR_MAP:
+            self.is_far = "minutes" not in self.request
             return ["all"], f"{measured}, so it has much to learn"
         neck = ["neck"] if self.request.given.get("neck", "linear") == "linear" else []
         if neck and score >= _SOLVED_MAP:
@@ -131,7 +136,8 @@ class Chooser:
         """The largest that fits the budget."""
         may_grow = "minutes" in self.request or self.device.type != "cpu"
         for tune in tunings:
-            usual = _USUAL_PATCHES_OF_A_NECK if tune == "neck" else _USUAL_PATCHES
+            usual = _USUAL_PATCHES_FROM_FAR if self.is_far else _USUAL_PATCHES
+            usual = _USUAL_PATCHES_OF_A_NECK if tune == "neck" else usual
             fewest = _FEWEST_PATCHES_OF_A_NECK if tune == "neck" else _FEWEST_PATCHES
             for patches in _PATCHES:
                 candidate = self._candidate(TRANSFORMER, patches, tune)
@@ -164,7 +170,8 @@ class Chooser:
             return float(images / work.training)
         everything = work.training + (work.held_out if work.refit_length else 0)
         usual = _EPOCHS * everything / work.trained_per_epoch
-        for_a_small_set = min(_MOST_EPOCHS, _FEWEST_STEPS * _TRANSFORMER_BATCH / work.training)
+        fewest_steps = _FEWEST_STEPS_FROM_FAR if self.is_far else _FEWEST_STEPS
+        for_a_small_set = min(_MOST_EPOCHS, fewest_steps * _TRANSFORMER_BATCH / work.training)
         return float(given.get("epochs", math.floor(2 * max(usual, for_a_small_set)) / 2))
 
     def _settings_of(self, candidate: Candidate) -> Values:
