@@ -155,7 +155,8 @@ class Distill(Method[Settings]):
         views = self._views(batch._replace(position=position))
         targets = self._targets.pop(position, None)
         if targets is None:
-            targets = teachers.embed(views, with_cells=self.settings.cell_weight > 0)
+            in_bf16 = self.setup.updates.precision == "bf16"  # far finer than a student's errors
+            targets = teachers.embed(views, self.settings.cell_weight > 0, in_bf16)
         is_replayed = batch.position + self._period < self._positions
         if is_replayed or (self.settings.solve_neck and position < len(self._sample)):
             self._targets[position] = targets.to("cpu")
