@@ -10,6 +10,8 @@ import numpy as np
 import pytest
 import safetensors.torch
 import torch
+from scipy import linalg
+from torch import nn
 
 import nearkin
 from helpers import COMPRESSION, TINY, flags, last_state, losses
@@ -17,6 +19,7 @@ from nearkin.cli import main
 from nearkin.losses.imitation import cell_loss, gallery_loss
 from nearkin.models.agreement import doubt_about, doubt_between
 from nearkin.models.teachers import Teachers, on_grid
+from nearkin.models.whitening import turn_neck
 from nearkin.records import from_dict
 from nearkin.runs.outcomes import Summary
 from nearkin.runs.results import Results
@@ -227,7 +230,7 @@ def test_mixup_blends_its_share_of_the_views(trained, beetles, tmp_path, monkeyp
 
 
 def test_solving_the_neck_changes_nothing_else(trained, beetles, files, tmp_path):
-    options = STUDENT | {"steps": 4, "validate_every": 2, "keep": "last"}
+    options = STUDENT | {"steps": 4, "validate_every": 2, "keep": "last", "label_weight": 0}
     nearkin.distill(trained, beetles, tmp_path / "trained", **options)
     nearkin.distill(trained, beetles, tmp_path / "solved", **options, solve_neck=True)
     assert losses(tmp_path / "solved") == losses(tmp_path / "trained")
@@ -237,6 +240,19 @@ def test_solving_the_neck_changes_nothing_else(trained, beetles, files, tmp_path
         for name in ("trained", "solved")
     )
     assert solved > plain + 0.05
+
+
+def test_a_turned_neck_keeps_whitened_distances_and_faces_the_targets():
+    source = torch.Generator().manual_seed(0)
+    features, deviations = torch.randn(2, 200, 6, generator=source) * torch.arange(1, 7)
+    targets = features @ torch.randn(6, 6, generator=source)
+    neck = nn.Sequential(nn.BatchNorm1d(6), nn.Linear(6, 6, bias=False), nn.BatchNorm1d(6)).eval()
+    turn_neck(neck, features, targets, deviations, shrinkage=0)
+    found = neck(features).detach().numpy()
+    covariance = (deviations.T @ deviations).numpy()
+    whitened = (features - features.mean(0)).numpy() @ np.linalg.inv(linalg.sqrtm(covariance))
+    expected = whitened @ linalg.orthogonal_procrustes(whitened, targets.numpy())[0]
+    assert found / found.std() == pytest.approx(expected / expected.std(), abs=1e-3)
 
 
 def test_an_onnx_teacher_has_no_cells(exported, beetles, tmp_path):

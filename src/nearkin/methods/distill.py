@@ -11,19 +11,24 @@ from torch import Tensor, nn
 from nearkin.data.images.resizing import Size
 from nearkin.data.transforms.augment import STRONG_PRESETS, Augmentation
 from nearkin.distributed.collectives import Shares
+from nearkin.embedding.catalogs import embed_on_all_ranks
+from nearkin.embedding.loop import inference_images
 from nearkin.kernels.copying import upload
 from nearkin.losses.imitation import cell_loss, gallery_loss, imitation_loss
 from nearkin.models.embedder import Embedder
 from nearkin.models.teachers import Targets, Teachers, largest, on_grid, resized
-from nearkin.models.whitening import regress_neck, reset_norms
+from nearkin.models.whitening import regress_neck, reset_norms, turn_neck
 from nearkin.progress import progress
 from nearkin.seeds import generator
 from nearkin.settings.request import Request
+from nearkin.settings.train import SHRINKAGE
 from nearkin.training.method import Forward, Method, TrainingBatch
+from nearkin.training.neck_samples import class_deviations, sample_by_class
 from nearkin.training.setup import Defaults, LabelUse, Setup, Situation
 
 _SAMPLED_IMAGES = 2048  # embedded to fit the neck
 _RATE_WITH_BATCH_NORM = 4e-3  # twice that of `train`: a student has further to go
+_FAITHFUL = 0.9  # a cosine to the teacher; below it, labels make the better neck
 _MOST_BLENDED = 0.5  # so that a view keeps its own image's label
 
 
@@ -104,20 +109,33 @@ class Distill(Method[Settings]):
 
     def initialize(self) -> None:
         if self.setup.is_pretrained and not self.embedder.neck_has_trained:
-            self._solve_neck(self.embedder)
+            regress_neck(self.embedder.neck, *self._sampled_lessons(self.embedder))
 
+    @torch.no_grad()
     def finished_model(self) -> Embedder:
-        """After a short run, a ridge regression suits new identities better than a trained neck."""
+        """On a small set, a solved neck suits new identities better than a trained one."""
         if not self.settings.solve_neck:
             return self.embedder
         model = copy.deepcopy(self.embedder)
         reset_norms(model.neck)
-        self._solve_neck(model)
+        features, targets = self._sampled_lessons(model)
+        regress_neck(model.neck, features, targets)
+        imitations = model.project(features.to(model.device)).cpu()
+        is_faithful = nn.functional.cosine_similarity(imitations, targets).mean() >= _FAITHFUL
+        if not is_faithful and (deviations := self._class_deviations(model)) is not None:
+            turn_neck(model.neck, features, targets, deviations, SHRINKAGE)
         return model
 
+    def _class_deviations(self, model: Embedder) -> Tensor | None:
+        if not self.settings.label_weight:
+            return None
+        sample = sample_by_class(self.setup.catalog, _SAMPLED_IMAGES, self.seed)
+        features = embed_on_all_ranks(model, inference_images(sample, model.spec), model.features)
+        return class_deviations(features, sample.labels.codes)
+
     @torch.no_grad()
-    def _solve_neck(self, model: Embedder) -> None:
-        """Make it the best linear map from the features to the targets, on the first batches."""
+    def _sampled_lessons(self, model: Embedder) -> tuple[Tensor, Tensor]:
+        """The features and the targets of the first batches, from all ranks."""
         model.eval()
         features = [torch.empty(0, model.width)]
         targets = [torch.empty(0, model.dim)]
@@ -130,7 +148,7 @@ class Distill(Method[Settings]):
                     targets.append(wanted.embeddings.cpu())
                 advance()
         shares = Shares(sum(map(len, features)))
-        regress_neck(model.neck, *(shares.gather(torch.cat(x)) for x in (features, targets)))
+        return shares.gather(torch.cat(features)), shares.gather(torch.cat(targets))
 
     def loss(self, batch: TrainingBatch, forward: Forward) -> tuple[Tensor, dict[str, Tensor]]:
         views, targets = self._lesson(batch)

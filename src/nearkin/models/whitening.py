@@ -69,6 +69,28 @@ def regress_neck(neck: nn.Sequential, features: Tensor, targets: Tensor) -> None
     last.get_parameter("bias").copy_(targets.mean(0))
 
 
+@torch.no_grad()
+def turn_neck(
+    neck: nn.Sequential, features: Tensor, targets: Tensor, deviations: Tensor, shrinkage: float
+) -> None:
+    """Make a linear neck whiten the deviations, and then turn the result towards the targets.
+
+    A regression drops whatever does not predict the targets. A rotation keeps every distance.
+    """
+    first, projection, last = neck
+    inputs = _standardised(first, features.double())
+    factor = _factor_of(deviations.double() / (first.running_var + first.eps).sqrt(), shrinkage)
+    whitened = torch.linalg.solve_triangular(factor.T, inputs, upper=True, left=False)
+    left, _, right = torch.linalg.svd(targets.double().T @ whitened, full_matrices=False)
+    weight = torch.linalg.solve_triangular(factor, left @ right, upper=False, left=False)
+    weight = _with_unit_rows(weight)  # (dim, width)
+    projection.get_parameter("weight").copy_(weight)
+    _standardised(last, inputs @ weight.T)
+    spreads = (last.running_var + last.eps).sqrt()
+    last.get_parameter("weight").copy_(spreads / spreads.square().mean().sqrt())
+    last.get_parameter("bias").zero_()
+
+
 def _standardised(norm: Any, features: Tensor) -> Tensor:
     """It also gives the norm the statistics of these features."""
     variance, mean = torch.var_mean(features, dim=0, correction=0)
@@ -109,18 +131,24 @@ def whitening(
 def within_class_whitening(
     centered: Tensor, deviations: Tensor, dim: int, seed: int, shrinkage: float = SHRINKAGE
 ) -> Tensor:
-    """(dim, width): whitens the deviations, then keeps about the `dim` strongest directions.
-
-    `shrinkage` times the mean variance is added to their covariance's diagonal, so that a
-    direction in which the sample happens not to vary is not amplified without bound.
-    """
-    covariance = deviations.T @ deviations / len(deviations)
-    covariance.diagonal().add_(shrinkage * covariance.diagonal().mean() + _LEAST_VARIANCE)
-    factor = torch.linalg.cholesky(covariance)  # covariance = factor @ factor.T
+    """(dim, width): whitens the deviations, then keeps about the `dim` strongest directions."""
+    factor = _factor_of(deviations, shrinkage)
     whitened = torch.linalg.solve_triangular(factor.T, centered, upper=True, left=False)
     whitened /= whitened.square().mean().sqrt() + _LEAST_VARIANCE
     kept = whitening(whitened, dim, seed, strength=0)
     return _with_unit_rows(torch.linalg.solve_triangular(factor, kept, upper=False, left=False))
+
+
+def _factor_of(deviations: Tensor, shrinkage: float) -> Tensor:
+    """Their covariance is `factor @ factor.T`.
+
+    `shrinkage` times the mean variance is added to its diagonal, so that a direction in which the
+    sample happens not to vary is not amplified without bound.
+    """
+    covariance = deviations.T @ deviations / len(deviations)
+    covariance.diagonal().add_(shrinkage * covariance.diagonal().mean() + _LEAST_VARIANCE)
+    factor: Tensor = torch.linalg.cholesky(covariance)
+    return factor
 
 
 def _with_unit_rows(projection: Tensor) -> Tensor:

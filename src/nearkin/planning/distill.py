@@ -10,6 +10,7 @@ from nearkin.distributed.messages import failing_together
 from nearkin.embedding.model import Model, ModelLike, is_onnx, load
 from nearkin.errors import require
 from nearkin.methods.distill import Distill, Settings
+from nearkin.methods.label_free import SMALL_DATA
 from nearkin.models.embedder import Embedder
 from nearkin.models.teachers import Teachers, last_map_width
 from nearkin.planning.choosing.candidates import CONVOLUTIONAL
@@ -22,7 +23,8 @@ from nearkin.progress import log
 from nearkin.settings.request import Request
 from nearkin.training.setup import LabelUse, Setup, Situation
 
-_CELL_WEIGHT = 2.0
+_CELL_WEIGHT = 4.0
+_STAGES = 3  # of ResNet-18, whose finer maps hold what the teacher sees in its patches
 _MOST_CELLS = 49  # of ResNet-18, at its own size
 
 
@@ -50,6 +52,7 @@ def plan_distillation(
     student = _create_student(request, inputs, preset, joined, earlier).to(device)
     student.spec = dataclasses.replace(student.spec, resize=rule)
     situation = Situation(catalog, labels, student, request.resolve("weights") != "none", preset)
+    suits_a_solved_neck = earlier is None and label_weight > 0 and len(catalog) < SMALL_DATA
 
     def resolve(request: Request, setup: Setup) -> Settings:
         # A run that began before there were mixup and the loss on cells goes on without them.
@@ -59,7 +62,7 @@ def plan_distillation(
             label_weight=label_weight,
             cell_weight=_resolve_cell_weight(request, student, joined, is_new=earlier is None),
             mixup=request.resolve("mixup", None if earlier is None else 0.0),
-            solve_neck=request.resolve("solve_neck"),
+            solve_neck=request.resolve("solve_neck", suits_a_solved_neck),
         )
 
     original = models[0].metadata if len(models) == 1 else None
@@ -115,6 +118,8 @@ def _create_student(
         "A student learns in one pass what a teacher with --mirror gives. Leave out --mirror.",
     )
     is_quick = "backbone" not in request and request.resolve("weights") in ("pretrained", "none")
+    if is_quick:
+        request.resolve("stages", _STAGES)
     height, width = teachers.size
     if is_quick and height != width and preset != "people":  # a square could cost twice as much
         request.resolve("size", CONVOLUTIONAL.size_for(_MOST_CELLS, teachers.size))

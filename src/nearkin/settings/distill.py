@@ -24,7 +24,7 @@ _DISTILLATION = section(
         float, "The weight of the loss on labels, where there are any; 0 ignores them.", 0.1,
         NOT_NEGATIVE),
     cell_weight=Option(
-        float, "The weight of the loss on the teacher's feature map; 0 turns it off. Default: 2, "
+        float, "The weight of the loss on the teacher's feature map; 0 turns it off. Default: 4, "
         "where both models offer feature maps.", limits=NOT_NEGATIVE),
     mixup=Option(float, "The share of views that are blended with another image.", 1.0, SHARE),
 )

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from nearkin.errors import require
+from nearkin.kernels.counting import multiply_adds
 from nearkin.kernels.hardware import FLOAT_TYPES
 from nearkin.losses.margin_softmax import START_DEVIATION, MarginSoftmax
 from nearkin.losses.margins import AdaFace, ArcFace, CircleSoftmax, CosFace, Margin, NormSoftmax
@@ -27,6 +28,8 @@ _LOWEST_SCALE = 16
 # Below twice this many classes the head costs little beside a backbone, so sampling gains nothing.
 _CHEAP_CLASSES = 50_000
 _LOWEST_SAMPLE_RATE = 0.1  # published accuracy holds down to here
+_LOWEST_RATE_WITH_CELLS = 0.005  # near negatives then do most of the work
+_MOST_HEAD_SHARE = 0.75  # of a step's arithmetic
 _CELL_SIZE = 8
 _MOST_CELL_VALUES = 1 << 30  # of the centres; making cells then takes 3 GB on every rank
 _FIRST_MOVE = 3  # times the length of a random centre
@@ -42,9 +45,14 @@ def resolve_head(request: Request, setup: Setup, classes: int, *, starts_random:
     else:
         sgd_rate = request.given.get("lr", default_sgd_rate(setup.is_pretrained))
         head_lr = {"adamw": 2e-2, "sgd": sgd_rate}.get(setup.optimization.optimizer, 0.1)
-    is_sampled = request.resolve("sample_rate", default_sample_rate(classes)) < 1
-    suits_cells = suits_plain and is_sampled and classes * setup.embedder.dim <= _MOST_CELL_VALUES
-    cell_size = _CELL_SIZE if suits_cells else 0
+    suits_cells = suits_plain and classes * setup.embedder.dim <= _MOST_CELL_VALUES
+    rate = default_sample_rate(classes)
+    if suits_cells and request.given.get("near_negatives") != 0 and "sample_rate" not in request:
+        embedder = setup.embedder.eval()
+        blank = torch.zeros(1, 3, *embedder.spec.size, device=embedder.device)
+        rate = sample_rate_beside(multiply_adds(embedder.features, blank), classes, embedder.dim)
+    is_sampled = request.resolve("sample_rate", rate) < 1
+    cell_size = _CELL_SIZE if suits_cells and is_sampled else 0
     head = request.resolve_group(Head, near_negatives=cell_size, head_lr=head_lr)
     require(
         not head.near_negatives or head.sample_rate < 1,
@@ -72,6 +80,12 @@ def default_sample_rate(classes: int) -> float:
         return 1.0
     rate = max(_LOWEST_SAMPLE_RATE, _CHEAP_CLASSES / classes)
     return math.ceil(rate * 100) / 100
+
+
+def sample_rate_beside(network: float, classes: int, dim: int) -> float:
+    """With near negatives, for a network of so many multiply-adds. A tiny one gets a lower rate."""
+    affordable = network * _MOST_HEAD_SHARE / (1 - _MOST_HEAD_SHARE) / (classes * dim)
+    return min(default_sample_rate(classes), max(_LOWEST_RATE_WITH_CELLS, round(affordable, 3)))
 
 
 def create_head(setup: Setup, settings: Head, classes: int) -> MarginSoftmax:
