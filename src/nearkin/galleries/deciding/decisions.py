@@ -109,7 +109,8 @@ def fit_decision(known: Trials, strangers: Trials, wanted: Rule | Terms) -> Fitt
 
     def table_for(trials: Trials) -> Table:
         merits = across_folds(trials, lambda each: each.judge(trials.as_strangers)[1])
-        return table_of(merits, rule.best_support(trials.as_strangers), trials.identities)
+        claims = rule.best_claim(trials.as_strangers)
+        return table_of(merits, claims, trials.identities, rule.ceiling is not None)
 
     def merits(trials: Trials) -> Reals:
         return across_folds(trials, lambda each: _merits_if_right(each, trials.as_themselves))

@@ -18,7 +18,8 @@ from nearkin.galleries.deciding.scoring import SPARE_IDENTITIES, score_identitie
 from nearkin.galleries.deciding.stages import Stage
 from nearkin.matching.features import Features
 
-_SETTLED_SHARE = 0.1  # of the rate, which answers that skip the details may use up
+# Of the rate, which answers that skip the details may use up. Only details can stop a twin.
+_SETTLED_SHARE = 0.01
 
 
 class Sighting(NamedTuple):
@@ -152,7 +153,7 @@ class Judge:
             return Verdict(ordered, None, passes)
         rule = decision.rule
         rivals = rule.support(field.cues)[field.identities != ordered.identities[0]]
-        merit = float(rule.merit(rule.support(ordered.cues)[0], rivals))
+        merit = float(rule.merit(rule.claim(ordered.cues)[0], rivals))
         confidence = 1 - decision.share_of_strangers(merit, sighting.vectors)
         if score >= SAME_PHOTO:
             confidence = max(confidence, least)

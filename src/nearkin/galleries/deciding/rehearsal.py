@@ -165,5 +165,5 @@ class Rehearsal:
 
 
 def table_of_scores(strangers: Trials) -> Table:
-    support = Rule().best_support(strangers.as_strangers)
+    support = Rule().best_claim(strangers.as_strangers)
     return table_of(support, support, strangers.identities)

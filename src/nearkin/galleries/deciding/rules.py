@@ -30,15 +30,24 @@ class Rule:
     """The weights of an identity's details, of its best rival, and of its nearest few rivals.
 
     A photo that lies near many identities is thus held to a higher bar than one near a single one.
+
+    Attributes:
+        ceiling: of what a score adds to the merit. A model maps things unlike any that it trained
+            on close together, so beyond a usual score only details tell them apart.
     """
 
     details: float = 0.0
     runner_up: float = 0.0
     crowd: float = 0.0
+    ceiling: float | None = None
 
     def support(self, cues: Cues) -> Reals:
         """What speaks for each identity."""
         return fisher_z(cues.scores) + self.details * cues.evidence
+
+    def claim(self, cues: Cues) -> Reals:
+        """The support that an identity's own merit starts from."""
+        return fisher_z(cues.scores).clip(max=self.ceiling) + self.details * cues.evidence
 
     @property
     def ranking_details(self) -> float:
@@ -48,13 +57,13 @@ class Rule:
     def ranking(self, cues: Cues) -> Reals:
         return fisher_z(cues.scores) + self.ranking_details * cues.evidence
 
-    def merit(self, support: Reals, rivals: Reals) -> Reals:
-        """From one identity's support (…), and that of the others (…, identities)."""
+    def merit(self, claim: Reals, rivals: Reals) -> Reals:
+        """From one identity's claim (…), and the support of the others (…, identities)."""
         runner_up, crowd = rivalry(rivals)
-        return support - self.runner_up * runner_up - self.crowd * crowd
+        return claim - self.runner_up * runner_up - self.crowd * crowd
 
-    def best_support(self, cues: Cues) -> Reals:
-        best: Reals = self.support(cues).max(-1)
+    def best_claim(self, cues: Cues) -> Reals:
+        best: Reals = self.claim(cues).max(-1)
         return best
 
     def judge(self, cues: Cues) -> tuple[NDArray[np.intp], Reals]:
@@ -62,7 +71,8 @@ class Rule:
         support = self.support(cues)
         firsts = self.ranking(cues).argmax(-1)
         is_first = np.arange(support.shape[-1]) == firsts[..., None]
-        return firsts, self.merit((support * is_first).sum(-1), np.where(is_first, 0, support))
+        claims = (self.claim(cues) * is_first).sum(-1)
+        return firsts, self.merit(claims, np.where(is_first, 0, support))
 
 
 def rivalry(rivals: Reals) -> tuple[Reals, Reals]:

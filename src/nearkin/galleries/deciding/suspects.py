@@ -90,7 +90,7 @@ def former_strangers(stage: Stage, trials: Trials, yardstick: Yardstick) -> tupl
     is_copy[is_copy] = stage.may_be_copies(trials.ids[is_copy], nearest[is_copy])
     taken_for = stage.identities(nearest)
     is_alike = np.isin(taken_for, taken_for[is_copy])
-    is_alike &= _RULE.best_support(trials.as_strangers) > yardstick.high
+    is_alike &= _RULE.best_claim(trials.as_strangers) > yardstick.high
     is_same = is_alike | np.isin(trials.identities, trials.identities[is_copy])
     return dict(zip(trials.ids[is_copy].tolist(), nearest[is_copy].tolist(), strict=True)), is_same
 

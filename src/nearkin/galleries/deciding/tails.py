@@ -17,7 +17,7 @@ SHARES = np.array([1, 0.9, 0.7, 0.5, 0.3, 0.2, 0.1, 0.05, 0.02, 0.01, 5e-3, 2e-3
 Table = list[float]
 
 _STRANGERS_PER_DEGREE = 4  # of freedom: look-alikes make the tail heavier than their count does
-_FEWEST_DEGREES = 4
+_FEWEST_DEGREES, _FEWEST_UNDER_A_CEILING = 4, 6
 _ENOUGH_BEYOND = 3  # strangers above a quantile, for it to count as much as the forecast
 _TWIN_SHARE = 0.25  # of the spread that rivals take away
 _IN_TAIL = 20  # photos, whose trend goes on beyond the highest
@@ -25,11 +25,13 @@ _DEVIATIONS = (np.arange(40) + 0.5) / 40  # quantiles
 _GRID = np.sinh(np.linspace(-5, 5, 401))
 
 
-def table_of(merits: Reals, support: Reals, strangers: Integers) -> Table:
+def table_of(
+    merits: Reals, support: Reals, strangers: Integers, has_ceiling: bool = False
+) -> Table:
     """From each photo's merit, the support that this was made from, and which stranger it shows.
 
     Rivals even out the merits of common strangers, but not that of one identity's twin. So the
-    spread of the support counts too.
+    spread of the support counts too. A rule's ceiling holds twins back, and so thins the tail.
     """
     _, owners, counts = np.unique(strangers, return_inverse=True, return_counts=True)
     means, supports = (np.bincount(owners, each) / counts for each in (merits, support))
@@ -39,7 +41,8 @@ def table_of(merits: Reals, support: Reals, strangers: Integers) -> Table:
     spread *= np.sqrt((count + 1) / max(1, count - 1))
     spread = max(spread, deviations.std() / np.sqrt(len(merits)), 1e-4)
 
-    degrees = max(_FEWEST_DEGREES, count / _STRANGERS_PER_DEGREE)
+    fewest = _FEWEST_UNDER_A_CEILING if has_ceiling else _FEWEST_DEGREES
+    degrees = max(fewest, count / _STRANGERS_PER_DEGREE)
     levels = means.mean() + np.hypot(spread, deviations.std()) * _GRID[::2]
     needed = (levels[:, None] - deviations - means.mean()) / spread
     shares = np.interp(needed, _GRID, _student_tail(degrees)).mean(1)

@@ -1,5 +1,6 @@
 """A rule's weights, by logistic regression: was a photo's first identity right, or a stranger's?"""
 
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -10,6 +11,7 @@ USUAL_DETAILS = 0.4  # their weight, where none can be fitted
 
 _DETAILS = (0.05, 1.6)  # the least weight and the most
 _MOST_RIVALRY = 0.6  # both weights together; nearer 1, enrolled identities stop playing strangers
+_USUAL_SCORE = 0.7  # as a quantile of known photos'
 _ROUNDS = 2  # the details' weight says who the rivals are, and they say what it should be
 _COST_OF_A_STRANGER = 5  # beside a known photo's, since the bar lies among the highest strangers
 _NEWTON_STEPS = 8
@@ -24,11 +26,15 @@ class Terms(NamedTuple):
 
 def fit_rule(known: Cues, strangers: Cues, terms: Terms) -> Rule:
     """A known photo's own identity is in its first column."""
-    rule = Rule(USUAL_DETAILS * terms.details)
+    rule = Rule()
+    if terms.details:
+        ceiling = np.quantile(fisher_z(known.scores[:, 0]), _USUAL_SCORE)
+        rule = Rule(USUAL_DETAILS, ceiling=round(float(ceiling), 3))
     for _ in range(_ROUNDS * terms.details):
         right, wrong = _columns(rule, known, True), _columns(rule, strangers, False)
         of_score, of_details, *_ = _regress(*(x[:, : 2 + 2 * terms.rivals] for x in (right, wrong)))
-        rule = Rule(round(float(np.clip(of_details / max(of_score, 1e-9), *_DETAILS)), 3))
+        weight = np.clip(of_details / max(of_score, 1e-9), *_DETAILS)
+        rule = replace(rule, details=round(float(weight), 3))
     if not terms.rivals:
         return rule
     right, wrong = _columns(rule, known, True), _columns(rule, strangers, False)
@@ -38,14 +44,15 @@ def fit_rule(known: Cues, strangers: Cues, terms: Terms) -> Rule:
         return rule
     rivals = np.maximum(-np.array(of_rivals) / of_support, 0)
     rivals *= _MOST_RIVALRY / max(rivals.sum(), _MOST_RIVALRY)
-    return Rule(rule.details, *rivals.round(3).tolist())
+    runner_up, crowd = rivals.round(3).tolist()
+    return replace(rule, runner_up=runner_up, crowd=crowd)
 
 
 def _columns(rule: Rule, cues: Cues, only_if_right: bool) -> Reals:
     """(photos, 4): the first identity's score and evidence, its runner-up, and its crowd."""
     firsts = rule.ranking(cues).argmax(1)
     is_first = np.arange(cues.scores.shape[1]) == firsts[:, None]
-    own = fisher_z(cues.scores[is_first]), cues.evidence[is_first]
+    own = fisher_z(cues.scores[is_first]).clip(max=rule.ceiling), cues.evidence[is_first]
     columns = np.column_stack([*own, *rivalry(np.where(is_first, 0, rule.support(cues)))])
     return columns[firsts == 0] if only_if_right else columns
 
