@@ -21,6 +21,8 @@ from pathlib import Path
 from typing import Any
 
 import torch
+from huggingface_hub import hf_hub_download
+from huggingface_hub.errors import LocalEntryNotFoundError
 
 ROOT = Path(__file__).resolve().parent.parent
 sys.path.insert(0, str(ROOT / "src"))
@@ -38,6 +40,7 @@ from nearkin.methods import METHODS
 from nearkin.planning.distill import plan_distillation
 from nearkin.planning.requests import read_request
 from nearkin.settings.distill import DISTILL_OPTIONS
+from nearkin.settings.train import QUICK_BACKBONE
 from nearkin.training.stepping import Stepper
 
 DEVICE = torch.device("cuda:0" if torch.cuda.is_available() else "cpu")
@@ -220,13 +223,14 @@ def whole_job(toy: bool) -> dict[str, float]:
 
 def default_training(toy: bool) -> dict[str, Any] | str:
     """`train` with no model named, from its choice to its verdict. It takes half a minute."""
+    try:
+        hf_hub_download(f"timm/{QUICK_BACKBONE}", "model.safetensors")
+    except LocalEntryNotFoundError:
+        return "needs pretrained weights, in Hugging Face's cache or over a connection"
     beetles, side, length = (24, 32, {"steps": 2}) if toy else (200, 224, {"minutes": 0.5})
     with tempfile.TemporaryDirectory() as folder:
         table = write_beetles(Path(folder, "beetles"), range(beetles), 4, side)
-        try:
-            summary, took = timed(nearkin.train, table, run := Path(folder, "run"), **length)
-        except nearkin.InputError as error:  # on a machine that cannot download
-            return f"needs pretrained weights: {error}"
+        summary, took = timed(nearkin.train, table, run := Path(folder, "run"), **length)
         settings = tomllib.loads((run / "config.toml").read_text())
     chosen = {name: settings[name] for name in ("backbone", "size")}
     return chosen | {"seconds": took, "recall_at_1": summary["expected_recall_at_1"]}

@@ -1,12 +1,14 @@
 """How soon a huge head learns: python benchmarks/time_to_quality.py RUN… [--plot FILE]
 
 A RUN is HEAD:RATE, then any NAME=VALUE after commas, as in `nearkin:0.01,near=8`. HEAD is `nearkin`
-or `plain`, which is Partial FC v2 in ordinary PyTorch with the same loss and optimiser. The target
-is a point below the first RUN's final mAP. See docs/results/training.md.
+or `plain`, which is Partial FC v2 in ordinary PyTorch with the same loss and optimiser. The RATE
+`default` is what `train` would choose beside this network. The target is a point below the first
+RUN's final mAP, and the others stop there. See docs/results/training.md.
 """
 
 import argparse
 import json
+import math
 import time
 from collections.abc import Callable
 from pathlib import Path
@@ -19,8 +21,9 @@ from torch.optim.swa_utils import AveragedModel, get_ema_multi_avg_fn
 
 import nearkin
 from harness import add_keep, print_hardware, print_row, runs_folder
+from nearkin.kernels.counting import multiply_adds
 from nearkin.losses.margin_softmax import START_DEVIATION
-from nearkin.training.heads import default_scale, plain_head_lr
+from nearkin.training.heads import default_scale, plain_head_lr, sample_rate_beside
 
 BATCH, MARGIN, NETWORK_LR = 256, 0.3, 3e-3
 STEPS_PER_SCORE, STEPS_PER_AVERAGE, AVERAGE_DECAY = 250, 10, 0.9
@@ -32,7 +35,7 @@ Curve = list[tuple[float, float]]  # seconds of training, and mAP
 
 class Run(NamedTuple):
     head: str
-    rate: float
+    rate: float  # 0 for the default
     near: float = 0
     scale: float = 0  # the default
     lr_times: float = 1
@@ -45,7 +48,7 @@ class Run(NamedTuple):
         first, *rest = text.split(",")
         head, rate = first.split(":")
         options = {name: float(value) for name, value in (each.split("=") for each in rest)}
-        return Run(head, float(rate), **options)
+        return Run(head, 0 if rate == "default" else float(rate), **options)
 
 
 def create_head(run: Run, classes: int) -> tuple[Loss, torch.optim.Optimizer]:
@@ -77,11 +80,18 @@ def plain_loss(
     return F.cross_entropy(scale * cosines, labels)
 
 
-def train(run: Run, views: torch.Tensor, unseen: torch.Tensor, clock: Callable[[], float]) -> Curve:
+def train(
+    run: Run, views: torch.Tensor, unseen: torch.Tensor, clock: Callable[[], float], target: float
+) -> Curve:
     """Rates are constant and averaged weights are scored, so any point is a fair end."""
     network = look_alikes.create_network(0)
     averaged = AveragedModel(network, multi_avg_fn=get_ema_multi_avg_fn(AVERAGE_DECAY))
-    head, head_optimizer = create_head(run, len(views) // look_alikes.VIEWS)
+    classes = len(views) // look_alikes.VIEWS
+    if not run.rate:
+        cost = multiply_adds(look_alikes.create_network(0), views[:BATCH])
+        run = run._replace(rate=sample_rate_beside(cost, classes, look_alikes.DIM))
+        print(f"The default rate is {run.rate:g}.")
+    head, head_optimizer = create_head(run, classes)
     optimizers = torch.optim.AdamW(network.parameters(), NETWORK_LR, fused=True), head_optimizer
     source = torch.Generator().manual_seed(0)
     epochs = [torch.randperm(len(views), generator=source) for _ in range(int(run.epochs) + 1)]
@@ -99,6 +109,8 @@ def train(run: Run, views: torch.Tensor, unseen: torch.Tensor, clock: Callable[[
             seconds = curve[-1][0] + clock() - started
             curve.append((seconds, look_alikes.mean_average_precision(averaged.module, unseen)))
             print(f"step {step}: {seconds:.0f} s, mAP {curve[-1][1]:.1f}", flush=True)
+            if curve[-1][1] >= target:
+                break
             started = clock()
     return curve
 
@@ -122,13 +134,13 @@ def main(given: argparse.Namespace, folder: Path) -> None:
     unseen = look_alikes.views_of(look_alikes.UNSEEN, TUNING_SEED if given.tune else TEST_SEED)
     # One thread's CPU time is its wall time, without what other programs take.
     clock = time.process_time if torch.get_num_threads() == 1 else time.perf_counter
-    curves = {}
+    curves, target = {}, math.inf
     for name in given.runs:
         kept = folder / f"{given.identities}-{name}{'-tune' * given.tune}.json"
         if not kept.exists():
-            kept.write_text(json.dumps(train(Run.parse(name), views, unseen, clock)))
+            kept.write_text(json.dumps(train(Run.parse(name), views, unseen, clock, target)))
         curves[name] = json.loads(kept.read_text())
-    target = curves[given.runs[0]][-1][1] - 1
+        target = curves[given.runs[0]][-1][1] - 1
     print_row("Run", "Untrained", "Final mAP", "Seconds", f"Seconds to {target:.1f}")
     for name, curve in curves.items():
         reached = next((f"{seconds:.0f}" for seconds, score in curve if score >= target), "never")

@@ -4,6 +4,7 @@ import subprocess
 
 import numpy as np
 import pytest
+import timm
 import torch
 import torch.nn.functional as F
 from test_head import batch, errors_against_float64
@@ -13,6 +14,7 @@ from helpers import TINY, on_ranks, plan_run, relative_error
 from nearkin import InputError, MarginSoftmax, NormSoftmax
 from nearkin.distributed.ranks import own_rows
 from nearkin.kernels import dispatch
+from nearkin.kernels.counting import multiply_adds
 from nearkin.kernels.native import compiling
 from nearkin.kernels.native.softmax import NativeSoftmax
 from nearkin.kernels.softmax import NegativeRule
@@ -151,3 +153,20 @@ def test_many_sampled_classes_get_near_negatives(options, has_cells, beetles, mo
     monkeypatch.setattr(heads, "_CHEAP_CLASSES", 5)
     method = plan_run(beetles, **TINY, **options).create_method()
     assert ("head.near.cells" in method.tables) == has_cells
+
+
+@pytest.mark.parametrize(("classes", "dim"), [(200_000, 512), (2_000_000, 512), (8_000_000, 128)])
+def test_only_a_tiny_network_lowers_the_default_rate(classes, dim):
+    resnet = multiply_adds(timm.create_model("resnet18").eval(), torch.zeros(1, 3, 32, 32))
+    dense = multiply_adds(torch.nn.Linear(128, 256), torch.zeros(3, 128))
+    assert dense == 128 * 256
+    assert heads.sample_rate_beside(resnet, classes, dim) == heads.default_sample_rate(classes)
+    assert 0 < heads.sample_rate_beside(dense, classes, dim) < 0.01
+
+
+@pytest.mark.parametrize(("options", "is_lower"), [({}, True), ({"near_negatives": 0}, False)])
+def test_a_lower_rate_needs_near_negatives(options, is_lower, beetles, monkeypatch):
+    monkeypatch.setattr(heads, "_CHEAP_CLASSES", 5)
+    monkeypatch.setattr(heads, "_MOST_HEAD_SHARE", 1e-6)
+    rate = plan_run(beetles, **TINY, **options).settings.head.sample_rate
+    assert (rate < 0.1) == is_lower

@@ -3,6 +3,7 @@
 import csv
 import json
 import shutil
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -12,8 +13,13 @@ from test_matching import pattern
 
 from nearkin import Gallery, InputError
 from nearkin.cli import main
+from nearkin.data.catalog import Catalog, Record
+from nearkin.embedding.folder import write_embed_folder
 from nearkin.galleries.deciding import upkeep, weighing
+from nearkin.galleries.deciding.rules import Cues
 from nearkin.galleries.deciding.tails import among_more, merit_reached_by, share_reaching, table_of
+from nearkin.galleries.deciding.weights import Terms, fit_rule
+from oracles import unit
 
 ANIMALS, VIEWS = 12, [(0, 0), (7, 2), (2, 8), (9, 9), (5, 5)]  # the last view is the query
 
@@ -52,6 +58,15 @@ def share_named(answers):
     return np.mean([answer["label"] is not None for answer in answers])
 
 
+def embed_folder_of(gallery, vectors, labels):
+    folder, info = gallery.folder.with_name("vectors"), gallery.info()
+    records = [Record(f"{row}.jpg", f"stranger {label}") for row, label in enumerate(labels)]
+    units = unit(vectors).astype(np.float32)
+    catalog = Catalog.of_files(folder.parent, records)
+    write_embed_folder(folder, catalog, [units], info["dim"], info["space_id"])
+    return folder
+
+
 def suspects_of(report):
     return {(each["id"], each["label"], each["likelier_label"]) for each in report["suspects"]}
 
@@ -81,6 +96,42 @@ def test_many_strangers_give_their_own_quantiles():
         assert share_reaching(table, bar) == pytest.approx(share)
     tenfold = merit_reached_by(among_more(table, 10), 0.01)
     assert 1 - stats.gumbel_r.cdf(tenfold) ** 10 == pytest.approx(0.01, rel=0.35)
+
+
+def cues_of(random, score, evidence):
+    """500 photos among 8 identities. The first has about this score and evidence."""
+    scores = np.tanh(0.3 + 0.15 * random.normal(size=(500, 8)) + np.eye(8)[0] * score)
+    return Cues(scores, abs(0.6 * random.normal(size=(500, 8)) + np.eye(8)[0] * evidence))
+
+
+def test_the_weights_follow_what_tells_strangers_apart():
+    random = np.random.default_rng(0)
+    strangers = cues_of(random, 0, 0)
+    by_score, by_details = (
+        fit_rule(cues_of(random, *leads), strangers, Terms(details=True, rivals=False))
+        for leads in ((0.6, 0), (0, 3))
+    )
+    assert by_score.details < 0.1 < 1 < by_details.details
+    assert (by_score.runner_up, by_score.crowd) == (0, 0)
+
+
+def test_a_twin_that_shares_no_details_is_doubted():
+    random = np.random.default_rng(0)
+    known, twins = cues_of(random, 0.5, 2), cues_of(random, 1.5, 0)
+    rule = fit_rule(known, cues_of(random, 0, 0), Terms(details=True, rivals=True))
+    for its_rule, is_doubted in ((rule, True), (replace(rule, ceiling=None), False)):
+        of_twins, of_known = (np.median(its_rule.judge(each)[1]) for each in (twins, known))
+        assert (of_twins < of_known) == is_doubted
+
+
+def test_a_few_given_strangers_name_about_as_many(filled, world):
+    known = world.photos(range(40), 5)[0]
+    before = share_named(filled.identify_vectors(known))
+    strangers = world.photos(range(500, 504), 10)
+    filled.calibrate(embed_folder_of(filled, *strangers))
+    assert filled.info()["threshold_basis"] == "strangers"
+    assert share_named(filled.identify_vectors(known)) > before - 0.05
+    assert share_named(filled.identify_vectors(strangers[0])) == 0
 
 
 def test_confidence_is_the_share_of_strangers_with_weaker_evidence(filled, world):

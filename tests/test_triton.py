@@ -80,5 +80,7 @@ def test_the_triton_benchmark_times_whole_runs(tmp_path):
     results = json.loads((tmp_path / "gpu.json").read_text())
     assert results["transformers"]["distilled"]["last"] > 0
     assert results["whole_job"]["share"] > 0
+    default = results["default_training"]
+    assert "needs pretrained weights" in str(default) or 0 <= default["recall_at_1"] <= 1
     assert "% of embed" in results["serving"][-1]
     assert results["detector"]["detecting_seconds"] > 0
