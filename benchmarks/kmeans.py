@@ -17,6 +17,7 @@ from matplotlib.figure import Figure
 from scipy import sparse
 
 import nearkin
+from fashion import FOLDER
 from harness import AnonymousPeak, isolated, print_hardware, print_row, timed
 from kmeans_data import fashion_features, fill_with_identities, resnet_features
 from nearkin.kernels.nearest import fast_precisions
@@ -181,7 +182,7 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="*", metavar="PART", default=PARTS)
     parser.add_argument("--omniglot", type=Path)
-    parser.add_argument("--fashion", type=Path, default="/usr/share/datasets/fashion-mnist")
+    parser.add_argument("--fashion", type=Path, default=FOLDER)
     parser.add_argument(
         "--cache", type=Path, default=Path(tempfile.gettempdir()) / "fashion-features.npy"
     )

@@ -1,6 +1,5 @@
 """The sets that the k-means benchmarks use."""
 
-import gzip
 from collections.abc import Iterable
 from pathlib import Path
 
@@ -8,6 +7,7 @@ import numpy as np
 from PIL import Image
 
 import nearkin
+from fashion import read_fashion
 
 
 def unit(rows: np.ndarray) -> np.ndarray:
@@ -22,9 +22,7 @@ def resnet_features(images: Iterable[Image.Image | Path]) -> np.ndarray:
 
 def fashion_features(folder: Path, cache: Path) -> np.ndarray:
     if not cache.exists():
-        files = [folder / f"{part}-images-idx3-ubyte.gz" for part in ("train", "t10k")]
-        pixels = b"".join(gzip.decompress(file.read_bytes())[16:] for file in files)
-        images = np.frombuffer(pixels, np.uint8).reshape(-1, 28, 28)
+        images = np.concatenate([read_fashion(folder, part).images for part in ("train", "t10k")])
         np.save(cache, resnet_features(map(Image.fromarray, images)))
     return np.load(cache)
 
