@@ -148,7 +148,7 @@ class Points:
 
     def is_large_for(self, n_clusters: int) -> bool:
         """Whether clustering them is enough work to compile a C kernel for."""
-        return len(self) * n_clusters * self.dim >= _LARGE_WORK
+        return bool(len(self) * n_clusters * self.dim >= _LARGE_WORK)
 
     def windows(self) -> Iterator[slice]:
         """Runs of local rows that fit the budget. Reads jump about only within one at a time."""

@@ -12,4 +12,4 @@ def multiply_adds(forward: Callable[[Tensor], object], inputs: Tensor) -> float:
     """For each of these inputs, in products and convolutions. It is counted, never timed."""
     with FlopCounterMode(display=False) as counter:
         forward(inputs)
-    return counter.get_total_flops() / 2 / len(inputs)
+    return float(counter.get_total_flops()) / 2 / len(inputs)

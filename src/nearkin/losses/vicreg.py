@@ -108,7 +108,7 @@ class VICRegLLoss(nn.Module):
             sources, targets = _closest_matches(keys[source], keys[target], count)
             return _terms([_take(cells[source], sources), _take(cells[target], targets)], [(0, 1)])
 
-        parts = []
+        parts: list[Tensor] = []
         for pair in _pairs(len(cells)):
             for (source, target), most in zip((pair, pair[::-1]), self.matches, strict=True):
                 by_feature = most if self.limit_feature_matches else cells[source].shape[1]
@@ -189,7 +189,7 @@ def _take(cells: Tensor, places: Tensor) -> Tensor:
     """(matches, B, c), from each image's cells (B, cells, c) and its chosen places (B, matches)."""
     firsts = torch.arange(len(cells), device=cells.device) * cells.shape[1]
     rows = (places.T + firsts).flatten()
-    return cells.flatten(0, 1).index_select(0, rows).unflatten(0, (-1, len(cells)))
+    return cells.flatten(0, 1).index_select(0, rows).view(-1, len(cells), cells.shape[2])
 
 
 @torch.no_grad()

@@ -79,16 +79,21 @@ def turn_neck(
     """
     first, projection, last = neck
     inputs = _standardised(first, features.double())
-    factor = _factor_of(deviations.double() / (first.running_var + first.eps).sqrt(), shrinkage)
+    factor = _factor_of(deviations.double() / _spreads_of(first), shrinkage)
     whitened = torch.linalg.solve_triangular(factor.T, inputs, upper=True, left=False)
     left, _, right = torch.linalg.svd(targets.double().T @ whitened, full_matrices=False)
     weight = torch.linalg.solve_triangular(factor, left @ right, upper=False, left=False)
     weight = _with_unit_rows(weight)  # (dim, width)
     projection.get_parameter("weight").copy_(weight)
     _standardised(last, inputs @ weight.T)
-    spreads = (last.running_var + last.eps).sqrt()
+    spreads = _spreads_of(last)
     last.get_parameter("weight").copy_(spreads / spreads.square().mean().sqrt())
     last.get_parameter("bias").zero_()
+
+
+def _spreads_of(norm: Any) -> Tensor:
+    spreads: Tensor = (norm.running_var + norm.eps).sqrt()
+    return spreads
 
 
 def _standardised(norm: Any, features: Tensor) -> Tensor:

@@ -47,7 +47,10 @@ class Rule:
 
     def claim(self, cues: Cues) -> Reals:
         """The support that an identity's own merit starts from."""
-        return fisher_z(cues.scores).clip(max=self.ceiling) + self.details * cues.evidence
+        return self.capped(cues.scores) + self.details * cues.evidence
+
+    def capped(self, scores: ArrayLike) -> Reals:
+        return np.minimum(fisher_z(scores), np.inf if self.ceiling is None else self.ceiling)
 
     @property
     def ranking_details(self) -> float:

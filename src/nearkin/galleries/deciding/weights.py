@@ -52,7 +52,7 @@ def _columns(rule: Rule, cues: Cues, only_if_right: bool) -> Reals:
     """(photos, 4): the first identity's score and evidence, its runner-up, and its crowd."""
     firsts = rule.ranking(cues).argmax(1)
     is_first = np.arange(cues.scores.shape[1]) == firsts[:, None]
-    own = fisher_z(cues.scores[is_first]).clip(max=rule.ceiling), cues.evidence[is_first]
+    own = rule.capped(cues.scores[is_first]), cues.evidence[is_first]
     columns = np.column_stack([*own, *rivalry(np.where(is_first, 0, rule.support(cues)))])
     return columns[firsts == 0] if only_if_right else columns
 
