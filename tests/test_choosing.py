@@ -131,7 +131,7 @@ def test_drawings_and_tiny_images_get_a_convolutional_network(looks, size, choos
 def test_a_call_that_sets_the_model_keeps_its_meaning(settings, choose):
     chosen = choose(**settings)
     assert chosen["augment"] == "people"
-    assert chosen.keys() & {"epochs", *chooser.CHOSEN_SETTINGS} == {"augment"}
+    assert chosen.keys() & {"epochs", *chooser.CHOSEN_SETTINGS} == {"augment", "holdout"}
 
 
 def test_so_does_a_config_file(beetles, tmp_path):
