@@ -28,7 +28,8 @@ BENCH := cd benchmarks && ../$(BIN)/python
 SETS = $(abspath $(DATA))
 KEPT := $(abspath runs/bench)
 SMALL = $(BENCH) small_models.py --keep $(KEPT)/small-models $(SETS)
-SHORT := --batch-size 32 --solve-neck --validate-every 300
+SHORT := --size 64 --batch-size 32 --validate-every 2000
+TIMED := cattle-default cattle-quick grocery-default grocery-quick
 HEADS := nearkin:1 nearkin:0.1,near=8 nearkin:0.1 nearkin:0.01,near=8,epochs=3 nearkin:0.01,epochs=3
 HEADS += plain:0.1,epochs=2.3 plain:0.01,epochs=3
 
@@ -36,13 +37,15 @@ bench: .venv/installed-bench
 	@test -d "$(DATA)/omniglot" || { echo "Give DATA=FOLDER; see docs/results/index.md."; exit 2; }
 	$(BENCH) quality.py $(SETS) grocery
 	$(BENCH) verdict.py $(SETS) halves folders harm alarms --keep $(KEPT)/verdict
-	$(BENCH) accuracy.py $(SETS) cattle-default grocery-default cattle cattle-resnet cattle-trials --keep $(KEPT)/accuracy
+	$(BENCH) accuracy.py $(SETS) cattle-default grocery-default omniglot-default cattle cattle-resnet cattle-trials --keep $(KEPT)/accuracy
 	$(BENCH) accuracy.py $(SETS) grocery-neck grocery-neck-no-labels --keep $(KEPT)/accuracy
 	$(BENCH) tuning.py $(SETS) cattle "--tune all" "--tune last-8" --keep $(KEPT)/tuning -- --recipe accurate --size 112x56 --epochs 3 --no-mirror
 	$(BENCH) accuracy.py $(SETS) cattle grocery --keep $(KEPT)/84 -- --size 84
-	$(SMALL) cattle distill --model $(KEPT)/84/cattle -- --size 64 --epochs 20 --teacher-views 4 $(SHORT)
+	$(BENCH) accuracy.py $(SETS) $(TIMED) -- --minutes 2
+	$(BENCH) accuracy.py $(SETS) $(TIMED) -- --minutes 10
+	$(SMALL) cattle distill --model $(KEPT)/accuracy/cattle-default -- --epochs 20 --teacher-views 4 $(SHORT)
 	$(SMALL) cattle direct -- --size 64 --epochs 20 --holdout 0
-	$(SMALL) grocery distill --model $(KEPT)/84/grocery -- --size 64 --epochs 6 --teacher-views 3 $(SHORT)
+	$(SMALL) grocery distill --model $(KEPT)/accuracy/grocery-default -- --epochs 12 --teacher-views 3 $(SHORT)
 	$(SMALL) grocery direct -- --size 64 --epochs 6 --holdout 0
 	$(SMALL) cattle compress --model $(KEPT)/84/cattle --name dinov2 -- --epochs 1
 	$(SMALL) cattle compress --model $(KEPT)/accuracy/cattle-resnet -- --sparsity 0.5
@@ -61,8 +64,7 @@ bench: .venv/installed-bench
 	$(BENCH) review.py $(SETS)/cattle/test.csv $(KEPT)/accuracy/cattle-resnet --herds 3
 	$(BENCH) review_page.py $(KEPT)/accuracy/cattle-resnet
 	$(BENCH) naming_speed.py $(SETS) $(KEPT)/accuracy/cattle-resnet --padded
-	$(BENCH) detection.py $(SETS) boxes names --keep $(KEPT)/detection -- --tune neck --size 98x126 --no-mirror --holdout 0
-	$(BENCH) detection.py $(SETS) strangers --keep $(KEPT)/detection --steps 150 -- --tune neck --size 56x70 --no-mirror --holdout 0
+	$(BENCH) detection.py $(SETS) boxes names strangers --keep $(KEPT)/detection
 	$(BENCH) tracking.py $(SETS)/zebrafish $(KEPT)/detection/zebrafish-detector tracks labels speed memory --keep $(KEPT)/tracking
 	$(BENCH) gallery_speed.py $(KEPT)/accuracy/cattle-resnet $(SETS)/cattle warm shell disk serve
 	$(BENCH) gallery_scale.py 1000000x512 --faiss
@@ -88,6 +90,8 @@ bench: .venv/installed-bench
 	$(BENCH) large_data.py
 	$(BENCH) kmeans.py --omniglot $(SETS)/omniglot --plot ../docs/results/kmeans.png
 	$(BENCH) pseudo_labels.py
+	$(BENCH) from_scratch.py scores --keep $(KEPT)/from-scratch
+	$(BENCH) from_scratch.py speed
 	$(BIN)/nearkin train $(SETS)/omniglot/train --out $(KEPT)/omniglot --recipe quick --size 64 --epochs 3
 	$(BENCH) audit.py labels $(KEPT)/omniglot $(SETS)/omniglot/test
 	$(BIN)/nearkin train $(SETS)/omniglot/train --out $(KEPT)/32 --recipe quick --size 32 --dim 128 --epochs 1 --holdout 0

@@ -67,6 +67,7 @@ nav:
       - results/detection.md
       - results/galleries.md
       - results/small-models.md
+      - results/methods.md
       - results/training.md
       - results/clustering.md
   - architecture.md
