@@ -24,7 +24,6 @@ WIDTH, GRID = 256, 4  # of the last feature map
 CLUSTERS = 100  # in each head
 HEADS = 3
 MIN_AREA = 0.4
-MATCHES = (7, 2)  # the published 20 and 4 are of 49 cells
 MEAN, DEVIATION = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 
 # lightly's, with no blur, as it advises for images this small. Grey ones have no hue to change.
@@ -105,7 +104,7 @@ class VICRegL(Reference):
     def __init__(self, network: nn.Module, images: int) -> None:
         super().__init__(network, "1024-1024")
         self.local_projector = Projector(WIDTH, "256-256")
-        self.criterion = losses.VICRegLLoss(num_matches=MATCHES)
+        self.criterion = losses.VICRegLLoss()
 
     def forward(self, batch: Batch) -> Tensor:
         projections, maps = self.project(batch.views)

@@ -11,7 +11,6 @@ from nearkin.distributed.collectives import Shares
 from nearkin.errors import require
 
 TERMS = ("invariance", "variance", "covariance")
-MATCHES = (20, 4)
 
 _LARGE_VIEWS = 2
 _LEAST_VARIANCE = 1e-4
@@ -62,7 +61,7 @@ class VICRegLLoss(nn.Module):
         covariance: float = 1.0,
         *,
         alpha: float = 0.75,
-        matches: tuple[int, int] = MATCHES,
+        matches: tuple[int, int] = (20, 4),
         limit_feature_matches: bool = False,
     ) -> None:
         super().__init__()

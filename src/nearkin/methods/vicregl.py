@@ -1,21 +1,17 @@
 """VICRegL: VICReg on whole views, and on their cells, matched by location and by feature."""
 
-import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-import torch
 from torch import Tensor
 
 from nearkin.data.transforms.augment import View
 from nearkin.errors import InputError
-from nearkin.losses.vicreg import MATCHES, TERMS, VICRegLLoss
+from nearkin.losses.vicreg import TERMS, VICRegLLoss
 from nearkin.methods.label_free import LabelFree, LabelFreeSettings, resolve_label_free
 from nearkin.models.projector import Projector
 from nearkin.settings.request import Request
 from nearkin.training.setup import Setup
-
-_PUBLISHED_CELLS = 49  # in the map that the published numbers of matches are for
 
 
 @dataclass(frozen=True)
@@ -41,24 +37,19 @@ class VICRegL(LabelFree[Settings]):
         norm = settings.projector_norm
         if settings.alpha > 0:
             self.network.projector = Projector(setup.embedder.width, settings.projector, norm)
-        matches = MATCHES
         if settings.alpha < 1:
-            channels, rows, columns = self._map_shape()
+            channels = self._count_channels()
             self.network.local_projector = Projector(channels, settings.local_projector, norm)
-            # As many from a coarser map would include cells that the two views do not share.
-            share = min(1, rows * columns / _PUBLISHED_CELLS)
-            matches = math.ceil(share * MATCHES[0]), math.ceil(share * MATCHES[1])
         self.criterion = VICRegLLoss(
             settings.invariance_weight,
             settings.variance_weight,
             settings.covariance_weight,
             alpha=settings.alpha,
-            matches=matches,
         )
 
-    def _map_shape(self) -> torch.Size:
+    def _count_channels(self) -> int:
         try:
-            return self.embedder.map_shapes()[0]
+            return self.embedder.map_widths()[0]
         except InputError as error:
             raise InputError(f"{error}. Use --method vicreg.") from error
 

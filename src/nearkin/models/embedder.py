@@ -86,13 +86,10 @@ class Embedder(ImageModel):
         return True
 
     @torch.no_grad()
-    def map_shapes(self) -> list[torch.Size]:
-        """The channels, rows and columns of each map of `features_and_maps`."""
-        blank = torch.zeros(1, 3, *self.spec.size, device=self.device)
-        return [cells.shape[1:] for cells in self.eval().features_and_maps(blank)[1]]
-
     def map_widths(self) -> list[int]:
-        return [shape[0] for shape in self.map_shapes()]
+        """The channels of each map of `features_and_maps`."""
+        blank = torch.zeros(1, 3, *self.spec.size, device=self.device)
+        return [cells.shape[1] for cells in self.eval().features_and_maps(blank)[1]]
 
     def set_backbone_mode(self, trains: bool, freezes_norms: bool) -> None:
         """Before a training step: put what is frozen in evaluation mode, and out of autograd."""
