@@ -92,7 +92,7 @@ def turn_neck(
 
 
 def _spreads_of(norm: Any) -> Tensor:
-    spreads: Tensor = (norm.running_var + norm.eps).sqrt()
+    spreads: Tensor = (norm.running_var.cpu() + norm.eps).sqrt()
     return spreads
 
 
