@@ -25,12 +25,12 @@ CHOSEN_SETTINGS = (
 )
 
 # Sizes, in a network's cells. Those above the usual one are for a GPU, or for time to spare.
-_PATCHES = (256, 196, 144, 100, 72, 64, 50, 36, 24)
+_PATCHES = (256, 196, 144, 100, 72, 64, 50, 36, 24, 16)
 _USUAL_PATCHES = 50
 _USUAL_PATCHES_OF_A_NECK = 100
 _USUAL_PATCHES_FROM_FAR = 72
 _FEWEST_PATCHES = 24
-_FEWEST_PATCHES_OF_A_NECK = 50  # frozen and with fewer, it is worse than a tuned ResNet-18
+_FEWEST_PATCHES_OF_A_NECK = 16
 _CELLS = (16, 9, 6, 4)
 _DRAWINGS_CELLS = (4,)
 _TINY_SIDE = 56  # below it, an image is too few patches
