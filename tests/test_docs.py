@@ -52,7 +52,8 @@ def test_the_reference_has_every_public_name():
 
 
 @pytest.mark.parametrize("page", ["parts.md", "clustering.md", "compression.md"])
-def test_the_references_examples_run(page):
+def test_the_references_examples_run(page, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
     assert examples_in(REFERENCE / page)
     for example in examples_in(REFERENCE / page):
         exec(example, {})
