@@ -8,6 +8,7 @@ import argparse
 import hashlib
 import json
 import logging
+import math
 import multiprocessing
 import tempfile
 import time
@@ -32,9 +33,12 @@ from nearkin.models.whitening import whitening
 from nearkin.training.checkpoints import list_checkpoints
 from scratch_references import (
     BATCH,
+    CLUSTER_PROJECTOR,
     CLUSTERS,
     HEADS,
+    LOCAL_PROJECTOR,
     MIN_AREA,
+    PROJECTOR,
     REFERENCES,
     WIDTH,
     normalised,
@@ -46,7 +50,16 @@ from scratch_scores import in_batches, linear_probe, matched_cells, nearest_neig
 RATES = (1e-3, 3e-3, 1e-2)
 SEEDS = (0, 1)
 HELD_OUT = 10_000
-METHODS = ("vicreg", "vicregl", "deepcluster")
+OWN_SETTINGS = {
+    "vicreg": {"projector": PROJECTOR},
+    "vicregl": {"projector": PROJECTOR, "local_projector": LOCAL_PROJECTOR},
+    "deepcluster": {
+        "projector": CLUSTER_PROJECTOR,
+        "clusters": (CLUSTERS,) * HEADS,
+        "small_views": 0,
+    },
+}
+METHODS = tuple(OWN_SETTINGS)
 SCORES = ("k-NN", "k-NN, whitened", "Linear probe", "Cells matched")
 
 
@@ -78,9 +91,9 @@ def train_ours(run: Run, network: nn.Module, data: Labelled, device: torch.devic
     """Returns how far each round's clusters agree with the classes, if there are any."""
     agreements = []
     settings = {"augment": "photos", "min_area": MIN_AREA, "jitter": 0.4, "batch_size": BATCH}
+    settings |= OWN_SETTINGS[run.method]
     if run.method == "deepcluster":
-        settings |= {"clusters": (CLUSTERS,) * HEADS, "small_views": 0}
-        settings["checkpoint_every"] = len(data.images) // BATCH
+        settings["checkpoint_every"] = math.ceil(len(data.images) / BATCH)  # as a round ends
 
     def note(event: nearkin.Event) -> None:
         if event.kind == "checkpoint" and run.method == "deepcluster":

@@ -20,10 +20,11 @@ from nearkin.kernels.hardware import has_fast_bf16
 from nearkin.optim.schedule import warmup_cosine
 
 BATCH = 256
-WIDTH, GRID = 256, 4  # of the last feature map
+WIDTH, GRID = 128, 4  # of the last feature map
+PROJECTOR, LOCAL_PROJECTOR, CLUSTER_PROJECTOR = "512-512", "64-64", "512-128"
 CLUSTERS = 100  # in each head
 HEADS = 3
-MIN_AREA = 0.4
+MIN_AREA = 0.5
 MEAN, DEVIATION = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 
 # lightly's, with no blur, as it advises for images this small. Grey ones have no hue to change.
@@ -53,7 +54,7 @@ class Batch(NamedTuple):
 def small_network() -> nn.Module:
     """From 28 × 28 pixels to 4 × 4 cells."""
     layers, inputs = [], 3
-    for outputs, stride in ((32, 2), (64, 2), (128, 1), (WIDTH, 2)):
+    for outputs, stride in ((16, 2), (32, 2), (64, 1), (WIDTH, 2)):
         convolution = nn.Conv2d(inputs, outputs, 3, stride, 1, bias=False)
         layers += [convolution, nn.BatchNorm2d(outputs), nn.ReLU()]
         inputs = outputs
@@ -93,7 +94,7 @@ class Reference(nn.Module):
 
 class VICReg(Reference):
     def __init__(self, network: nn.Module, images: int) -> None:
-        super().__init__(network, "1024-1024")
+        super().__init__(network, PROJECTOR)
         self.criterion = losses.VICRegLoss()
 
     def forward(self, batch: Batch) -> Tensor:
@@ -102,8 +103,8 @@ class VICReg(Reference):
 
 class VICRegL(Reference):
     def __init__(self, network: nn.Module, images: int) -> None:
-        super().__init__(network, "1024-1024")
-        self.local_projector = Projector(WIDTH, "256-256")
+        super().__init__(network, PROJECTOR)
+        self.local_projector = Projector(WIDTH, LOCAL_PROJECTOR)
         self.criterion = losses.VICRegLLoss()
 
     def forward(self, batch: Batch) -> Tensor:
@@ -116,7 +117,7 @@ class VICRegL(Reference):
 
 class SwAV(Reference):
     def __init__(self, network: nn.Module, images: int) -> None:
-        super().__init__(network, "1024-128")
+        super().__init__(network, CLUSTER_PROJECTOR)
         self.prototypes = SwaVPrototypes(128, CLUSTERS)
         self.criterion = losses.SwaVLoss()
 
@@ -128,7 +129,7 @@ class SwAV(Reference):
 
 class DeepCluster(Reference):
     def __init__(self, network: nn.Module, images: int) -> None:
-        super().__init__(network, "1024-128")
+        super().__init__(network, CLUSTER_PROJECTOR)
         self.register_buffer("banks", torch.zeros(2, images, 128))
         self.register_buffer("centroids", torch.zeros(HEADS, CLUSTERS, 128))
         self.register_buffer("labels", torch.zeros(HEADS, images, dtype=torch.int64))
