@@ -217,7 +217,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("part", choices=("scores", "speed"))
     parser.add_argument("--fashion", type=Path, default=FOLDER)
-    parser.add_argument("--epochs", type=float, default=8)
+    parser.add_argument("--epochs", type=float, default=6)
     parser.add_argument("--transforms", choices=("batched", "own"), default="batched")
     parser.add_argument("--images", type=int, default=15_000, help="that `speed` trains on")
     parser.add_argument("--jobs", type=int, default=1, help="runs at a time")
