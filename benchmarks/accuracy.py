@@ -37,7 +37,7 @@ CHECKS = {
     "grocery": ACCURATE,
     "grocery-neck": f"{DINOV2} --tune neck",
     "grocery-neck-no-labels": f"{DINOV2} --tune neck --method vicreg",
-    "grocery-no-labels": f"{DINOV2} --method vicreg --epochs 3",
+    "grocery-no-labels": "--holdout 0 --backbone facebook/dinov2-small --size 126 --method vicreg",
 }
 
 

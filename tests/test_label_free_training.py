@@ -21,6 +21,7 @@ from nearkin import InputError
 from nearkin.clustering.points import gathered
 from nearkin.data.readers import read_catalog
 from nearkin.data.readers.tables import write_table
+from nearkin.methods import label_free
 from nearkin.training.checkpoints import Checkpoint, list_checkpoints, save_checkpoint
 from nearkin.training.stepping import Stepper
 
@@ -170,6 +171,38 @@ def test_partly_labelled_data(beetles, tmp_path, messages):
 def test_a_small_set_stays_near_its_start(asked, freezes, blend, trained, unlabelled):
     plan = plan_run(unlabelled, **{"weights": trained} | asked)
     assert (plan.setup.tuning.freeze_norms, plan.settings.blend) == (freezes, blend)
+
+
+@pytest.fixture(scope="module")
+def vit(beetles, tmp_path_factory):
+    run = tmp_path_factory.mktemp("vit")
+    nearkin.train(beetles, run, **TINY | {"backbone": "test_vit"}, steps=1, holdout=0)
+    return run
+
+
+@pytest.mark.parametrize(
+    ("fewest", "asked", "neighbors", "solves"),
+    [(1000, {}, 0, False), (100, {}, 5, True), (100, {"whitening": 1}, 5, False)],
+)
+def test_a_transformer_trusts_its_neighbours(
+    fewest, asked, neighbors, solves, vit, unlabelled, monkeypatch
+):
+    monkeypatch.setattr(label_free, "FEWEST_FOR_NEIGHBORS", fewest)
+    chosen = plan_run(unlabelled, weights=vit, augment="photos", **asked).settings
+    assert (chosen.blend, chosen.neighbors, chosen.solve_neck) == (0.7, neighbors, solves)
+
+
+def test_a_solved_neck_is_that_of_tuning_the_neck_alone(vit, unlabelled, tmp_path):
+    still = {"steps": 1, "lr": 1e-12, "projector": 16, "precision": "fp32"}
+    asked = {"solved": still | {"solve_neck": True}, "whitened": still, "neck": {"tune": "neck"}}
+    paths = [record.path for record in read_catalog(unlabelled)]
+    cosines = {}
+    for name, settings in asked.items():
+        nearkin.train(unlabelled, tmp_path / name, weights=vit, dim=24, **settings)
+        vectors = torch.from_numpy(nearkin.load(tmp_path / name).embed(paths))
+        cosines[name] = vectors @ vectors.T
+    assert relative_error(cosines["solved"], cosines["neck"]) < 0.01
+    assert relative_error(cosines["whitened"], cosines["neck"]) > 0.1
 
 
 def test_the_saved_model_blends_and_whitens(trained, unlabelled, tmp_path):

@@ -20,6 +20,7 @@ from nearkin.distributed.messages import on_leader
 from nearkin.distributed.ranks import own_rows
 from nearkin.errors import require
 from nearkin.methods.label_free import (
+    FEWEST_FOR_NEIGHBORS,
     LabelFree,
     LabelFreeSettings,
     check_cluster_counts,
@@ -45,7 +46,6 @@ from nearkin.training.optimizers import create_row_optimizer
 from nearkin.training.setup import LabelUse, Setup
 
 _FEWEST_ROUNDS = 4
-_FEWEST_FOR_A_GRAPH = 1000  # images
 
 
 @dataclass(frozen=True)
@@ -81,7 +81,7 @@ class Cluster(LabelFree[Settings]):
     @classmethod
     def resolve(cls, request: Request, setup: Setup) -> Settings:
         images = len(setup.catalog)
-        suits_graph = stays_near_start(setup) and images >= _FEWEST_FOR_A_GRAPH
+        suits_graph = stays_near_start(setup) and images >= FEWEST_FOR_NEIGHBORS
         clustering = resolve_label_free(
             request,
             setup,

@@ -32,10 +32,14 @@ from nearkin.seeds import generator
 from nearkin.settings.request import Request
 from nearkin.settings.values import flag
 from nearkin.training.method import Forward, Method, Metrics, TrainingBatch
+from nearkin.training.neck_samples import neighbor_deviations
 from nearkin.training.setup import Defaults, LabelUse, Setup, Situation
 
 SMALL_DATA = 10_000  # images; fewer are soon memorised, so training must stay near its start
+FEWEST_FOR_NEIGHBORS = 1000  # images
 
+_GENTLE_EPOCHS, _FEWEST_GENTLE_IMAGES = 3, 6400  # seen in all
+_BLEND, _BLEND_WITHOUT_NORMS = 0.5, 0.7
 _WHITENING_IMAGES = 4096
 _MONITORED_IMAGES = 512
 _MOST_PROBED_CLASSES = 100_000  # the probe is one dense layer
@@ -51,6 +55,7 @@ class LabelFreeSettings:
     small_views: int
     blend: float
     whitening: float
+    solve_neck: bool
     probe: bool
 
 
@@ -82,7 +87,11 @@ class LabelFree(Method[Settings]):
             rate = 3e-4 if is_gentle else 1e-3
         if is_gentle:
             _announce_gentle(request, situation, freeze_norms=freeze_norms, lr=rate)
-        return Defaults(lr=rate, freeze_norms=freeze_norms)
+        epochs = Defaults.epochs
+        if is_gentle_without_norms(situation):  # it learns quickly, and then only drifts
+            enough = math.ceil(_FEWEST_GENTLE_IMAGES / len(situation.catalog))
+            epochs = min(epochs, max(_GENTLE_EPOCHS, enough))
+        return Defaults(epochs=epochs, lr=rate, freeze_norms=freeze_norms)
 
     def __init__(self, setup: Setup, settings: Settings) -> None:
         super().__init__(setup, settings)
@@ -153,7 +162,8 @@ class LabelFree(Method[Settings]):
     def whitened_rows(self) -> Tensor:
         """Fit the neck afresh, and return unit embeddings of this rank's share of all images."""
         embedder = self.embedder
-        features = embed_own_rows(embedder, self.plain_images, embedder.features)
+        with self.in_bf16_if_training_is():
+            features = embed_own_rows(embedder, self.plain_images, embedder.features)
         sample = self.sample_of(features)
         fit_neck(embedder.neck, sample, self.seed, self.settings.whitening, for_new_images=False)
         parts = (embedder.project(part.to(self.device)).cpu() for part in features.split(8192))
@@ -166,14 +176,20 @@ class LabelFree(Method[Settings]):
         sampled = rows[sample[(sample >= own.start) & (sample < own.stop)] - own.start]
         return Shares(len(sampled)).gather(sampled)
 
+    @torch.no_grad()
     def finished_model(self) -> Embedder:
         if self._is_at_start and self.embedder.neck_has_trained:  # judge against the user's model
             return self.embedder
         model = copy.deepcopy(self.embedder)
         if self.starting_backbone is not None:
             blend_weights(model.backbone, self.starting_backbone, self.settings.blend)
-        features = embed_on_all_ranks(model, self.plain_images, model.features, self._sample)
+        with self.in_bf16_if_training_is():
+            features = embed_on_all_ranks(model, self.plain_images, model.features, self._sample)
         fit_neck(model.neck, features, self.seed, self.settings.whitening)
+        if self.settings.solve_neck:
+            whitened = model.project(features.to(self.device)).cpu()
+            if (deviations := neighbor_deviations(features, whitened)) is not None:
+                fit_neck(model.neck, features, self.seed, deviations=deviations)
         return model
 
     def health(self) -> Metrics:
@@ -203,11 +219,14 @@ def resolve_label_free(
     request: Request, setup: Setup, group: type[Settings], **defaults: Any
 ) -> Settings:
     """A method's settings, from its own defaults and those that all of these methods share."""
-    blend = 0.5 if _start_suits(setup) and not setup.tuning.freeze_norms else 0.0
+    blend = 0.0
+    if _start_suits(setup) and not setup.tuning.freeze_norms:
+        blend = _BLEND if setup.embedder.has_batch_norm else _BLEND_WITHOUT_NORMS
     _announce_gentle(request, setup, blend=blend)
     shared = {
         "small_views": 0,
         "blend": blend,
+        "solve_neck": has_telling_neighbors(setup) and "whitening" not in request,
         "rounds": math.ceil(setup.length.epochs),
         "projector_norm": "batch" if setup.embedder.has_batch_norm else "layer",
     }
@@ -223,6 +242,15 @@ def resolve_label_free(
 def stays_near_start(situation: Situation) -> bool:
     is_small = len(situation.catalog) < SMALL_DATA
     return is_small and situation.is_pretrained and situation.labels is LabelUse.IGNORED
+
+
+def is_gentle_without_norms(situation: Situation) -> bool:
+    return _start_suits(situation) and not situation.embedder.has_batch_norm
+
+
+def has_telling_neighbors(situation: Situation) -> bool:
+    """In a small set, a ViT's mutual neighbours are mostly one thing. A ResNet's are not."""
+    return is_gentle_without_norms(situation) and len(situation.catalog) >= FEWEST_FOR_NEIGHBORS
 
 
 def expected_classes(situation: Situation) -> int:

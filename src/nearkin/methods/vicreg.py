@@ -12,13 +12,20 @@ from nearkin.data.catalog import Catalog
 from nearkin.data.transforms.augment import View
 from nearkin.distributed.ranks import own_rows
 from nearkin.losses.vicreg import TERMS, VICRegLoss
-from nearkin.methods.label_free import SMALL_DATA, LabelFree, LabelFreeSettings, resolve_label_free
+from nearkin.methods.label_free import (
+    SMALL_DATA,
+    LabelFree,
+    LabelFreeSettings,
+    has_telling_neighbors,
+    resolve_label_free,
+)
 from nearkin.models.projector import Projector
 from nearkin.seeds import generator
 from nearkin.settings.request import Request
 from nearkin.training.method import Metrics
 from nearkin.training.setup import Setup
 
+_NEIGHBORS = 5
 _MOST_SEARCHED_VALUES = 2e9  # every rank holds all the embeddings while it finds neighbours
 
 
@@ -48,7 +55,8 @@ class VICReg(LabelFree[Settings]):
     def resolve(cls, request: Request, setup: Setup) -> Settings:
         images = len(setup.catalog)
         fits = images * setup.embedder.dim <= _MOST_SEARCHED_VALUES
-        neighbors = 5 if setup.is_pretrained and images >= SMALL_DATA and fits else 0
+        is_large = setup.is_pretrained and images >= SMALL_DATA and fits
+        neighbors = _NEIGHBORS if is_large or has_telling_neighbors(setup) else 0
         return resolve_label_free(
             request, setup, Settings, projector="1024-1024", neighbors=neighbors
         )

@@ -38,7 +38,7 @@ def _other_preset(now: Values) -> Values:
 
 
 def _solved_neck(now: Values) -> Values:
-    return {"solve_neck": True} if "solve_neck" in now else {}  # only with labels
+    return {"solve_neck": True} if "solve_neck" in now else {}  # a neck alone is solved already
 
 
 def _larger_images(now: Values) -> Values:

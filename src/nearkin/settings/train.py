@@ -122,8 +122,8 @@ MODEL = section(
         limits=COUNT),
     neck=choice(("linear", "bn"), "What follows the backbone: a projection, or batch norm alone."),
     solve_neck=Option(
-        bool, "With labels or a teacher: save a neck that is fitted afresh to the trained "
-        "features.", False),
+        bool, "Save a neck that is fitted afresh to how images of one class differ. Without "
+        "labels, mutual neighbours stand in for a class.", False),
     shrinkage=Option(
         float, "How far the neck distrusts the within-class covariance that it is fitted to.",
         SHRINKAGE, POSITIVE),
@@ -255,8 +255,8 @@ WITHOUT_LABELS = section(
         float, "The weight of VICReg's term that keeps features uncorrelated.", 1.0, NOT_NEGATIVE),
     alpha=Option(float, "For vicregl: the share of the global loss.", 0.75, SHARE),
     blend=Option(
-        float, "The share of the starting weights in the saved model. Default: 0.5 for a small "
-        "set of photos without --freeze-norms, else 0.", limits="[0, 1)"),
+        float, "The share of the starting weights in the saved model. Default: for a small set "
+        "of photos, 0.7 with a ViT and 0.5 with --no-freeze-norms; else 0.", limits="[0, 1)"),
     whitening=Option(
         float, "How far the saved model whitens its features: 0 is not at all, and 1 fully.", 0.5,
         SHARE),
