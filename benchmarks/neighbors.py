@@ -39,6 +39,12 @@ def with_faiss(points: np.ndarray, exact: np.ndarray, kind: str) -> None:
     print_row(f"{len(points):,}", name, f"{reached:.3f}", f"{building:.0f} + {searching:.0f}")
 
 
+def warm_up() -> None:
+    """Or the first size would pay for imports and compiling, which would flatter the scaling."""
+    table = torch.from_numpy(fill_with_identities(np.empty((60_000, WIDTH), np.float32), 3000))
+    nearest_rows(table, table, K + 1)
+
+
 def measure(rows: int, peers: list[str]) -> None:
     points = fill_with_identities(np.empty((rows, WIDTH), np.float32), rows // 20)
     table = torch.from_numpy(points)
@@ -55,6 +61,7 @@ if __name__ == "__main__":
     parser.add_argument("--faiss", action="store_const", const=["IVF", "HNSW"], default=[])
     given = parser.parse_args()
     print_hardware()
+    warm_up()
     print_row("Vectors", "Method", "Recall", "Seconds")
     for count in given.rows:
         measure(count, given.faiss)

@@ -8,13 +8,14 @@ from torch import Tensor
 
 from nearkin.clustering.points import Points
 from nearkin.distributed.messages import from_leader
-from nearkin.kernels.nearest import NearestCenter
-from nearkin.kernels.neighbors import top_k
+from nearkin.kernels.nearest import NearestCenter, NearestCenterInt8
+from nearkin.kernels.neighbors import best_few
 from nearkin.kernels.products import row_products
 from nearkin.kernels.spans import spans
 
 _CELLS_PER_ROOT = 2  # times √K, which balances finding a point's cell against searching it
 _CENTERS_PER_CELL, _CELL_STEPS = 64, 3  # to fit the cells
+_FEWEST_CELLS_TO_ROUND = 256
 _SKETCH_WIDTH, _SKETCH_FROM_WIDTH = 64, 256
 _MOST_SKETCHED_POINTS = 1 << 21  # 540 MB
 _LEAST_SKETCHED_VARIANCE = 0.5
@@ -62,9 +63,15 @@ def _strongest_axes(sample: Tensor) -> Tensor | None:
 
 
 class Cells:
-    """About 2√K cells, fitted to the centres, which show the data's shape with little noise."""
+    """About 2√K cells, fitted to the centres, which show the data's shape with little noise.
 
-    def __init__(self, centers: Tensor, sketch: Sketch, random: np.random.Generator) -> None:
+    Given some `typical` points to set a grid by, many cells are searched in int8. A point that
+    rounding moves lay on a boundary, and the reach is measured with the same search.
+    """
+
+    def __init__(
+        self, centers: Tensor, sketch: Sketch, random: np.random.Generator, typical: Tensor | None
+    ) -> None:
         self._sketch = sketch
         count = min(len(centers), math.ceil(_CELLS_PER_ROOT * math.sqrt(len(centers))))
         size = min(len(centers), _CENTERS_PER_CELL * count)
@@ -72,6 +79,8 @@ class Cells:
         is_large = sketch.is_large_for(len(centers))
         self._means = from_leader(_lloyd(sample.to(sketch.device), count, is_large).cpu())
         self._find = NearestCenter(self._means.to(sketch.device), is_large)
+        if typical is not None and count >= _FEWEST_CELLS_TO_ROUND:
+            self._find = NearestCenterInt8(self._means, sketch.of(typical), is_large)
         self._homes: dict[int, Tensor] = {}
 
     def __len__(self) -> int:
@@ -96,7 +105,7 @@ class Cells:
         """Each centre with its nearest cells, as cell × K + centre. Every cell has at least one."""
         count, centers, means = len(centers), self._sketch.of(centers), self._means
         bias = means.square().sum(1).to(self._sketch.device) / -2
-        near = top_k(centers.to(bias.device), means, reach, bias=bias)[1].cpu()
+        near = best_few(centers.to(bias.device), means, reach, bias).cpu()
         bare = (near.flatten().bincount(minlength=len(means)) == 0).nonzero()[:, 0]
         stand_ins = bare * count + NearestCenter(centers)(means[bare])
         return torch.cat([(near * count + torch.arange(count)[:, None]).flatten(), stand_ins])

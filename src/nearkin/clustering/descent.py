@@ -9,7 +9,7 @@ from torch import Tensor
 from nearkin.clustering.inverted import Lists, visits
 from nearkin.kernels.dispatch import agree, samples, uses_c
 from nearkin.kernels.native.neighbors import MOST_POINTS, NeighborLists
-from nearkin.kernels.neighbors import top_k
+from nearkin.kernels.neighbors import best_few, top_k
 from nearkin.progress import log, progress
 
 _FIRST_PROBES = 8
@@ -48,14 +48,14 @@ def descend(points: Tensor, centers: Tensor, goal: Goal) -> tuple[Tensor, Tensor
     lists = NeighborLists(points, k + _SPARE)
     probes = range(min(goal.probes, _FIRST_PROBES))
     everyone = _blocks("Finding cells", torch.arange(len(points)), _POINTS_AT_A_TIME)
-    first = torch.cat([_nearest_cells(points[block], centers, probes) for block in everyone])
+    first = torch.cat([best_few(points[block], centers, probes.stop) for block in everyone])
     cells = Lists.of(first[:, 0].numpy(), len(centers))
     order = torch.from_numpy(cells.order)  # points that follow each other share their neighbours
     shortfall = 1.0
     while probes and shortfall > 0:
         for block in _blocks("Opening cells", order, _OPENED_AT_A_TIME // len(probes)):
-            opened = _nearest_cells(points[block], centers, probes) if probes[0] else first[block]
-            for cell, places in visits(opened.numpy()):
+            nearest = best_few(points[block], centers, probes.stop) if probes[0] else first[block]
+            for cell, places in visits(nearest[:, probes.start :].numpy()):
                 members = order[cells.starts[cell] : cells.starts[cell + 1]]
                 lists.offer(block[places // len(probes)], points, members)
         shortfall, gain = goal.shortfall(lists), 1.0
@@ -66,12 +66,6 @@ def descend(points: Tensor, centers: Tensor, goal: Goal) -> tuple[Tensor, Tensor
             log.debug(f"With {probes.stop} cells opened, a round found {gain:.1%} more.")
         probes = range(probes.stop, min(goal.probes, _WIDENING * probes.stop))
     return lists.cosines[:, :k].contiguous(), lists.rows(slice(None), k)
-
-
-def _nearest_cells(points: Tensor, centers: Tensor, ranks: range) -> Tensor:
-    nearest = NeighborLists(points, ranks.stop)
-    nearest.offer(None, centers, None)
-    return nearest.rows(slice(None), ranks.stop)[:, ranks.start :]
 
 
 def _blocks(title: str, rows: Tensor, size: int) -> Iterator[Tensor]:

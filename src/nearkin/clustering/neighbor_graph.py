@@ -58,9 +58,10 @@ def nearest_rows(
     Only the queries `rows` are answered. Ranks can share them out, and get the same answers.
     """
     asked = queries if rows is None else queries[rows.start : rows.stop]
-    if min(len(queries), len(table), int(table.any(1).sum())) <= MOST_EXACT:
+    usable = table.any(1).nonzero()[:, 0].cpu().numpy()  # an unreadable image's row is zero
+    if min(len(queries), len(usable)) <= MOST_EXACT:
         return top_k(asked, table, k, advance)
-    centers = _fit_centers(table, queries.device)
+    centers = _fit_centers(table, usable, queries.device)
     goal = _set_goal(queries, table, centers, k)
     if 3 * goal.probes > len(centers):  # one large product is quicker than so many small ones
         return top_k(asked, table, k, advance)
@@ -81,11 +82,10 @@ def nearest_rows(
     return cosines, found
 
 
-def _fit_centers(table: Tensor, device: torch.device) -> Tensor:
+def _fit_centers(table: Tensor, usable: Integers, device: torch.device) -> Tensor:
     from nearkin.clustering.kmeans import KMeans  # scikit-learn is slow to import
 
     count = round(_CELLS_PER_ROOT * math.sqrt(len(table)))
-    usable = table.any(1).nonzero()[:, 0].cpu().numpy()
     sample = np.sort(generator("cells").permutation(usable)[: _SAMPLE_PER_CELL * count])
     kmeans = KMeans(count, max_iter=_KMEANS_STEPS, device=device.type, distributed=False)
     with quietly():  # empty cells and an early stop are no news here

@@ -19,7 +19,7 @@ from nearkin.clustering.cells import Cells, Sketch
 from nearkin.clustering.partition import Partition
 from nearkin.clustering.points import Points, gathered
 from nearkin.distributed.messages import from_leader
-from nearkin.kernels.nearest import NearestCenter
+from nearkin.kernels.nearest import NearestCenter, fast_precisions
 from nearkin.progress import log
 
 _LEAST_REACH = 2
@@ -134,7 +134,9 @@ class TwoLevelAssignment(FullAssignment):
         cells, self._spare_cells = self._spare_cells, None
         if cells is not None and _reach_for(gain_by_reach(cells)) == _LEAST_REACH:
             return cells, _LEAST_REACH
-        cells = self._spare_cells = Cells(centers, self.sketch, self._random)
+        may_round = "int8" in self._precisions and "int8" in fast_precisions(self._points.device)
+        typical = self._probe.points if may_round else None
+        cells = self._spare_cells = Cells(centers, self.sketch, self._random, typical)
         gains = gain_by_reach(cells) + _MEMORY * self._gain_by_reach
         if is_assigned:
             self._gain_by_reach = gains

@@ -8,12 +8,16 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from nearkin.kernels.dispatch import samples, uses_c
+from nearkin.kernels.hardware import CPU
+from nearkin.kernels.native.neighbors import NeighborLists
 from nearkin.kernels.products import row_products
 from nearkin.kernels.spans import spans
 from nearkin.kernels.tiles import tile_rows
 
 _TABLE_ROWS_PER_TILE = 16384
 _GROUP = 32
+_C_FROM_PRODUCTS = 1 << 27  # multiply-adds
 
 
 def top_k(
@@ -45,6 +49,25 @@ def top_k(
         scores[asked], rows[asked] = best, best_rows
         advance(asked.stop - asked.start)
     return scores, rows
+
+
+def best_few(queries: Tensor, table: Tensor, k: int, bias: Tensor | None = None) -> Tensor:
+    """The rows of `top_k`, where a table of centres is searched again and again."""
+    dim = table.shape[1]
+
+    def in_c(queries: Tensor, table: Tensor, k: int, bias: Tensor | None) -> Tensor:
+        lists = NeighborLists(queries, k)
+        lists.offer(None, table.contiguous(), None, bias)
+        return lists.rows(slice(None), k)
+
+    def check() -> bool:
+        some, rows, offsets = samples(CPU, (20, dim), (70, dim), (70,))
+        return torch.equal(in_c(some, rows, 3, offsets), top_k(some, rows, 3, bias=offsets)[1])
+
+    is_large = len(queries) * table.numel() >= _C_FROM_PRODUCTS
+    if k <= len(table) and uses_c("best rows", queries, dim, check, is_large):
+        return in_c(queries, table, k, bias)
+    return top_k(queries, table, k, bias=bias)[1]
 
 
 def top_k_of_arrays(

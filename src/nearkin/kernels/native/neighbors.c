@@ -46,14 +46,14 @@ static inline void insert(float *cosines, uint32_t *rows, int64_t kept, float co
     rows[place] = row | NEW;
 }
 
-// Compare distinct `askers` among the points with `members` of a table.
+// Compare distinct `askers` among the points with `members` of a table, whose rows may have a bias.
 void offer(int64_t threads, const float *points, const int64_t *askers, int64_t count,
-           const float *table, const int64_t *members, int64_t member_count, int64_t kept,
-           float *cosines, uint32_t *rows) {
+           const float *table, const float *bias, const int64_t *members, int64_t member_count,
+           int64_t kept, float *cosines, uint32_t *rows) {
     Panels panels = create_panels(WIDTH);
 #pragma omp parallel num_threads(threads) firstprivate(panels)
     for (int64_t first = 0; first < member_count; first += panels.capacity) {
-        pack(&panels, table, NULL, members, first, member_count);
+        pack(&panels, table, bias, members, first, member_count);
 #pragma omp for
         for (int64_t start = 0; start < count; start += POINTS) {
             const float *own[POINTS + 8];

@@ -28,11 +28,17 @@ class NeighborLists:
         """The first neighbours of these points."""
         return (self._marked[points, :count] & (MOST_POINTS - 1)).long()
 
-    def offer(self, askers: Tensor | None, table: Tensor, members: Tensor | None) -> None:
+    def offer(
+        self,
+        askers: Tensor | None,
+        table: Tensor,
+        members: Tensor | None,
+        bias: Tensor | None = None,
+    ) -> None:
         """Compare some distinct points with some rows of a table. None stands for all."""
         points = self._points
         asking = points, askers, len(points if askers is None else askers)
-        offered = table, members, len(table if members is None else members)
+        offered = table, bias, members, len(table if members is None else members)
         self._run("offer", *asking, *offered, self._kept, self.cosines, self._marked)
 
     def descend(self, blocks: Iterable[Tensor]) -> None:
