@@ -37,6 +37,7 @@ class Run(NamedTuple):
     head: str
     rate: float  # 0 for the default
     near: float = 0
+    weighs: float = 0  # 1 for the full softmax's weights beside near negatives
     scale: float = 0  # the default
     lr_times: float = 1
     momentum: float = 0
@@ -59,9 +60,8 @@ def create_head(run: Run, classes: int) -> tuple[Loss, torch.optim.Optimizer]:
         optimizer = torch.optim.SGD([centers], momentum=run.momentum, **sgd)
         return lambda *batch: plain_loss(centers, run.rate, scale, *batch), optimizer
     margin = nearkin.CosFace(scale, MARGIN)
-    head = nearkin.MarginSoftmax(
-        classes, look_alikes.DIM, margin, sample_rate=run.rate, near_negatives=int(run.near)
-    )
+    near = {"near_negatives": int(run.near), "weigh_negatives": bool(run.weighs)}
+    head = nearkin.MarginSoftmax(classes, look_alikes.DIM, margin, sample_rate=run.rate, **near)
     if run.adamw_lr:
         return head, nearkin.RowAdamW(head.parameters(), lr=run.adamw_lr)
     return head, nearkin.RowSGD(head.parameters(), momentum=run.momentum, **sgd)
@@ -89,7 +89,7 @@ def train(
     classes = len(views) // look_alikes.VIEWS
     if not run.rate:
         cost = multiply_adds(look_alikes.create_network(0), views[:BATCH])
-        run = run._replace(rate=sample_rate_beside(cost, classes, look_alikes.DIM))
+        run = run._replace(rate=sample_rate_beside(cost, classes, look_alikes.DIM, BATCH))
         print(f"The default rate is {run.rate:g}.")
     head, head_optimizer = create_head(run, classes)
     optimizers = torch.optim.AdamW(network.parameters(), NETWORK_LR, fused=True), head_optimizer

@@ -115,6 +115,27 @@ def test_near_negatives_keep_the_sum_right_and_steady(kernels, monkeypatch):
     assert near.std() < at_random.std() / 3
 
 
+def test_unweighed_near_negatives_are_a_softmax_over_the_sample():
+    options = {"sample_rate": 0.1, "near_negatives": 16, "weigh_negatives": False}
+    head, embeddings, labels = family_head(**options)
+    for _ in range(50):
+        head(embeddings, labels)
+    loss = head(embeddings, labels)
+    loss.backward()
+    sample = head.centers.grad.coalesce().indices()[0]
+    assert len(sample) > 40 + 2 * len(labels)  # more than the drawn classes and the batch's own
+    logits = 10 * F.normalize(embeddings) @ F.normalize(head.centers[sample]).T
+    expected = F.cross_entropy(logits, torch.searchsorted(sample, labels))
+    assert loss.item() == pytest.approx(expected.item(), rel=1e-4)
+
+
+@pytest.mark.parametrize(("options", "weighs"), [({}, False), ({"near_negatives": 8}, True)])
+def test_named_cells_keep_their_weights(options, weighs, beetles, monkeypatch):
+    monkeypatch.setattr(heads, "_CHEAP_CLASSES", 5)
+    head = plan_run(beetles, **TINY, **options).create_method().head
+    assert (head.near is not None, head.weigh_negatives) == (True, weighs)
+
+
 def test_near_negatives_are_as_good_on_two_ranks():
     first, second = on_ranks(2, near_sums)
     assert (first == second).all()
@@ -160,8 +181,8 @@ def test_only_a_tiny_network_lowers_the_default_rate(classes, dim):
     resnet = multiply_adds(timm.create_model("resnet18").eval(), torch.zeros(1, 3, 32, 32))
     dense = multiply_adds(torch.nn.Linear(128, 256), torch.zeros(3, 128))
     assert dense == 128 * 256
-    assert heads.sample_rate_beside(resnet, classes, dim) == heads.default_sample_rate(classes)
-    assert 0 < heads.sample_rate_beside(dense, classes, dim) < 0.01
+    assert heads.sample_rate_beside(resnet, classes, dim, 512) == heads.default_sample_rate(classes)
+    assert 0 < heads.sample_rate_beside(dense, classes, dim, 64) < 0.01
 
 
 @pytest.mark.parametrize(("options", "is_lower"), [({}, True), ({"near_negatives": 0}, False)])

@@ -44,8 +44,10 @@ class MarginSoftmax(nn.Module):
         sample_rate: the share of classes drawn as negatives for each batch, beside the batch's own
             classes (Partial FC). Below 1 the centres' gradient is sparse.
         near_negatives: 0, or the usual size of the k-means cells of the centres. The classes that
-            share a cell with the batch's then join every sample, and the drawn ones are weighted
-            so that the sum is the full softmax's on average. It needs a `sample_rate` below 1.
+            share a cell with the batch's then join every sample. It needs a `sample_rate` below 1.
+        weigh_negatives: with `near_negatives`, count each drawn class for all that it stands for,
+            so that the sum is the full softmax's on average. Without that, the near classes get
+            more of the gradient, and look-alikes are learned sooner.
         label_smoothing: the share of the target that is spread over the sampled classes.
         sub_centers: centres per class, of which the nearest counts.
         filter_above: a negative with a higher cosine counts as cosine 0 and gets no gradient.
@@ -70,6 +72,7 @@ class MarginSoftmax(nn.Module):
         *,
         sample_rate: float = 1.0,
         near_negatives: int = 0,
+        weigh_negatives: bool = True,
         label_smoothing: float = 0.0,
         sub_centers: int = 1,
         filter_above: float | None = None,
@@ -113,6 +116,7 @@ class MarginSoftmax(nn.Module):
         self.centers = nn.Parameter(_random_centers(self.rows, row_shape, seed))
         self.register_buffer("draws", torch.tensor(0))
         self.near = NearClasses(num_classes, self.rows, near_negatives) if near_negatives else None
+        self.weigh_negatives = weigh_negatives
         self.top1 = self.top5 = torch.tensor(0.0)
         self._workspace = Workspace()
 
@@ -190,6 +194,8 @@ class MarginSoftmax(nn.Module):
             self.near.count_batch(len(labels), self.centers, *key)
         certain = torch.cat([certain, self.near.around(labels)])
         sample = with_classes(drawn, certain)
+        if not self.weigh_negatives:
+            return sample - self.rows.start, None
         log_counts = log_counts_of(sample, certain, self.num_classes, self.sample_rate)
         return sample - self.rows.start, upload(log_counts, self.centers.device)
 

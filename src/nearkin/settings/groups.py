@@ -83,6 +83,7 @@ class Head:
     head_lr: float
     head_optimizer: str
     near_negatives: int
+    weigh_negatives: bool
 
 
 @dataclass(frozen=True)

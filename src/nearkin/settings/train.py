@@ -192,6 +192,9 @@ HEAD = section(
     near_negatives=Option(
         int, "Also draw the classes near the batch's, from k-means cells of about this size; "
         "0 is off. Default: 8 above 100,000 classes.", limits=NOT_NEGATIVE),
+    weigh_negatives=Option(
+        bool, "Beside near negatives, count each random one for all the classes that it stands "
+        "for. Default: only if --near-negatives is given."),
     sub_centers=Option(int, "Centres per class.", 1, COUNT),
     filter_above=Option(
         float, "Ignore negatives with a higher cosine. Default: off.", limits=SHARE),

@@ -50,10 +50,15 @@ def resolve_head(request: Request, setup: Setup, classes: int, *, starts_random:
     if suits_cells and request.given.get("near_negatives") != 0 and "sample_rate" not in request:
         embedder = setup.embedder.eval()
         blank = torch.zeros(1, 3, *embedder.spec.size, device=embedder.device)
-        rate = sample_rate_beside(multiply_adds(embedder.features, blank), classes, embedder.dim)
+        network = multiply_adds(embedder.features, blank)
+        rate = sample_rate_beside(network, classes, embedder.dim, setup.batches.batch_size)
     is_sampled = request.resolve("sample_rate", rate) < 1
     cell_size = _CELL_SIZE if suits_cells and is_sampled else 0
-    head = request.resolve_group(Head, near_negatives=cell_size, head_lr=head_lr)
+    # Commands and saved runs that name their cells have always had the full softmax's weights.
+    weighs = bool(request.given.get("near_negatives"))
+    head = request.resolve_group(
+        Head, near_negatives=cell_size, weigh_negatives=weighs, head_lr=head_lr
+    )
     require(
         not head.near_negatives or head.sample_rate < 1,
         "--near-negatives needs a --sample-rate below 1. At 1 every class is a negative already.",
@@ -82,10 +87,12 @@ def default_sample_rate(classes: int) -> float:
     return math.ceil(rate * 100) / 100
 
 
-def sample_rate_beside(network: float, classes: int, dim: int) -> float:
+def sample_rate_beside(network: float, classes: int, dim: int, batch_size: int) -> float:
     """With near negatives, for a network of so many multiply-adds. A tiny one gets a lower rate."""
-    affordable = network * _MOST_HEAD_SHARE / (1 - _MOST_HEAD_SHARE) / (classes * dim)
-    return min(default_sample_rate(classes), max(_LOWEST_RATE_WITH_CELLS, round(affordable, 3)))
+    affordable = network * _MOST_HEAD_SHARE / (1 - _MOST_HEAD_SHARE) / dim  # classes
+    near = batch_size * (1 + _CELL_SIZE)
+    rate = round((affordable - near) / classes, 3)
+    return min(default_sample_rate(classes), max(_LOWEST_RATE_WITH_CELLS, rate))
 
 
 def create_head(setup: Setup, settings: Head, classes: int) -> MarginSoftmax:
@@ -113,6 +120,7 @@ def create_unchecked_head(setup: Setup, settings: Head, classes: int) -> MarginS
         _MARGINS[settings.loss](scale=settings.scale, margin=settings.margin),
         sample_rate=settings.sample_rate,
         near_negatives=settings.near_negatives,
+        weigh_negatives=settings.weigh_negatives,
         label_smoothing=settings.label_smoothing,
         sub_centers=settings.sub_centers,
         filter_above=settings.filter_above,
