@@ -2,7 +2,7 @@
 
 import copy
 import warnings
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
@@ -16,35 +16,49 @@ from nearkin.models.embedder import Embedder
 from nearkin.models.onnx_format import INPUT, OUTPUT
 from nearkin.progress import errors_only, log
 
+Prepare = Callable[[Tensor], Tensor]
+
 _OPSET = 21  # the first with 4-bit integers
 _EXPORTERS = ("torch.onnx", "onnxscript", "onnx_ir")  # they warn about their own internals
 
 
-class _FromPixels(nn.Module):
-    def __init__(self, embedder: Embedder, open_weights: Sequence[str]) -> None:
+class _WithOpenWeights(nn.Module):
+    def __init__(self, module: nn.Module, names: Sequence[str], prepare: Prepare) -> None:
         super().__init__()
-        self.embedder, self._open_weights = embedder, open_weights
+        self.module = module
+        self._names = names
+        self._prepare = prepare
 
-    def forward(self, images: Tensor, weights: list[Tensor]) -> Tensor:
-        given = dict(zip(self._open_weights, weights, strict=True))
-        vectors: Tensor = torch.func.functional_call(self.embedder, given, as_float(images))
-        return vectors
+    def forward(self, inputs: Tensor, weights: list[Tensor]) -> Any:
+        given = dict(zip(self._names, weights, strict=True))
+        return torch.func.functional_call(self.module, given, self._prepare(inputs))
 
 
 def trace(embedder: Embedder, open_weights: Sequence[str] = ()) -> Graph:
-    """The named weights become inputs, so that the exporter folds nothing into them."""
     check_fits(embedder)
-    kind = "compressed" if open_weights else "float32"
-    log.info(f"Tracing the {kind} {embedder.spec.backbone} for ONNX.")
+    name = embedder.spec.backbone
+    log.info(f"Tracing the {'compressed' if open_weights else 'float32'} {name} for ONNX.")
     plain = copy.deepcopy(embedder).cpu().to(memory_format=torch.contiguous_format)
     images = torch.zeros(2, *embedder.spec.size, 3, dtype=torch.uint8)
-    weights = [plain.get_parameter(name).detach().clone() for name in open_weights]
+    return open_graph(plain, name, images, open_weights, OUTPUT, as_float)
+
+
+def open_graph(
+    module: nn.Module,
+    name: str,
+    batch: Tensor,
+    open_weights: Sequence[str],
+    output: str,
+    prepare: Prepare = lambda batch: batch,
+) -> Graph:
+    """The named weights become inputs, so that the exporter folds nothing into them."""
+    weights = [module.get_parameter(each).detach().clone() for each in open_weights]
     return traced_graph(
-        _FromPixels(plain, open_weights),
-        embedder.spec.backbone,
-        (images, weights),
+        _WithOpenWeights(module, open_weights, prepare),
+        name,
+        (batch, weights),
         input_names=[INPUT, *open_weights],
-        output_names=[OUTPUT],
+        output_names=[output],
         dynamic_shapes=({0: torch.export.Dim("batch")}, [None] * len(weights)),
     )
 

@@ -69,13 +69,17 @@ class Rule:
         best: Reals = self.claim(cues).max(-1)
         return best
 
+    def contest(self, cues: Cues) -> tuple[NDArray[np.intp], Cues, Reals]:
+        """The place of the identity that comes first, its own cues, and the others' support."""
+        firsts = self.ranking(cues).argmax(-1)
+        is_first = np.arange(cues.scores.shape[-1]) == firsts[..., None]
+        own = Cues(*(each[is_first].reshape(firsts.shape) for each in cues))
+        return firsts, own, np.where(is_first, 0, self.support(cues))
+
     def judge(self, cues: Cues) -> tuple[NDArray[np.intp], Reals]:
         """The place of the identity that comes first, and its merit."""
-        support = self.support(cues)
-        firsts = self.ranking(cues).argmax(-1)
-        is_first = np.arange(support.shape[-1]) == firsts[..., None]
-        claims = (self.claim(cues) * is_first).sum(-1)
-        return firsts, self.merit(claims, np.where(is_first, 0, support))
+        firsts, own, rivals = self.contest(cues)
+        return firsts, self.merit(self.claim(own), rivals)
 
 
 def rivalry(rivals: Reals) -> tuple[Reals, Reals]:

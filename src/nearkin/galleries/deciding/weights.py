@@ -50,10 +50,8 @@ def fit_rule(known: Cues, strangers: Cues, terms: Terms) -> Rule:
 
 def _columns(rule: Rule, cues: Cues, only_if_right: bool) -> Reals:
     """(photos, 4): the first identity's score and evidence, its runner-up, and its crowd."""
-    firsts = rule.ranking(cues).argmax(1)
-    is_first = np.arange(cues.scores.shape[1]) == firsts[:, None]
-    own = rule.capped(cues.scores[is_first]), cues.evidence[is_first]
-    columns = np.column_stack([*own, *rivalry(np.where(is_first, 0, rule.support(cues)))])
+    firsts, own, rivals = rule.contest(cues)
+    columns = np.column_stack([rule.capped(own.scores), own.evidence, *rivalry(rivals)])
     return columns[firsts == 0] if only_if_right else columns
 
 
