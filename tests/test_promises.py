@@ -12,6 +12,8 @@ import pytest
 import nearkin
 from helpers import losses
 from nearkin.cli import build_parser
+from nearkin.galleries.deciding.calibration import Precedent
+from nearkin.galleries.deciding.rules import Rule
 
 HERE = Path(__file__).parent
 VERSION_1 = HERE / "fixtures/version-1"
@@ -221,6 +223,20 @@ def test_a_version_2_gallery_keeps_its_piles_its_records_and_its_history(tmp_pat
         "calibrate",
     ]
     assert (undone[2]["by"], gallery.labels()) == ("Zoë", {"0": 1, "1": 2, "2": 2, "3": 2})
+
+
+@pytest.mark.parametrize("name", ["sampled", "vicreg"])
+def test_a_stopped_version_4_run_resumes(name, stored):
+    run = shutil.copytree(HERE / f"fixtures/version-4/stopped-{name}", stored / "fourth")
+    assert nearkin.train(stored / "images", run, log_every=1)["finished"]
+    expected = json.loads((HERE / "fixtures/version-4/losses.json").read_text())[name]
+    assert losses(run) == pytest.approx(expected, rel=2e-2)
+
+
+def test_a_version_4_model_keeps_its_rule_for_details():
+    metadata = nearkin.load(HERE / "fixtures/version-4/detailed.safetensors").metadata
+    rule = Precedent.of(metadata).calibration.detailed.rule
+    assert rule == Rule(details=1.531, runner_up=0.201, crowd=0.399, ceiling=2.558)
 
 
 def test_a_version_4_run_still_tells_its_share_named(tmp_path):
