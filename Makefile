@@ -38,7 +38,7 @@ bench: .venv/installed-bench
 	$(BENCH) quality.py $(SETS) grocery
 	$(BENCH) verdict.py $(SETS) halves folders harm alarms --keep $(KEPT)/verdict
 	$(BENCH) accuracy.py $(SETS) cattle-default grocery-default omniglot-default cattle cattle-resnet cattle-trials --keep $(KEPT)/accuracy
-	$(BENCH) accuracy.py $(SETS) grocery-neck grocery-neck-no-labels --keep $(KEPT)/accuracy
+	$(BENCH) accuracy.py $(SETS) grocery-neck grocery-neck-no-labels grocery-no-labels --keep $(KEPT)/accuracy
 	$(BENCH) tuning.py $(SETS) cattle "--tune all" "--tune last-8" --keep $(KEPT)/tuning -- --recipe accurate --size 112x56 --epochs 3 --no-mirror
 	$(BENCH) accuracy.py $(SETS) cattle grocery --keep $(KEPT)/84 -- --size 84
 	$(BENCH) accuracy.py $(SETS) $(TIMED) -- --minutes 2
@@ -49,6 +49,7 @@ bench: .venv/installed-bench
 	$(SMALL) grocery direct -- --size 64 --epochs 6 --holdout 0
 	$(SMALL) cattle compress --model $(KEPT)/84/cattle --name dinov2 -- --epochs 1
 	$(SMALL) cattle compress --model $(KEPT)/accuracy/cattle-resnet -- --sparsity 0.5
+	$(SMALL) cattle compress --model $(KEPT)/accuracy/cattle-resnet --name channels -- --remove-channels 0.5
 	$(SMALL) omniglot direct -- --size 64 --epochs 1 --holdout 0
 	$(SMALL) omniglot compress --model $(KEPT)/small-models/omniglot-direct -- --max-mb 3.1 --epochs 0.5
 	$(BENCH) details.py $(SETS) growth
@@ -90,15 +91,13 @@ bench: .venv/installed-bench
 	$(BENCH) large_data.py
 	$(BENCH) kmeans.py --omniglot $(SETS)/omniglot --plot ../docs/results/kmeans.png
 	$(BENCH) pseudo_labels.py
-	$(BENCH) from_scratch.py scores --keep $(KEPT)/from-scratch
-	$(BENCH) from_scratch.py speed
+	$(BENCH) from_scratch.py --keep $(KEPT)/from-scratch --plot ../docs/results/from-scratch.png
 	$(BIN)/nearkin train $(SETS)/omniglot/train --out $(KEPT)/omniglot --recipe quick --size 64 --epochs 3
 	$(BENCH) audit.py labels $(KEPT)/omniglot $(SETS)/omniglot/test
 	$(BIN)/nearkin train $(SETS)/omniglot/train --out $(KEPT)/32 --recipe quick --size 32 --dim 128 --epochs 1 --holdout 0
 	$(BENCH) audit.py scale $(KEPT)/32 $(SETS)/omniglot/test
 	$(BENCH) audit.py copies $(KEPT)/omniglot $(SETS)/grocery/test
-	$(BENCH) label_free.py $(SETS)/grocery start auto cluster size=64 epochs=2
-	$(BENCH) label_free.py $(SETS)/grocery start auto backbone=facebook/dinov2-small size=56 epochs=1 blend=0
+	$(BENCH) label_free.py $(SETS)/grocery start vicreg vicregl deepcluster cluster labelled unlabelled both size=64 epochs=2
 
 $(BIN)/python:
 	$(PYTHON) -m venv .venv

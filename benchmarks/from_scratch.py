@@ -1,7 +1,7 @@
-"""Without labels, from random weights: python benchmarks/from_scratch.py scores|speed
+"""Without labels, from random weights: python benchmarks/from_scratch.py [--plot FILE]
 
-`scores` gives each side three rates on held-out training images, and scores the best on the test
-images. `speed` times a part of an epoch on the CPU. See docs/results/methods.md.
+Each side tries three rates on held-out training images, and the best is scored on the test images.
+See docs/results/methods.md.
 """
 
 import argparse
@@ -27,7 +27,7 @@ from torch import Tensor, nn
 
 import nearkin
 from fashion import FOLDER, SIDE, Labelled, read_fashion
-from harness import add_keep, isolated, print_hardware, print_row, runs_folder
+from harness import add_keep, print_hardware, print_row, runs_folder
 from nearkin.distributed.group import choose_device
 from nearkin.models.whitening import whitening
 from nearkin.training.checkpoints import list_checkpoints
@@ -41,7 +41,9 @@ from scratch_references import (
     PROJECTOR,
     REFERENCES,
     WIDTH,
+    batched_batch,
     normalised,
+    own_batch,
     small_network,
     train_reference,
 )
@@ -61,6 +63,8 @@ OWN_SETTINGS = {
 }
 METHODS = tuple(OWN_SETTINGS)
 SCORES = ("k-NN", "k-NN, whitened", "Linear probe", "Cells matched")
+CHOSEN_BY = SCORES[1]
+TIMED_IMAGES = 20 * BATCH
 
 
 @dataclass(frozen=True)
@@ -74,6 +78,9 @@ class Run:
     seed: int = 0
     is_trial: bool = False
     settings: tuple[tuple[str, Any], ...] = ()
+
+
+Results = dict[Run, dict[str, np.ndarray]]  # each figure, for each seed
 
 
 class Unlabelled(torch.utils.data.Dataset):
@@ -171,7 +178,7 @@ def outcome(fashion: Path, folder: Path, run: Run) -> dict[str, Any]:
     return json.loads(kept.read_text())
 
 
-def scores(given: argparse.Namespace, folder: Path) -> None:
+def measure(given: argparse.Namespace, folder: Path) -> Results:
     sides = [Run(method, "nearkin", given.epochs) for method in METHODS]
     sides += [Run(method, given.transforms, given.epochs) for method in REFERENCES]
     with ProcessPoolExecutor(given.jobs, multiprocessing.get_context("spawn")) as pool:
@@ -185,47 +192,84 @@ def scores(given: argparse.Namespace, folder: Path) -> None:
 
         tried = outcomes([trial(side, lr) for side in sides for lr in RATES])
         rows = [
-            replace(side, lr=max(RATES, key=lambda lr: tried[trial(side, lr)]["k-NN, whitened"]))
+            replace(side, lr=max(RATES, key=lambda lr: tried[trial(side, lr)][CHOSEN_BY]))
             for side in sides
         ]
         rows += [replace(row, epochs=row.epochs / 2) for row in rows if row.side == "nearkin"]
         rows += [Run("untrained", "", 0), Run("pixels", "", 0)]
         found = outcomes([replace(row, seed=seed) for row in rows for seed in SEEDS])
-    print_row("Method", "Side", "Epochs", "Rate", *SCORES, "Clusters' agreement, by round")
-    for row in rows:
-        seeds = [found[replace(row, seed=seed)] for seed in SEEDS]
-        figures = np.array([[each[name] for each in seeds] for name in SCORES])
-        cells = [f"{each.mean():.1f} ± {np.ptp(each) / 2:.1f}" for each in figures]
-        agreements = np.mean([each.get("agreements", []) for each in seeds], 0).round(2)
-        print_row(row.method, row.side, row.epochs, row.lr, *cells, agreements)
+    by_seed = {row: [found[replace(row, seed=seed)] for seed in SEEDS] for row in rows}
+    return {
+        row: {name: np.array([each[name] for each in seeds]) for name in seeds[0]}
+        for row, seeds in by_seed.items()
+    }
 
 
-def cpu_seconds(run: Run, fashion: Path, images: int) -> float:
-    data = read_fashion(fashion, "train").part(slice(images))
-    return train(run, data, torch.device("cpu"))[1]["seconds"]
+def added_by_own_transforms(run: Run, images: np.ndarray) -> float:
+    """The CPU seconds by which they would lengthen a run, from the time of some batches."""
+    seconds = []
+    for load in (own_batch, batched_batch):
+        started = time.process_time()
+        for rows in torch.arange(TIMED_IMAGES).split(BATCH):
+            load(run.method, images, rows, torch.device("cpu"))
+        seconds.append(time.process_time() - started)
+    return (seconds[0] - seconds[1]) * run.epochs * len(images) / TIMED_IMAGES
 
 
-def speed(given: argparse.Namespace, folder: Path) -> None:
-    print_row("Method", "Side", f"CPU seconds for an epoch of {given.images:,} images")
-    for method in REFERENCES:
-        for side in ("nearkin", "batched", "own")[method not in METHODS :]:
-            seconds = isolated(cpu_seconds, Run(method, side, 1), given.fashion, given.images)
-            print_row(method, side, f"{seconds:.1f}")
+def report(results: Results, images: np.ndarray) -> None:
+    print_row("Method", "Side", "Epochs", "Rate", *SCORES, "CPU seconds", "With its own transforms")
+    for run, figures in results.items():
+        cells = [f"{figures[name].mean():.1f} ± {np.ptp(figures[name]) / 2:.1f}" for name in SCORES]
+        seconds = figures["seconds"].mean()
+        own = round(seconds + added_by_own_transforms(run, images)) if run.side == "batched" else ""
+        print_row(run.method, run.side, run.epochs, run.lr, *cells, round(seconds), own)
+    for run, agreements in agreements_in(results).items():
+        print(f"Agreement by round, in {run.epochs:g} epochs: {agreements.round(3)}")
+
+
+def agreements_in(results: Results) -> dict[Run, np.ndarray]:
+    ours = (run for run in results if (run.method, run.side) == ("deepcluster", "nearkin"))
+    return {run: results[run]["agreements"].mean(0) for run in ours}
+
+
+def plot(results: Results, file: Path) -> None:
+    from matplotlib.figure import Figure
+
+    figure = Figure((11, 4), layout="constrained")
+    *panels, rounds = figure.subplots(1, 3)
+    for axes, name in zip(panels, (CHOSEN_BY, "Cells matched"), strict=True):
+        for colour, method in enumerate(REFERENCES):
+            for is_ours, style in ((True, "*-"), (False, "o")):
+                runs = [r for r in results if (r.method, r.side == "nearkin") == (method, is_ours)]
+                points = [[results[run][key].mean() for run in runs] for key in ("seconds", name)]
+                label = f"{method}, {'nearkin' if is_ours else 'reference'}" if runs else None
+                axes.plot(*points, style, color=f"C{colour}", markersize=9, label=label)
+        untrained = results[Run("untrained", "", 0)][name].mean()
+        axes.axhline(untrained, color="grey", linestyle=":", label="untrained")
+        axes.set(xlabel="CPU seconds", ylabel=f"{name}, %", xlim=0)
+    agreements = max(agreements_in(results).values(), key=len)
+    rounds.plot(range(1, len(agreements) + 1), agreements, "*-", color="C2", markersize=9)
+    rounds.set(xlabel="Round of deepcluster", ylabel="Agreement with the classes")
+    legend = panels[0].get_legend_handles_labels()
+    figure.legend(*legend, loc="outside lower center", ncols=4, frameon=False)
+    figure.savefig(file, dpi=90)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("part", choices=("scores", "speed"))
     parser.add_argument("--fashion", type=Path, default=FOLDER)
     parser.add_argument("--epochs", type=float, default=6)
     parser.add_argument("--transforms", choices=("batched", "own"), default="batched")
-    parser.add_argument("--images", type=int, default=15_000, help="that `speed` trains on")
     parser.add_argument("--jobs", type=int, default=1, help="runs at a time")
+    parser.add_argument("--plot", type=Path)
     add_keep(parser)
     given = parser.parse_args()
     print_hardware()
     with runs_folder(given.keep) as folder:
-        (scores if given.part == "scores" else speed)(given, folder)
+        results = measure(given, folder)
+    report(results, read_fashion(given.fashion, "train").images)
+    if given.plot:
+        plot(results, given.plot)
 
 
 if __name__ == "__main__":
