@@ -12,12 +12,13 @@ import nearkin
 from helpers import on_ranks
 from nearkin import InputError, KMeans
 from nearkin.cli import main
-from nearkin.clustering import assignment, two_level
+from nearkin.clustering import assignment, cells, two_level
 from nearkin.clustering.cells import Sketch
 from nearkin.clustering.points import Points
 from nearkin.distributed.ranks import rank, world_size
 from nearkin.kernels import nearest
 from nearkin.kernels.native.compiling import can_compile
+from nearkin.kernels.neighbors import best_few
 from oracles import unit
 
 ALGORITHMS = ["lloyd", "two-level"]
@@ -161,6 +162,16 @@ def test_low_precision_is_as_good_as_float32(kind, precision, spherical):
     assert (rounded.labels_ == rounded.predict(x)).all()
     if kind in ("plain", "large", "tiny", "off-centre") and nearest.int8_is_exact():
         assert rounded.precision_ == precision
+
+
+@pytest.mark.skipif("int8" not in nearest.fast_precisions(), reason="The CPU has no int8 products")
+@pytest.mark.parametrize("kind", AWKWARD)
+def test_cells_in_int8_keep_the_quality(kind, monkeypatch):
+    monkeypatch.setattr(cells, "_FEWEST_CELLS_TO_ROUND", 1)
+    x = AWKWARD[kind](blobs(6000, 300)[0])
+    options = {"algorithm": "two-level", "spherical": False}
+    rounded, exact = (KMeans(600, precision=name, **options).fit(x) for name in ("auto", "fp32"))
+    assert inertia(x, rounded) < 1.02 * inertia(x, exact)
 
 
 @pytest.mark.parametrize("algorithm", ALGORITHMS)
@@ -336,3 +347,13 @@ def test_the_c_kernel_finds_the_nearest_centre(centers, dim, monkeypatch):
     for search, labels in zip(searches, expected, strict=True):
         assert torch.equal(search(points), labels)
         assert torch.equal(search(points, rows), labels[rows])
+
+
+@pytest.mark.skipif(not can_compile(), reason="There is no C compiler")
+@pytest.mark.parametrize("rows", [4, 1100])
+def test_the_c_kernel_finds_the_best_few_with_a_bias(rows, monkeypatch):
+    monkeypatch.setenv("NEARKIN_KERNELS", "c")
+    source = torch.Generator().manual_seed(0)
+    points, table = (torch.randn(count, 12, generator=source) for count in (203, rows))
+    found = best_few(points, table, 4, table.square().sum(1) / -2)
+    assert np.array_equal(found, cdist(points, table).argsort(1)[:, :4])
