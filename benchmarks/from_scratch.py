@@ -98,6 +98,7 @@ def train_ours(run: Run, network: nn.Module, data: Labelled, device: torch.devic
     """Returns how far each round's clusters agree with the classes, if there are any."""
     agreements = []
     settings = {"augment": "photos", "min_area": MIN_AREA, "jitter": 0.4, "batch_size": BATCH}
+    settings |= {"degrees": 0}  # as published, and as the references have it
     settings |= OWN_SETTINGS[run.method]
     if run.method == "deepcluster":
         settings["checkpoint_every"] = math.ceil(len(data.images) / BATCH)  # as a round ends

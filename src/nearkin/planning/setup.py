@@ -23,7 +23,7 @@ from nearkin.training.solving import SolvedMethod
 
 Statistics = Callable[[], ImageStatistics]
 
-_ADJUSTMENTS = ("erase", "min_area", "jitter", "hue", "greyscale", "blur", "solarize")
+_ADJUSTMENTS = ("erase", "min_area", "degrees", "jitter", "hue", "greyscale", "blur", "solarize")
 _WEIGHT_DECAYS = {"adamw": 0.05, "sgd": 5e-4, "lars": 1e-6, "larc": 1e-6}
 
 

@@ -87,6 +87,7 @@ AUGMENTATION = section(
     min_area=Option(
         float, "The smallest crop, as a share of the image. Default: the preset's.",
         limits="(0, 1]"),
+    degrees=Option(float, "The largest turn. Default: the preset's.", limits="[0, 180]"),
     jitter=Option(
         float, "Change in brightness, contrast and saturation. Default: the preset's.",
         limits=SHARE),
