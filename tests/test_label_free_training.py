@@ -173,6 +173,13 @@ def test_a_small_set_stays_near_its_start(asked, freezes, blend, trained, unlabe
     assert (plan.setup.tuning.freeze_norms, plan.settings.blend) == (freezes, blend)
 
 
+@pytest.mark.parametrize(("asked", "is_upright"), [({}, False), ({"degrees": 0}, True)])
+def test_crops_can_be_kept_upright(asked, is_upright, unlabelled):
+    augmentation = plan_run(unlabelled, **TINY | {"augment": "photos"}, **asked).setup.augmentation
+    grid = augmentation.view(torch.zeros(8, 32, 32, 3), (32, 32), range(8), 0).grid
+    assert torch.allclose(grid[:, :, 0, 1], grid[:, :, -1, 1], atol=1e-5) == is_upright
+
+
 @pytest.fixture(scope="module")
 def vit(beetles, tmp_path_factory):
     run = tmp_path_factory.mktemp("vit")
