@@ -173,6 +173,13 @@ def test_a_small_set_stays_near_its_start(asked, freezes, blend, trained, unlabe
     assert (plan.setup.tuning.freeze_norms, plan.settings.blend) == (freezes, blend)
 
 
+@pytest.mark.parametrize(("known", "freezes"), [(10, True), (30, False)])
+def test_so_does_one_with_few_labels(known, freezes, trained, beetles, tmp_path):
+    table = relabelled(beetles, tmp_path / "t.csv", lambda x: x if int(x[-4:]) < known else "")
+    plan = plan_run(table, weights=trained, augment="photos", holdout=0)
+    assert (plan.method_name, plan.setup.tuning.freeze_norms) == ("cluster", freezes)
+
+
 @pytest.mark.parametrize(("asked", "is_upright"), [({}, False), ({"degrees": 0}, True)])
 def test_crops_can_be_kept_upright(asked, is_upright, unlabelled):
     augmentation = plan_run(unlabelled, **TINY | {"augment": "photos"}, **asked).setup.augmentation

@@ -81,7 +81,8 @@ class Cluster(LabelFree[Settings]):
     @classmethod
     def resolve(cls, request: Request, setup: Setup) -> Settings:
         images = len(setup.catalog)
-        suits_graph = stays_near_start(setup) and images >= FEWEST_FOR_NEIGHBORS
+        is_unlabelled = setup.labels is LabelUse.IGNORED  # known classes tell k-means their size
+        suits_graph = is_unlabelled and stays_near_start(setup) and images >= FEWEST_FOR_NEIGHBORS
         clustering = resolve_label_free(
             request,
             setup,

@@ -240,8 +240,11 @@ def resolve_label_free(
 
 
 def stays_near_start(situation: Situation) -> bool:
-    is_small = len(situation.catalog) < SMALL_DATA
-    return is_small and situation.is_pretrained and situation.labels is LabelUse.IGNORED
+    """A few labels are memorised as soon as none, so they change nothing here."""
+    catalog = situation.catalog
+    labelled = 0 if situation.labels is LabelUse.IGNORED else catalog.labels.counts().sum()
+    is_small = len(catalog) < SMALL_DATA
+    return bool(is_small and situation.is_pretrained and labelled < len(catalog) / 2)
 
 
 def is_gentle_without_norms(situation: Situation) -> bool:
