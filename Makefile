@@ -49,7 +49,8 @@ bench: .venv/installed-bench
 	$(SMALL) grocery direct -- --size 64 --epochs 6 --holdout 0
 	$(SMALL) cattle compress --model $(KEPT)/84/cattle --name dinov2 -- --epochs 1
 	$(SMALL) cattle compress --model $(KEPT)/accuracy/cattle-resnet -- --sparsity 0.5
-	$(SMALL) cattle compress --model $(KEPT)/accuracy/cattle-resnet --name channels -- --remove-channels 0.5
+	$(SMALL) cattle compress --model $(KEPT)/accuracy/cattle-resnet --name half -- --remove-channels 0.5
+	$(SMALL) cattle compress --model $(KEPT)/accuracy/cattle-resnet --name quarter -- --remove-channels 0.25
 	$(SMALL) omniglot direct -- --size 64 --epochs 1 --holdout 0
 	$(SMALL) omniglot compress --model $(KEPT)/small-models/omniglot-direct -- --max-mb 3.1 --epochs 0.5
 	$(BENCH) details.py $(SETS) growth
