@@ -30,8 +30,8 @@ KEPT := $(abspath runs/bench)
 SMALL = $(BENCH) small_models.py --keep $(KEPT)/small-models $(SETS)
 SHORT := --size 64 --batch-size 32 --validate-every 2000
 TIMED := cattle-default cattle-quick grocery-default grocery-quick
-HEADS := nearkin:1 nearkin:0.1,near=8 nearkin:0.1 nearkin:0.01,near=8,epochs=3 nearkin:0.01,epochs=3
-HEADS += plain:0.1,epochs=2.3 plain:0.01,epochs=3
+HEADS := nearkin:1 nearkin:default,near=8,epochs=3 plain:0.03,epochs=4
+HEADS += nearkin:default,near=8,weighs=1,epochs=3 plain:0.1,epochs=2.3 plain:0.01,epochs=8
 
 bench: .venv/installed-bench
 	@test -d "$(DATA)/omniglot" || { echo "Give DATA=FOLDER; see docs/results/index.md."; exit 2; }
@@ -80,17 +80,18 @@ bench: .venv/installed-bench
 	$(BENCH) throughput.py $(SETS)/omniglot/train 64
 	$(BENCH) feeding.py $(SETS)/cattle loader cache shards
 	$(BENCH) kernel_limits.py
-	$(BENCH) neighbors.py 100000 1000000 --faiss
+	$(BENCH) neighbors.py 100000 1000000
 	$(BENCH) large_search.py
 	$(BENCH) time_to_quality.py $(HEADS) --plot ../docs/results/time-to-quality.png
-	$(BENCH) time_to_quality.py nearkin:0.1,near=8,epochs=0.5 --identities 1000000 --plot ../docs/results/million.png
+	$(BENCH) time_to_quality.py nearkin:0.1,near=8,weighs=1,epochs=0.5 --identities 1000000 --plot ../docs/results/million.png
 	$(BENCH) head_step.py
 	$(BENCH) many_classes.py
 	$(BENCH) process_counts.py
 	$(BENCH) faults.py
 	$(BENCH) metrics.py
 	$(BENCH) large_data.py
-	$(BENCH) kmeans.py --omniglot $(SETS)/omniglot --plot ../docs/results/kmeans.png
+	$(BENCH) kmeans.py fashion omniglot --omniglot $(SETS)/omniglot --plot ../docs/results/kmeans.png
+	$(BENCH) kmeans.py identities ranks million
 	$(BENCH) pseudo_labels.py
 	$(BENCH) from_scratch.py --keep $(KEPT)/from-scratch --plot ../docs/results/from-scratch.png
 	$(BIN)/nearkin train $(SETS)/omniglot/train --out $(KEPT)/omniglot --recipe quick --size 64 --epochs 3
