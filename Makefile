@@ -30,8 +30,8 @@ KEPT := $(abspath runs/bench)
 SMALL = $(BENCH) small_models.py --keep $(KEPT)/small-models $(SETS)
 SHORT := --size 64 --batch-size 32 --validate-every 2000
 TIMED := cattle-default cattle-quick grocery-default grocery-quick
-HEADS := nearkin:1 nearkin:default,near=8,epochs=3 plain:0.03,epochs=4
-HEADS += nearkin:default,near=8,weighs=1,epochs=3 plain:0.1,epochs=2.3 plain:0.01,epochs=8
+HEADS := nearkin:1 nearkin:default,near=8,epochs=3 nearkin:default,near=8,weighs=1,epochs=3
+HEADS += plain:0.03,epochs=4 plain:0.01,epochs=8
 
 bench: .venv/installed-bench
 	@test -d "$(DATA)/omniglot" || { echo "Give DATA=FOLDER; see docs/results/index.md."; exit 2; }
