@@ -10,7 +10,7 @@ from nearkin.distributed.collectives import all_stack, all_sum
 from nearkin.distributed.ranks import world_size
 from nearkin.kernels.copying import upload
 from nearkin.kernels.softmax import TiledSoftmax
-from nearkin.kernels.tiles import inverse_norms
+from nearkin.kernels.tiles import unit_rows
 
 
 class ClassScores(NamedTuple):
@@ -35,22 +35,10 @@ def _as_table(centers: Tensor) -> Tensor:
     return centers if centers.ndim == 3 else centers[:, None]  # (rows, K, d)
 
 
-def _target_cosines(
-    embeddings: Tensor, centers: Tensor, mask: Tensor | None
-) -> tuple[Tensor, Tensor, Tensor]:
-    """Cosines (n,) of embeddings (n, d) to their classes' centres (n, K, d), with the slopes in
-    both. Of a class's centres only the nearest counts, and has a slope."""
-    centers = centers if mask is None else centers * mask
-    inverse = inverse_norms(centers)
-    units = centers * inverse
-    each = (units * embeddings[:, None]).sum(2, keepdim=True)
-    # A centre's length changes no cosine, so its slope has no part along it.
-    of_centers = torch.addcmul(embeddings[:, None], each, units, value=-1).mul_(inverse)
-    if centers.shape[1] == 1:
-        return each[:, 0, 0], units[:, 0], of_centers
-    cosines, nearest = each.max(1, keepdim=True)
-    is_nearest = torch.zeros_like(each).scatter_(1, nearest, 1)
-    return cosines[:, 0, 0], (units * is_nearest).sum(1), of_centers * is_nearest
+def _target_cosines(embeddings: Tensor, centers: Tensor, mask: Tensor | None) -> Tensor:
+    """(n,) from embeddings (n, d) and their classes' centres (n, K, d)."""
+    units = unit_rows(centers if mask is None else centers * mask)
+    return (units * embeddings[:, None]).sum(-1).max(1).values
 
 
 class _ScoreClasses(torch.autograd.Function):
@@ -71,7 +59,7 @@ class _ScoreClasses(torch.autograd.Function):
         images, positions = upload(torch.stack([images, targets[images]]), table.device)
         target_centers = table[positions if softmax.rows is None else softmax.rows[positions]]
         cosines = embeddings.new_zeros(len(embeddings))
-        cosines[images], *slopes = _target_cosines(embeddings[images], target_centers, softmax.mask)
+        cosines[images] = _target_cosines(embeddings[images], target_centers, softmax.mask)
         cosines = all_sum(cosines)
 
         summary = softmax.forward(embeddings, table, cosines, keep=keep, sums=sums)
@@ -80,7 +68,7 @@ class _ScoreClasses(torch.autograd.Function):
         log_sum_exp = parts[:, 0].logsumexp(0)
         logit_sum, rivals, count = (parts[:, index].sum(0) for index in (1, 2, 3))
 
-        ctx.save_for_backward(embeddings, centers, log_sum_exp, images, positions, *slopes)
+        ctx.save_for_backward(embeddings, centers, log_sum_exp, images, positions, target_centers)
         ctx.softmax, ctx.sums = softmax, sums
         ctx.mark_non_differentiable(rivals, count)
         return cosines, log_sum_exp, logit_sum, rivals, count
@@ -90,7 +78,7 @@ class _ScoreClasses(torch.autograd.Function):
     def backward(
         ctx: Any, cosine_gradient: Tensor, lse_gradient: Tensor, sum_gradient: Tensor, *_: Tensor
     ) -> tuple[Tensor | None, ...]:
-        embeddings, centers, log_sum_exp, images, positions, *slopes = ctx.saved_tensors
+        embeddings, centers, log_sum_exp, images, positions, target_centers = ctx.saved_tensors
         softmax: TiledSoftmax = ctx.softmax
         with torch.autocast(embeddings.device.type, enabled=False):
             embedding_gradient, row_gradient = softmax.backward(
@@ -100,9 +88,12 @@ class _ScoreClasses(torch.autograd.Function):
                 lse_gradient,
                 sum_gradient if ctx.sums else None,
             )
-        pulls = cosine_gradient[images, None]
-        embedding_gradient.index_add_(0, images, pulls * slopes[0])
-        row_gradient.index_add_(0, positions, pulls[:, None] * slopes[1])
+            with torch.enable_grad():
+                inputs = [x.detach().requires_grad_() for x in (embeddings[images], target_centers)]
+                cosines = _target_cosines(inputs[0], inputs[1], softmax.mask)
+            from_targets = torch.autograd.grad(cosines, inputs, cosine_gradient[images])
+        embedding_gradient.index_add_(0, images, from_targets[0])
+        row_gradient.index_add_(0, positions, from_targets[1])
 
         center_gradient = row_gradient.view(-1, *centers.shape[1:])
         if softmax.rows is not None:
