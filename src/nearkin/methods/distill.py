@@ -173,8 +173,8 @@ class Distill(Method[Settings]):
         views = self._views(batch._replace(position=position))
         targets = self._targets.pop(position, None)
         if targets is None:
-            with self.in_bf16_if_training_is():  # far finer than a student's errors
-                targets = teachers.embed(views, self.settings.cell_weight > 0)
+            in_bf16 = self.setup.updates.precision == "bf16"  # far finer than a student's errors
+            targets = teachers.embed(views, self.settings.cell_weight > 0, in_bf16)
         is_replayed = batch.position + self._period < self._positions
         if is_replayed or (self.settings.solve_neck and position < len(self._sample)):
             self._targets[position] = targets.to("cpu")

@@ -42,7 +42,7 @@ class Teachers:
         return [last_map_width(model) for model in self.models]
 
     @torch.no_grad()
-    def embed(self, images: Tensor, with_cells: bool = False) -> Targets:
+    def embed(self, images: Tensor, with_cells: bool = False, in_bf16: bool = False) -> Targets:
         """For images (n, 3, height, width) of any size."""
         channels = self.channels if with_cells else [0] * len(self.models)
         if not len(images):
@@ -51,7 +51,8 @@ class Teachers:
         parts = []
         for model, count in zip(self.models, channels, strict=True):
             own = resized(images, model.spec.size)
-            parts.append(_targets_of(model, own, count > 0).to(images.device))
+            with torch.autocast(images.device.type, torch.bfloat16, enabled=in_bf16):
+                parts.append(_targets_of(model, own, count > 0).to(images.device))
         embeddings, cells = (torch.cat(each, dim=1) for each in zip(*parts, strict=True))
         return Targets(embeddings / len(parts) ** 0.5, cells)
 
